@@ -39,18 +39,12 @@ function(interop_cython_module source)
   string(REPLACE "/" "_" target "${folder}/${name}")
   set(generated "${PROJECT_BINARY_DIR}/${folder}/${name}.cpp")
   file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
-  # Cython's dependency file misses `from package cimport module`.
-  set(unlisted "")
-  file(STRINGS "${source}" whole_modules REGEX "^from interop\\.(core|api|backends\\.[a-z]+) cimport")
-  if(whole_modules)
-    file(GLOB_RECURSE unlisted "${PROJECT_SOURCE_DIR}/interop/*.pxd")
-  endif()
   add_custom_command(
     OUTPUT "${generated}"
     COMMAND ${Python_EXECUTABLE} -m cython --cplus -3 --depfile -I "${PROJECT_SOURCE_DIR}"
             -X binding=False,auto_pickle=False,embedsignature=True,embedsignature.format=clinic
             "${source}" -o "${generated}"
-    DEPENDS "${source}" ${unlisted}
+    DEPENDS "${source}"
     DEPFILE "${generated}.dep"
     WORKING_DIRECTORY "${PROJECT_BINARY_DIR}"
     VERBATIM)
@@ -66,26 +60,18 @@ function(interop_cython_module source)
   install(TARGETS ${target} DESTINATION "${folder}")
 endfunction()
 
-file(GLOB core_modules CONFIGURE_DEPENDS interop/core/*.pyx)
-foreach(module ${core_modules})
+file(GLOB modules CONFIGURE_DEPENDS
+  interop/core/*.pyx interop/copying/*.pyx interop/dlpack/*.pyx interop/routing/*.pyx
+  interop/backends/cpu/*.pyx interop/backends/cuda/*.pyx interop/frameworks/*.pyx
+  interop/api/*.pyx interop/formats/*.pyx interop/transfer/*.pyx)
+foreach(module ${modules})
   interop_cython_module(${module})
 endforeach()
-target_link_libraries(interop_core_batching PRIVATE interop_plan)
-interop_cython_module(interop/backends/cpu/memory.pyx)
-interop_cython_module(interop/backends/cpu/engine.pyx LIBRARIES interop_cpu interop_plan)
-interop_cython_module(interop/frameworks/numpy.pyx LIBRARIES Python::NumPy interop_plan)
-interop_cython_module(interop/frameworks/torch.pyx)
-interop_cython_module(interop/frameworks/cupy.pyx)
-interop_cython_module(interop/frameworks/cuda_array_interface.pyx)
-interop_cython_module(interop/formats/wire.pyx)
-interop_cython_module(interop/api/functions.pyx)
-interop_cython_module(interop/api/literals.pyx)
-interop_cython_module(interop/api/batches.pyx LIBRARIES interop_plan)
-interop_cython_module(interop/transfer/flat.pyx)
-interop_cython_module(interop/transfer/shared_memory.pyx)
-target_sources(interop_transfer_shared_memory PRIVATE interop/transfer/arena.cpp)
-foreach(folder interop/backends/cuda interop/backends/cuda/kernels)
-  if(EXISTS "${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt")
-    add_subdirectory(${folder})
-  endif()
+add_subdirectory(interop/backends/cuda/kernels)
+
+foreach(planner copying_batching backends_cuda_batches backends_cuda_staging api_batches)
+  target_link_libraries(interop_${planner} PRIVATE interop_plan)
 endforeach()
+target_link_libraries(interop_backends_cpu_engine PRIVATE interop_cpu interop_plan)
+target_link_libraries(interop_frameworks_numpy PRIVATE Python::NumPy interop_plan)
+target_sources(interop_transfer_shared_memory PRIVATE interop/transfer/arena.cpp)

@@ -3,25 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-# The core's modules link to each other as they load, and this is the order that they expect.
-from interop.core.tensor import Tensor  # isort: skip
-
-from interop import backends, frameworks, memory, transfer  # noqa: F401 (some register themselves)
-from interop.api.batches import copy_many
-from interop.api.functions import asarray, convert, copy, explain, from_dlpack
-from interop.api.registration import register_framework
+from interop import backends, errors, frameworks, memory, transfer  # noqa: F401 (two register)
+from interop.api import (
+    asarray,
+    convert,
+    copy,
+    copy_many,
+    empty,
+    explain,
+    from_dlpack,
+    register_framework,
+    zeros,
+)
 from interop.backends.cpu.engine import set_num_threads
 from interop.core.buffer import Buffer
-from interop.core.creation import empty, zeros
 from interop.core.device import Device
 from interop.core.dtype import DType
-from interop.core.errors import CopyRequiredError, InteropError
 from interop.core.route import Route
-from interop.transfer import registration  # noqa: F401 (importing it registers pickling)
+from interop.core.tensor import Tensor
+from interop.errors import CopyRequiredError, InteropError
 
 if TYPE_CHECKING:
     from interop import delegates as delegates
     from interop import formats as formats
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Buffer",
@@ -35,12 +41,16 @@ __all__ = [
     "convert",
     "copy",
     "copy_many",
+    "delegates",
     "empty",
+    "errors",
     "explain",
+    "formats",
     "from_dlpack",
     "memory",
     "register_framework",
     "set_num_threads",
+    "transfer",
     "zeros",
 ]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from interop.api.info import report
 from interop.bench import command as bench
-from interop.core.errors import InteropError
+from interop.errors import InteropError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

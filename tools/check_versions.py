@@ -11,7 +11,14 @@ from pathlib import Path
 
 from tools.check_install import ROOT, run
 
-TESTS = ["tests/core", "tests/memory", "tests/api/test_convert.py", "tests/api/test_copy.py"]
+TESTS = [
+    "tests/core",
+    "tests/dlpack",
+    "tests/memory",
+    "tests/routing/test_convert.py",
+    "tests/copying/test_copy.py",
+    "tests/copying/test_sub_byte.py",
+]
 
 
 def check(interpreter: str, requirements: list[str]) -> None:

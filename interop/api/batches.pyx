@@ -8,16 +8,17 @@ from libcpp.algorithm cimport find
 from libcpp.vector cimport vector
 
 from interop.api.functions cimport load
-from interop.core.backend cimport backend_between
-from interop.core.batching cimport Pairs, add_pair, find_conflicts
+from interop.copying.batching cimport Pairs, add_pair, find_conflicts
+from interop.copying.checks cimport check_repack, checked_source, is_whole_packed_bytes
+from interop.copying.writing cimport write
+from interop.core.backend cimport Backend, Copy, backend_between, backend_of, new_copy
 from interop.core.buffer cimport Buffer
-from interop.core.copying cimport check_repack, checked_source, is_whole_packed_bytes, write
-from interop.core.dlpack_import cimport claim
-from interop.core.framework cimport Framework, framework_of, note_write, source_for
-from interop.core.reinterpret cimport as_bytes
 from interop.core.tensor cimport LAZY, PACKED, UNCLAIMED, Tensor, live
+from interop.core.views cimport as_bytes
+from interop.dlpack.importing cimport claim
+from interop.routing.framework cimport Framework, framework_of, note_write, source_for
 
-from interop.core.errors import ArgumentError, ArgumentTypeError, locate
+from interop.errors import ArgumentError, ArgumentTypeError, locate
 
 
 def copy_many(dsts, srcs, *, stream=None, bint non_blocking=False):
@@ -121,11 +122,13 @@ cdef class Call:
     cdef int write_in_steps(self) except -1:
         cdef Py_ssize_t i = 0, start = 0
         cdef Tensor dst, src
+        cdef Copy copy
         try:
             for i in range(len(self.dsts)):
                 dst = load(self.dsts[i], self.stream)
                 src = fitted(dst, load(self.srcs[i], self.stream))
-                backend_between(dst, src).check_copy(dst, src, self.stream, self.non_blocking)
+                copy = new_copy(dst, src, self.stream, self.non_blocking, False)
+                backend_of(copy).check(copy)
                 self.dsts[i], self.srcs[i] = dst, src
         except Exception as error:
             name_pair(error, i)
@@ -163,7 +166,8 @@ cdef class Call:
 
     cdef bint write_together(self, Pairs pairs, Tensor any_dst, Tensor any_src) except -1:
         pairs.batch.merge_neighbours()
-        if not backend_between(any_dst, any_src).copy_many(pairs, self.stream, self.non_blocking):
+        cdef Backend backend = backend_between(any_dst.buffer.device, any_src.buffer.device)
+        if not backend.run_batch(pairs, self.stream, self.non_blocking):
             return False
         for buffer in pairs.written:
             note_write(<Buffer>buffer)
@@ -171,7 +175,7 @@ cdef class Call:
 
     cdef int write_alone(self, Py_ssize_t i) except -1:
         cdef Tensor dst = self.dsts[i]
-        write(dst, self.srcs[i], self.stream, self.non_blocking, False)
+        write(new_copy(dst, self.srcs[i], self.stream, self.non_blocking, False))
         return note_write(dst.buffer)
 
 

@@ -5,13 +5,17 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 import numpy as np
 
 from interop.api.literals cimport from_literal
+from interop.copying.checks cimport checked_source
+from interop.copying.writing cimport write
 from interop.core.allocator cimport as_allocator
-from interop.core.backend cimport is_opaque, resolve_device
+from interop.core.backend cimport is_opaque, new_copy, resolve_device
 from interop.core.buffer cimport Buffer
-from interop.core.copying cimport checked_source, write
 from interop.core.device cimport Device, as_device
-from interop.core.dlpack_import cimport claim, from_producer, producer_device
-from interop.core.framework cimport (
+from interop.core.objects cimport from_nested
+from interop.core.tensor cimport LASTING, Tensor
+from interop.dlpack.importing cimport claim, from_producer, producer_device
+from interop.frameworks.numpy cimport copy_small_array
+from interop.routing.framework cimport (
     Framework,
     framework_of,
     mark_copied,
@@ -20,19 +24,12 @@ from interop.core.framework cimport (
     target_named,
     tensors,
 )
-from interop.core.objects cimport from_nested
-from interop.core.router cimport Request, new_request
-from interop.core.tensor cimport LASTING, Tensor
-from interop.frameworks.numpy cimport copy_small_array
+from interop.routing.request cimport Request, new_request
+from interop.routing.router cimport convert_one, explain_one
 
-from interop.core.errors import (
-    CopyRequiredError,
-    DeviceError,
-    ExchangeError,
-    NotDLPackError,
-)
-from interop.core.trees import map_tensors
-from interop.transfer.packing import convert_tree
+from interop.errors import CopyRequiredError, DeviceError, ExchangeError, NotDLPackError
+from interop.routing import router
+from interop.routing.tree_conversion import convert_tree, map_tensors
 
 
 def convert(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint non_blocking=False,
@@ -49,7 +46,7 @@ def convert(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint no
     cdef Framework source = framework_of(obj)
     if source is None:
         return convert_tree(obj, request)
-    return request.convert(source, obj, request.load(source, obj))
+    return convert_one(request, source, obj, request.load(source, obj))
 
 
 def explain(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint non_blocking=False,
@@ -63,8 +60,8 @@ def explain(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint no
     request.explaining = True
     cdef Framework source = framework_of(obj)
     if source is None:
-        return map_tensors(obj, request, (<object>request).explain)
-    return request.explain(source, obj, request.load(source, obj))
+        return map_tensors(obj, request, router.explain_one)
+    return explain_one(request, source, obj, request.load(source, obj))
 
 
 cdef inline Request parse(to, dtype, device, copy, stream, bint non_blocking, allocator,
@@ -87,14 +84,14 @@ def asarray(obj, *, dtype=None, device=None, copy=None, stream=None):
     if dtype is not None or device is not None or copy is not None or stream is not None:
         request = new_request(tensors, dtype, device, copy, stream)
         if request.dtype is not None and request.dtype.is_object and holds_elements(obj):
-            return request.convert(None, obj, mark_copied(from_nested(obj, request.dtype)))
+            return convert_one(request, None, obj, mark_copied(from_nested(obj, request.dtype)))
     cdef Tensor tensor = (load(obj, stream) if request is None
                           else load(obj, stream, request.device, request.dtype))
     if request is None:
         if not tensor.flags & ~LASTING:
             return tensor
         request = new_request(tensors, None, None, None, None)
-    return request.convert(tensors if tensor is obj else None, obj, tensor)
+    return convert_one(request, tensors if tensor is obj else None, obj, tensor)
 
 
 cdef bint holds_elements(object obj) except -1:
@@ -111,6 +108,16 @@ cdef Tensor load(object obj, object stream, Device near=None, DType wanted=None)
     if not isinstance(obj, (list, tuple, int, float, complex)):
         source_for(obj)
     return from_literal(obj, wanted)
+
+
+def source_view(obj, stream=None):
+    """A view of any framework's tensor, to be the source of a `copy` and nothing else.
+
+    Unlike `asarray`, it keeps lazy bits, foreign byte order and odd strides, so it costs no copy.
+    """
+    cdef Tensor tensor = source_for(obj).load(obj, stream)
+    claim(tensor)
+    return tensor
 
 
 def from_dlpack(obj, /, *, device=None, copy=None):
@@ -133,7 +140,7 @@ cdef object moved_by_producer(object obj, Device device, object copy):
     if copy is False:
         raise CopyRequiredError(f"copy=False, but the data moves from {origin} to {device}")
     cdef Tensor tensor = from_producer(obj, None, resolve_device(device))
-    return new_request(tensors, None, None, None, None).convert(None, obj, tensor)
+    return convert_one(new_request(tensors, None, None, None, None), None, obj, tensor)
 
 
 def copy(dst, src, *, stream=None, bint non_blocking=False, bint saturate=False):
@@ -150,5 +157,5 @@ def copy(dst, src, *, stream=None, bint non_blocking=False, bint saturate=False)
     cdef Tensor fitted = checked_source(destination, source)
     claim(source)
     claim(destination)
-    write(destination, fitted, stream, non_blocking, saturate)
+    write(new_copy(destination, fitted, stream, non_blocking, saturate))
     note_write(written)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from importlib import metadata
 from importlib.util import find_spec
 
+from interop.api.creation import empty
 from interop.backends.cpu import engine
-from interop.core.creation import empty
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
 from interop.frameworks import PACKAGES
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from interop.core.dtype cimport as_dtype
-from interop.core.framework cimport framework_of, mark_copied, source_for, target_named
 from interop.core.layout cimport MAX_AXES
 from interop.core.objects cimport from_nested
-from interop.core.router cimport new_request
+from interop.routing.framework cimport framework_of, mark_copied, source_for, target_named
+from interop.routing.request cimport new_request
+from interop.routing.router cimport convert_one
 
-from interop.core.errors import ArgumentError, InteropError
+from interop.errors import ArgumentError, InteropError
 
 cdef enum:
     STRINGS = 1
@@ -49,7 +50,7 @@ cdef object with_arrays_for_tensors(object node, int depth, int* found):
         found[0] |= NON_INTEGERS
     else:
         request = new_request(target_named("numpy"), None, None, True, None)
-        node = request.convert(None, node, source_for(node).load(node, None))
+        node = convert_one(request, None, node, source_for(node).load(node, None))
         found[0] |= 0 if node.dtype.kind in "biu" else NON_INTEGERS
         if node.dtype.kind in "iu" and node.size and max(int(node.max()), -int(node.min())) > EXACT:
             found[0] |= WIDE_INTEGERS

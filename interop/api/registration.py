@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from interop.core.errors import ArgumentError, ArgumentTypeError
-from interop.core.framework import Framework, declare_framework, reread
 from interop.core.tensor import Tensor
+from interop.errors import ArgumentError, ArgumentTypeError
+from interop.routing.framework import Framework, declare_framework, reread
 
 
 class _Registered(Framework):

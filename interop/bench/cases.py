@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from interop.api import empty
 from interop.api.functions import asarray, copy
-from interop.core.creation import empty
 from interop.core.dtype import as_dtype
 from interop.core.tensor import Tensor
 

@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
+from interop.api import empty
 from interop.api.functions import copy
 from interop.backends.cpu import engine
 from interop.bench.cases import COMMON, PLAIN, Case, filled
 from interop.bench.timing import Call, best_times
-from interop.core.creation import empty
-from interop.core.errors import DeviceError
 from interop.core.tensor import Tensor
+from interop.errors import DeviceError
 
 ROUNDS = 7
 BUFFERS_A_TRIAL = 4  # Its own two operands, and the roof's.

@@ -1,1 +1,1 @@
-"""The per-call hot path, and the interfaces that backends and frameworks implement."""
+"""What a tensor is, and the interfaces that backends and allocators implement."""

@@ -10,7 +10,7 @@ from interop.core.backend cimport backend_for, resolve_device
 from interop.core.device cimport CPU, Usage
 from interop.core.layout cimport as_int64
 
-from interop.core.errors import ArgumentError, ArgumentTypeError
+from interop.errors import ArgumentError, ArgumentTypeError
 
 cdef object scope = contextvars.ContextVar("interop.memory.use", default=())
 SCOPE = scope  # The default allocators, innermost first.

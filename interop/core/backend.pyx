@@ -1,14 +1,40 @@
 """What the core asks of a kind of device, and the table of who answers."""
 
-from interop.core.device cimport CPU, as_device
-from interop.core.dlpack_abi cimport kDLCPU, kDLCUDAHost, kDLCUDAManaged
+cimport cython
 
-from interop.core.errors import DeviceError, ExchangeError
+from interop.core.device cimport CPU, as_device
+from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
+
+from interop.errors import DeviceError, ExchangeError
 
 cdef dict loaders = {}
 cdef dict backends = {}
 cdef Backend host = None
 cdef str CPU_NAME = "cpu"  # Interned, as literals in callers are.
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(8)
+cdef class Copy:
+    """The description of one copy, which is all that a backend is told.
+
+    The two sides have one shape, and may overlap. The source may carry the flags that `plan_copy`
+    reads. If either is packed, the other is padded, and they are contiguous and disjoint, of one
+    type and on one device: `copying.writing` brings every other packed copy to that form. With no
+    source, the destination is contiguous.
+    """
+
+    # One step of this copy, with its options.
+    cdef Copy between(self, Tensor dst, Tensor src):
+        return new_copy(dst, src, self.stream, self.non_blocking, self.saturate)
+
+
+cdef Copy new_copy(Tensor dst, Tensor src, object stream, bint non_blocking, bint saturate):
+    cdef Copy copy = Copy.__new__(Copy)
+    copy.dst, copy.src, copy.stream = dst, src, stream
+    copy.non_blocking, copy.saturate = non_blocking, saturate
+    return copy
 
 
 cdef class Backend:
@@ -30,32 +56,26 @@ cdef class Backend:
         """As `allocate`, for memory that only this backend's own work will use."""
         return self.allocate(nbytes, device, stream)
 
-    cpdef copy(self, Tensor dst, Tensor src, object stream, bint non_blocking, bint saturate):
-        """Copy and cast between unpacked tensors of one shape, which may overlap.
+    cdef int run(self, Copy copy) except -1:
+        """Carry out a copy. One side may be on the CPU."""
+        return self.check(copy)
 
-        One side may be on the CPU. Either may carry the flags that `plan_copy` reads.
-        """
-        raise untouchable(dst.device if is_opaque(dst.device) else src.device)
-
-    cpdef check_copy(self, Tensor dst, Tensor src, object stream, bint non_blocking):
-        """Raise, before a batch writes anything, if `copy` would refuse this pair."""
+    cdef int check(self, Copy copy) except -1:
+        """Raise, before a batch writes anything, if `run` would refuse this copy."""
         if self is opaque:
-            self.copy(dst, src, stream, non_blocking, False)
+            raise untouchable((copy.dst if is_opaque(copy.dst.device) else copy.src).device)
+        return 0
 
-    cpdef bint copy_many(self, object pairs, object stream, bint non_blocking) except -1:
+    cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1:
         """Run Pairs between two devices, in which no destination meets any other operand.
 
-        False, with nothing written, leaves them to `copy`, one by one.
+        False, with nothing written, leaves them to `run`, one by one.
         """
         return False
 
-    cpdef zero(self, Tensor dst, object stream):
-        """Clear a contiguous tensor."""
-        raise untouchable(dst.device)
-
-    cpdef repack(self, Tensor dst, Tensor src, object stream):
-        """Copy between a packed and a padded tensor: contiguous, disjoint, on one device."""
-        raise untouchable(dst.device)
+    cdef bint gains_from_batching(self, Tensor src, DType dtype, Device device) noexcept:
+        """Whether a new copy of `src`, as `dtype` on `device`, is quicker made with others."""
+        return False
 
     cpdef object stream_handle(self, object stream, Device device):
         """`stream` as a producer's `__dlpack__` takes it."""
@@ -118,10 +138,13 @@ cdef Backend backend_for(Device device):
     return backend
 
 
-cdef Backend backend_between(Tensor dst, Tensor src):
-    if src.buffer.device is CPU or (dst.buffer.device is not CPU and not is_opaque(src.device)):
-        return backend_for(dst.buffer.device)
-    return backend_for(src.buffer.device)
+cdef Backend backend_between(Device to, Device origin):
+    return backend_for(to if origin is CPU or (to is not CPU and not is_opaque(origin)) else origin)
+
+
+cdef Backend backend_of(Copy copy):
+    return backend_between(copy.dst.buffer.device,
+                           CPU if copy.src is None else copy.src.buffer.device)
 
 
 cdef bint is_opaque(Device device) except -1:
@@ -137,6 +160,12 @@ cdef Device resolve_device(object spec):
 
 cdef bint is_host_visible(Device device) noexcept:
     return device.dl.device_type in (kDLCPU, kDLCUDAHost, kDLCUDAManaged)
+
+
+# Whether memory on `actual` can be given to a consumer as memory on `label`.
+cdef bint can_go_as(Device actual, Device label) noexcept:
+    return (actual is label or (label is CPU and is_host_visible(actual))
+            or (label.dl.device_type == kDLCUDA and actual.dl.device_type == kDLCUDAManaged))
 
 
 # Call before handing a raw pointer to host code.

@@ -15,10 +15,10 @@ from interop.core.loans cimport add_loan, end_loan
 from interop.core.sealing cimport seal
 
 from interop.core.description import Description
-from interop.core.errors import ArgumentError, ArgumentTypeError, ExchangeError
+from interop.errors import ArgumentError, ArgumentTypeError, ExchangeError
 
 
-# Round trips between frameworks chain their owners, to any length: hence the trashcan.
+# Round trips between frameworks chain tsuccessor owners, to any length: hence the trashcan.
 @cython.final
 @cython.no_gc_clear
 @cython.freelist(16)
@@ -145,14 +145,14 @@ cdef Buffer new_buffer(char* data, Py_ssize_t nbytes, Device device, object owne
 
 
 cdef int retire(Buffer dying) except -1:
-    cdef Buffer heir = new_buffer(dying.data, dying.nbytes, dying.device, dying.owner)
-    heir.allocation_id, heir.notice = dying.allocation_id, dying.notice
-    heir.owns_memory = dying.owns_memory
-    heir.release = dying.release
-    heir.release_argument = dying.release_argument
+    cdef Buffer successor = new_buffer(dying.data, dying.nbytes, dying.device, dying.owner)
+    successor.allocation_id, successor.notice = dying.allocation_id, dying.notice
+    successor.owns_memory = dying.owns_memory
+    successor.release = dying.release
+    successor.release_argument = dying.release_argument
     try:
-        dying._pending.retire(heir)
+        dying._pending.retire(successor)
     except BaseException:
-        Py_INCREF(heir)  # A leak is better than freeing memory that a device still uses.
+        Py_INCREF(successor)  # A leak is better than freeing memory that a device still uses.
         raise
     return 0

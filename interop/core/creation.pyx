@@ -1,33 +1,30 @@
-"""New tensors."""
+"""New tensors, over memory from an allocator."""
 
-from interop.core.allocator cimport as_allocator, as_label
-from interop.core.backend cimport backend_for, resolve_device
-from interop.core.dtype cimport DType, as_dtype
-from interop.core.layout cimport Draft, parse_axes, start_draft
-from interop.core.tensor cimport Tensor, allocate_drafted
-
-from interop.core.errors import DTypeError
+from interop.core.allocator cimport obtain
+from interop.core.buffer cimport Buffer
+from interop.core.layout cimport Draft, count_elements, draft_from, set_row_major
+from interop.core.objects cimport allocate_objects
+from interop.core.tensor cimport PACKED, dense_bytes, new_tensor
 
 
-def empty(shape, dtype, *, device="cpu", allocator=None, stream=None, label=None):
-    """A contiguous, 64-byte aligned Tensor whose values are not set."""
-    return allocate(shape, as_dtype(dtype), device, allocator, stream, as_label(label, "empty"))
-
-
-def zeros(shape, dtype, *, device="cpu", allocator=None, stream=None, label=None):
-    """A contiguous, 64-byte aligned Tensor of zeros."""
-    if as_dtype(dtype).name == "float8_e8m0fnu":
-        raise DTypeError("float8_e8m0fnu has no zero; use empty")
-    cdef Tensor tensor = allocate(shape, as_dtype(dtype), device, allocator, stream,
-                                  as_label(label, "zeros"))
-    if not tensor.dtype.is_object:  # Those start blank.
-        backend_for(tensor.device).zero(tensor, stream)
-    return tensor
-
-
-cdef inline Tensor allocate(object shape, DType dtype, object device, object allocator,
-                            object stream, str label):
+# `obtain` says what the label and the allocator mean.
+cdef Tensor allocate_tensor(const Layout* shape, DType dtype, Device device, bint packed,
+                            object stream, str label=None, Allocator allocator=None):
     cdef Draft draft
-    start_draft(&draft).ndim = parse_axes(shape, draft.shape, "a shape")
-    return allocate_drafted(&draft.layout, dtype, resolve_device(device), 0, stream, label,
-                            None if allocator is None else as_allocator(allocator))
+    return allocate_drafted(draft_from(&draft, shape), dtype, device, PACKED if packed else 0,
+                            stream, label, allocator)
+
+
+# As `allocate_tensor`, but it fills in the size and strides of the caller's layout.
+cdef Tensor allocate_drafted(Layout* layout, DType dtype, Device device, int flags, object stream,
+                             str label, Allocator allocator):
+    count_elements(layout, dtype.itemsize)
+    set_row_major(layout)
+    if dtype.is_object:
+        return allocate_objects(layout, dtype, device)
+    cdef Buffer buffer = obtain(dense_bytes(layout.size, dtype, flags), device, stream, allocator,
+                                label)
+    cdef Tensor tensor = new_tensor(buffer, buffer.data, dtype, layout, flags)
+    if tensor.device is not device:  # A pinned allocator's memory goes as the CPU memory asked for.
+        tensor.device = device
+    return tensor

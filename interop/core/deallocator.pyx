@@ -5,7 +5,7 @@ import sys
 cimport cython
 from libc.stdint cimport uintptr_t
 
-from interop.core.errors import ArgumentError, ArgumentTypeError
+from interop.errors import ArgumentError, ArgumentTypeError
 
 
 @cython.final

@@ -16,6 +16,7 @@ cdef struct Usage:
 cdef class Device:
     cdef readonly str type
     cdef DLDevice dl  # The id is -1 for a plain "cuda", until its backend resolves it.
+    cdef bint has_streams  # Whether the memory's users queue their work, as on a GPU.
     cdef Usage usage
 
 

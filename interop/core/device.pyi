@@ -2,6 +2,7 @@ from typing import final
 
 @final
 class Device:
+    def __init__(self, spec: object, /) -> None: ...
     @property
     def type(self) -> str: ...
     @property

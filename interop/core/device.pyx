@@ -1,11 +1,12 @@
 """Where memory lives, and how other libraries name that."""
 
 cimport cython
+from cpython.object cimport PyObject
 
 from interop.core.dlpack_abi cimport DLDeviceType, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
-from interop.core.sealing cimport seal
+from interop.core.sealing cimport construct_with
 
-from interop.core.errors import ArgumentError, ArgumentTypeError, ExchangeError
+from interop.errors import ArgumentError, ArgumentTypeError, ExchangeError
 
 _NAMES = {
     1: "cpu", 2: "cuda", 3: "pinned", 4: "opencl", 7: "vulkan", 8: "metal", 9: "vpi", 10: "rocm",
@@ -21,10 +22,10 @@ cdef dict by_name = {}
 @cython.final
 @cython.no_gc
 cdef class Device:
-    """A place for memory. It equals its name, such as "cpu" or "cuda:0"."""
+    """A place for memory, as in `Device("cpu")` or `Device("cuda:1")`. It equals its name."""
 
-    def __init__(self, *args, **kwargs):
-        raise ArgumentTypeError("a Device comes from a tensor; to name one, pass a string")
+    def __init__(self, spec, /):
+        pass  # `construct` has given the one instance for this device.
 
     @property
     def index(self):
@@ -49,7 +50,13 @@ cdef class Device:
         return as_device, (str(self),)
 
 
-seal(Device)
+cdef object construct(object cls, tuple args, PyObject* keywords):
+    if len(args) != 1:
+        raise ArgumentTypeError("Device takes one name, or any framework's device")
+    return as_device(args[0])
+
+
+construct_with(Device, construct)
 
 
 cdef bint is_unnumbered(int device_type) noexcept:
@@ -65,6 +72,7 @@ cdef Device interned(int device_type, int device_id):
         device = Device.__new__(Device)
         device.type = _NAMES[device_type]
         device.dl = DLDevice(<DLDeviceType>device_type, device_id)
+        device.has_streams = device_type in (kDLCUDA, kDLCUDAManaged)
         device = by_dlpack.setdefault((device_type, device_id), device)
     return device
 

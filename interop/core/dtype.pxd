@@ -16,13 +16,14 @@ cdef class DType:
     cdef Scalar scalar      # What the kernels move it as.
     cdef bint castable
     cdef bint is_complex
-    cdef bint is_object     # Elements are references, which only `objects` may touch.
+    cdef readonly bint is_object  # Elements are references, which only `objects` may touch.
     cdef DType stored_as    # For a quantized type, the integer type with its bits. Else None.
     cdef object numpy       # None where the installed ml_dtypes lacks it.
     cdef bytes format       # The buffer protocol's code, or None.
 
 
 cpdef DType as_dtype(object spec)
+cdef object no_bytes(DType dtype, str wanted)
 cpdef tuple all_dtypes()
 cdef DType dtype_from_numpy(object descriptor)
 cdef DType dtype_from_dlpack(int code, int bits)

@@ -3,12 +3,12 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from interop.core.sealing cimport seal
+from interop.core.sealing cimport construct_with
 
 import ml_dtypes
 import numpy as np
 
-from interop.core.errors import ArgumentTypeError, DTypeError
+from interop.errors import ArgumentTypeError, DTypeError
 
 
 cdef extern from *:
@@ -81,10 +81,11 @@ cdef PyObject* by_dlpack[DLPACK_CODES][MAX_BITS + 1]
 @cython.final
 @cython.no_gc
 cdef class DType:
-    """An element type. It equals its name, and any framework's dtype of that name."""
+    """An element type, as in `DType("float32")`. It equals its name, and any framework's dtype of
+    that name."""
 
-    def __init__(self, *args, **kwargs):
-        raise ArgumentTypeError("a DType comes from a tensor; to name one, pass a string")
+    def __init__(self, spec, /):
+        pass  # `construct` has given the one instance for this type.
 
     def __str__(self):
         return self.name
@@ -105,7 +106,13 @@ cdef class DType:
         return as_dtype, (self.name,)
 
 
-seal(DType)
+cdef object construct(object cls, tuple args, PyObject* keywords):
+    if len(args) != 1:
+        raise ArgumentTypeError("DType takes one name, or any framework's dtype")
+    return as_dtype(args[0])
+
+
+construct_with(DType, construct)
 
 
 cpdef DType as_dtype(object spec):
@@ -153,6 +160,11 @@ cdef DType parse_with_numpy(object spec):
     if not descriptor.isnative:
         raise DTypeError(f"{spec!r} has foreign byte order; results are always in native order")
     return dtype_from_numpy(descriptor)
+
+
+cdef object no_bytes(DType dtype, str wanted):
+    return DTypeError(f"{dtype} elements are objects with no fixed bytes, so there is no {wanted}; "
+                      "use .tolist() or interop.formats.to_tensor_proto")
 
 
 cpdef tuple all_dtypes():

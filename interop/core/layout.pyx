@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdlib cimport llabs
 
-from interop.core.errors import ArgumentTypeError, LayoutError
+from interop.errors import ArgumentTypeError, LayoutError
 
 
 cdef extern from "Python.h":

@@ -4,7 +4,6 @@ from interop.core.layout cimport Layout
 from interop.core.tensor cimport Tensor
 
 
-cdef object no_bytes(DType dtype, str wanted)
 cdef int check_on_host(DType dtype, Device device) except -1
 cdef Tensor allocate_objects(const Layout* layout, DType dtype, Device device)
 cdef int copy_objects(Tensor dst, Tensor src) except -1

@@ -17,13 +17,8 @@ from interop.core.device cimport CPU
 from interop.core.layout cimport MAX_AXES, Draft, parse_dense, start_draft
 from interop.core.tensor cimport new_tensor
 
-from interop.core.errors import ArgumentError, DTypeError, LayoutError, OutOfMemoryError
 from interop.core.resource import ResourceHandle
-
-
-cdef object no_bytes(DType dtype, str wanted):
-    return DTypeError(f"{dtype} elements are objects with no fixed bytes, so there is no {wanted}; "
-                      "use .tolist() or interop.formats.to_tensor_proto")
+from interop.errors import ArgumentError, DTypeError, LayoutError, OutOfMemoryError
 
 
 cdef int check_on_host(DType dtype, Device device) except -1:

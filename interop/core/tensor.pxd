@@ -1,7 +1,6 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from interop.core.allocator cimport Allocator
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport Device
 from interop.core.dtype cimport DType
@@ -42,10 +41,6 @@ cdef Tensor new_tensor(Buffer buffer, char* data, DType dtype, const Layout* lay
 cdef Tensor new_view(Tensor base, char* data, DType dtype, const Layout* layout, int flags)
 cdef Tensor over_memory(char* data, DType dtype, Layout* layout, int flags, Device device,
                         object owner)
-cdef Tensor allocate_tensor(const Layout* shape, DType dtype, Device device, bint packed,
-                            object stream, str label=*, Allocator allocator=*)
-cdef Tensor allocate_drafted(Layout* layout, DType dtype, Device device, int flags, object stream,
-                             str label, Allocator allocator)
 cdef object moved_error()
 cdef int span_of(Tensor tensor, Span* span) except -1
 
@@ -63,6 +58,13 @@ cdef inline Tensor with_flags(Tensor tensor, int flags):
 # A view for an export or a long call to hold, which stops anyone from moving the user's tensor.
 cdef inline Tensor held(Tensor tensor):
     return with_flags(tensor, tensor.flags)
+
+
+cdef inline Tensor relabelled(Tensor tensor, Device label):
+    if tensor.device is not label:
+        tensor = held(tensor)
+        tensor.device = label
+    return tensor
 
 
 cdef inline int item_bits(DType dtype, int flags) noexcept:

@@ -1,25 +1,13 @@
-"""The Tensor type. Its methods are thin: the modules that they call do the work."""
+"""The Tensor type. Its methods are thin: `views` and the table of `methods` do the work."""
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
 
-from interop.core cimport (
-    cuda_export,
-    dlpack_export,
-    host_export,
-    objects,
-    reinterpret,
-    router,
-    views,
-)
-from interop.core.allocator cimport obtain
 from interop.core.backend cimport backend_for
 from interop.core.buffer cimport new_buffer
-from interop.core.dtype cimport as_dtype
-from interop.core.exchange_table cimport exchange_table_capsule
-from interop.core.framework cimport target_named
+from interop.core.dtype cimport as_dtype, no_bytes
 from interop.core.layout cimport (
     Draft,
     as_int64,
@@ -30,13 +18,13 @@ from interop.core.layout cimport (
     is_row_major,
     parse_axes,
     parse_dense,
-    set_row_major,
     start_draft,
 )
+from interop.core.methods cimport methods, serializer
 from interop.core.sealing cimport seal
+from interop.core.views cimport broadcast, permute, reshape, select, view
 
-from interop.core.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError, MoveError
-from interop.core.serializer import serializer
+from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError, MoveError
 
 
 cdef extern from "Python.h":
@@ -48,8 +36,6 @@ cdef extern from "Python.h":
 @cython.freelist(16)
 cdef class Tensor:
     """A typed, strided view of a Buffer on any device."""
-
-    __dlpack_c_exchange_api__ = exchange_table_capsule()
 
     def __init__(self, *args, **kwargs):
         raise ArgumentTypeError("use interop.asarray, interop.empty or Tensor.from_buffer")
@@ -98,7 +84,7 @@ cdef class Tensor:
     def data_ptr(self):
         """The address of the first element."""
         if self.dtype.is_object:
-            raise objects.no_bytes(self.dtype, "data_ptr")
+            raise no_bytes(self.dtype, "data_ptr")
         return <uintptr_t>live(self).data
 
     @property
@@ -136,13 +122,13 @@ cdef class Tensor:
                 "another view, export or reference to its Buffer is alive"
                 if self.buffer.owns_memory else "it is not owned")
                 + "; asarray(tensor, copy=True) makes a tensor that can")
-        cdef Tensor heir = held(self)
+        cdef Tensor moved = held(self)
         self.buffer.users -= 1
         self.buffer = None
-        return heir
+        return moved
 
     def __getitem__(self, index):
-        return views.select(self, index)
+        return select(self, index)
 
     def __len__(self):
         if live(self).layout.ndim == 0:
@@ -155,70 +141,67 @@ cdef class Tensor:
     def __bool__(self):
         if self.layout.size != 1:
             raise ArgumentError(f"a tensor of {self.layout.size} elements is not true or false")
-        return bool(host_export.peek(held(self)))
+        return bool(methods.peek(held(self)))
 
     @property
     def T(self):
         """A view with the axes reversed."""
-        return views.permute(self, range(self.layout.ndim - 1, -1, -1))
+        return permute(self, range(self.layout.ndim - 1, -1, -1))
 
     def permute(self, *axes):
         """A view with the axes in this order."""
-        return views.permute(self, axes[0] if len(axes) == 1 else axes)
+        return permute(self, axes[0] if len(axes) == 1 else axes)
 
     def reshape(self, shape):
         """A view of another shape, in which one size may be -1. It never copies."""
-        return views.reshape(self, shape)
+        return reshape(self, shape)
 
     def broadcast_to(self, shape):
         """A view that repeats the elements to fill `shape`."""
         cdef Draft draft
         parse_dense(shape, self.dtype.itemsize, start_draft(&draft))
-        return views.broadcast(self, &draft.layout)
+        return broadcast(self, &draft.layout)
 
     def view(self, dtype):
         """The same bytes as another type. As in NumPy, the last axis rescales."""
-        return reinterpret.view(self, as_dtype(dtype))
+        return view(self, as_dtype(dtype))
 
     def bitcast(self, dtype, shape=None, *, stream=None):
         """The same bits as another type, by a copy where the strides forbid a view.
 
         As in `tf.bitcast`, a trailing axis appears or goes. Any `shape` of equal bytes will do.
         """
-        return reinterpret.bitcast(held(self), as_dtype(dtype), shape, stream)
+        return methods.bitcast(held(self), as_dtype(dtype), shape, stream)
 
     def contiguous(self, *, stream=None):
         """This tensor if it is contiguous, else a copy that is."""
-        if self.is_contiguous:
-            return router.ready_on(self, stream, False)
-        return router.as_tensor(self, None, None, True, stream, False, False, "contiguous")
+        return methods.as_tensor(self, None, None, None if self.is_contiguous else True, stream,
+                                 False, False, "contiguous")
 
     def astype(self, dtype, *, stream=None, bint saturate=False):
         """This tensor if it has that type, else a cast copy."""
-        return router.as_tensor(self, as_dtype(dtype), None, None, stream, False, saturate,
-                                "astype")
+        return methods.as_tensor(self, as_dtype(dtype), None, None, stream, False, saturate,
+                                 "astype")
 
     def to(self, device, *, stream=None, bint non_blocking=False):
         """This tensor if it is on that device, else a copy there."""
-        return router.as_tensor(self, None, device, None, stream, non_blocking, False, "to")
+        return methods.as_tensor(self, None, device, None, stream, non_blocking, False, "to")
 
     def numpy(self):
         """A NumPy array: shared for host memory, else a copy."""
-        return router.hand_to(self, target_named("numpy"), None)
+        return methods.hand_to(self, "numpy", None)
 
     def cupy(self):
         """A CuPy array: shared for device memory, else a copy."""
-        return router.hand_to(self, target_named("cupy"), None)
+        return methods.hand_to(self, "cupy", None)
 
     def tobytes(self):
         """The elements' bytes in row-major order."""
-        return host_export.to_bytes(held(self))
+        return methods.to_bytes(held(self))
 
     def tolist(self):
         """The values as nested lists of Python numbers, or of `bytes` for strings."""
-        if self.dtype.is_object and self.layout.ndim == 1:
-            return objects.elements_of(self)
-        return host_export.peek(held(self)).tolist()
+        return methods.to_list(held(self))
 
     def record_stream(self, stream):
         """Keep the memory, even once dropped, until the work queued on `stream` has ended."""
@@ -231,7 +214,7 @@ cdef class Tensor:
         backend_for(buffer.device).synchronize(buffer)
 
     def __repr__(self):
-        return "Tensor(moved)" if self.buffer is None else host_export.show(held(self))
+        return "Tensor(moved)" if self.buffer is None else methods.show(held(self))
 
     def __reduce_ex__(self, protocol):
         return serializer().reduce(held(self), protocol)
@@ -246,27 +229,27 @@ cdef class Tensor:
         return serializer().duplicate(live(self), memo)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        return dlpack_export.export(held(self), stream, max_version, dl_device, copy)
+        return methods.to_dlpack(held(self), stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self):
         return <int>live(self).device.dl.device_type, self.device.dl.device_id
 
-    def __getbuffer__(self, Py_buffer* view, int flags):
-        host_export.fill_buffer(held(self), view, flags)
+    def __getbuffer__(self, Py_buffer* export, int flags):
+        methods.fill_buffer(held(self), export, flags)
 
-    def __releasebuffer__(self, Py_buffer* view):
-        PyMem_Free(view.internal)
+    def __releasebuffer__(self, Py_buffer* export):
+        PyMem_Free(export.internal)
 
     def __array__(self, dtype=None, copy=None):
-        return host_export.to_array(held(self), dtype, copy)
+        return methods.to_array(held(self), dtype, copy)
 
     @property
     def __array_interface__(self):
-        return host_export.array_interface(held(self))
+        return methods.array_interface(held(self))
 
     @property
     def __cuda_array_interface__(self):
-        return cuda_export.cuda_array_interface(held(self))
+        return methods.cuda_array_interface(held(self))
 
 
 seal(Tensor)
@@ -338,35 +321,12 @@ cdef Tensor over_memory(char* data, DType dtype, Layout* layout, int flags, Devi
     return new_tensor(buffer, data, dtype, layout, flags)
 
 
-# `obtain` says what the label and the allocator mean.
-cdef Tensor allocate_tensor(const Layout* shape, DType dtype, Device device, bint packed,
-                            object stream, str label=None, Allocator allocator=None):
-    cdef Draft draft
-    return allocate_drafted(draft_from(&draft, shape), dtype, device, PACKED if packed else 0,
-                            stream, label, allocator)
-
-
-# As `allocate_tensor`, but it fills in the size and strides of the caller's layout.
-cdef Tensor allocate_drafted(Layout* layout, DType dtype, Device device, int flags, object stream,
-                             str label, Allocator allocator):
-    count_elements(layout, dtype.itemsize)
-    set_row_major(layout)
-    if dtype.is_object:
-        return objects.allocate_objects(layout, dtype, device)
-    cdef Buffer buffer = obtain(dense_bytes(layout.size, dtype, flags), device, stream, allocator,
-                                label)
-    cdef Tensor tensor = new_tensor(buffer, buffer.data, dtype, layout, flags)
-    if tensor.device is not device:  # A pinned allocator's memory goes as the CPU memory asked for.
-        tensor.device = device
-    return tensor
-
-
 cdef Tensor view_buffer(Buffer buffer, DType dtype, object shape, object strides, int64_t offset):
     cdef Draft draft
     cdef Layout* layout = start_draft(&draft)
     cdef Span span
     if dtype.is_object:
-        raise objects.no_bytes(dtype, "from_buffer")
+        raise no_bytes(dtype, "from_buffer")
     if buffer.holds_objects:
         raise DTypeError("the buffer of a string, variant or resource tensor has no bytes")
     parse_dense(shape, dtype.itemsize, layout)

@@ -1,9 +1,10 @@
-"""Views that keep the dtype: indexing, permuting, reshaping and broadcasting."""
+"""Views: indexing, permuting, reshaping, broadcasting, and the same bytes as another type."""
 
 from cpython.number cimport PyNumber_Index
 from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport int64_t, uint64_t
 
+from interop.core.dtype cimport as_dtype, no_bytes
 from interop.core.layout cimport (
     MAX_AXES,
     Draft,
@@ -16,9 +17,9 @@ from interop.core.layout cimport (
     set_row_major,
     start_draft,
 )
-from interop.core.tensor cimport item_bits, new_view
+from interop.core.tensor cimport PACKED, dense_bytes, item_bits, new_view
 
-from interop.core.errors import IndexingError, LayoutError
+from interop.errors import DTypeError, IndexingError, LayoutError
 
 
 cdef Tensor select(Tensor tensor, object index):
@@ -183,3 +184,68 @@ cdef Tensor broadcast(Tensor tensor, const Layout* shape):
         raise LayoutError(f"cannot broadcast shape {tensor.shape} to "
                           f"{as_tuple(layout.shape, layout.ndim)}")
     return new_view(tensor, tensor.data, tensor.dtype, layout, tensor.flags)
+
+
+cdef int check_has_bits(DType old, DType dtype, str wanted) except -1:
+    if old.is_object | dtype.is_object:
+        raise no_bytes(old if old.is_object else dtype, wanted)
+    return 0
+
+
+cdef Tensor view(Tensor tensor, DType dtype):
+    check_has_bits(tensor.dtype, dtype, "view")
+    cdef int flags = flags_as(tensor, dtype)
+    cdef int old_bits = item_bits(tensor.dtype, tensor.flags), bits = item_bits(dtype, flags)
+    cdef Draft draft
+    if old_bits == bits:
+        return new_view(tensor, tensor.data, dtype, &tensor.layout, flags)
+    cdef Layout* layout = draft_from(&draft, &tensor.layout)
+    check_widths(tensor, dtype, old_bits, bits)
+    if layout.ndim == 0:
+        raise LayoutError(f"a 0-d {tensor.dtype} has no axis to rescale as {dtype}; use bitcast")
+    if bits > old_bits and layout.shape[layout.ndim - 1] % (bits // old_bits):
+        raise LayoutError(f"a last axis of {layout.shape[layout.ndim - 1]} {tensor.dtype} is not "
+                          f"a whole number of {dtype}")
+    if not rescale(layout, old_bits, bits):
+        raise LayoutError(f"{tensor.dtype} with strides {tensor.strides} cannot be viewed as "
+                          f"{dtype}; use bitcast, or call .contiguous() first")
+    count_elements(layout, dtype.itemsize)
+    return new_view(tensor, tensor.data, dtype, layout, flags)
+
+
+# A contiguous tensor's memory, as one axis of uint8.
+cdef Tensor as_bytes(Tensor tensor):
+    check_has_bits(tensor.dtype, tensor.dtype, "view as bytes")
+    cdef int64_t nbytes = dense_bytes(tensor.layout.size, tensor.dtype, tensor.flags), stride = 1
+    cdef Layout layout = Layout(1, nbytes, &nbytes, &stride)
+    return new_view(tensor, tensor.data, as_dtype("uint8"), &layout, tensor.flags & ~PACKED)
+
+
+# Packed values stay packed as another type of their width. Otherwise a value has its own bytes.
+cdef int flags_as(Tensor tensor, DType dtype) noexcept:
+    return tensor.flags if dtype.bits == tensor.dtype.bits else tensor.flags & ~PACKED
+
+
+cdef int check_widths(Tensor tensor, DType dtype, int old_bits, int bits) except -1:
+    if max(old_bits, bits) % min(old_bits, bits):
+        raise DTypeError(f"packed {tensor.dtype} does not divide into {dtype}; "
+                         "use bitcast with a shape")
+    return 0
+
+
+# Recounts the last axis, which holds whole new elements. False if the strides forbid it.
+cdef bint rescale(Layout* layout, int old_bits, int bits) noexcept:
+    cdef int last = layout.ndim - 1
+    cdef int axis
+    if layout.size and layout.shape[last] != 1 and layout.strides[last] != 1:
+        return False
+    for axis in range(last):
+        if layout.size and layout.shape[axis] != 1 and layout.strides[axis] * old_bits % bits:
+            return False
+        layout.strides[axis] = layout.strides[axis] * old_bits // bits
+    if bits > old_bits:
+        layout.shape[last] //= bits // old_bits
+    else:
+        layout.shape[last] *= old_bits // bits
+    layout.strides[last] = 1
+    return True

@@ -1,11 +1,10 @@
 """A tensor mirrored between the host and a GPU."""
 
-from interop.core.creation import empty
+from interop.api import copy, empty
 from interop.core.device import as_device
-from interop.core.errors import ArgumentError
-from interop.core.operands import store
 from interop.core.tensor import Tensor
-from interop.delegates.delegate import Delegate, DelegateError
+from interop.delegates.delegate import Delegate
+from interop.errors import ArgumentError, DelegateError
 
 
 class CudaDelegate(Delegate):
@@ -23,10 +22,10 @@ class CudaDelegate(Delegate):
         return empty(like.shape, like.dtype, device=self._device, label="CudaDelegate")
 
     def copy_from_handle(self, handle: Tensor, host: Tensor) -> None:
-        store(host, _matching(handle, host))
+        copy(host, _matching(handle, host))
 
     def copy_to_handle(self, handle: Tensor, host: Tensor) -> None:
-        store(_matching(handle, host), host)
+        copy(_matching(handle, host), host)
 
     def free_handle(self, handle: Tensor) -> None:
         """The memory goes with its last view."""

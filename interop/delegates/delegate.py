@@ -3,12 +3,8 @@
 import enum
 from typing import Any
 
-from interop.core.errors import InteropError
 from interop.core.tensor import Tensor
-
-
-class DelegateError(InteropError, RuntimeError):
-    """A delegate has failed, or lacks a callback that is needed."""
+from interop.errors import DelegateError
 
 
 class Flags(enum.IntFlag):

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from interop.core.errors import MissingFrameworkError
 from interop.core.tensor import Tensor
-from interop.delegates.delegate import Delegate, DelegateError
+from interop.delegates.delegate import Delegate
+from interop.errors import DelegateError, MissingFrameworkError
 
 
 class OpenClDelegate(Delegate):

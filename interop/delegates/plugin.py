@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from interop.core.buffer import Buffer
-from interop.core.errors import ArgumentError, ArgumentTypeError
 from interop.core.tensor import Tensor
-from interop.delegates.delegate import Delegate, DelegateError, Flags, missing
+from interop.delegates.delegate import Delegate, Flags, missing
+from interop.errors import ArgumentError, ArgumentTypeError, DelegateError
 
 _CALLBACKS = ("prepare", "copy_from_handle", "copy_to_handle", "free_handle")
 _ERROR_BYTES = 256

@@ -7,21 +7,20 @@ from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
+from interop.api import empty, zeros
 from interop.core.buffer import Buffer
-from interop.core.creation import empty, zeros
 from interop.core.device import Device
 from interop.core.dtype import DType, as_dtype
-from interop.core.errors import ArgumentError, ArgumentTypeError, DTypeError, InteropError
-from interop.core.framework import (
+from interop.core.tensor import Tensor
+from interop.delegates.delegate import Delegate, Flags
+from interop.errors import ArgumentError, ArgumentTypeError, DelegateError, DTypeError, InteropError
+from interop.routing.framework import (
     Framework,
     declare_framework,
     mark_readonly,
     source_of,
     watch_writes,
 )
-from interop.core.operands import is_object
-from interop.core.tensor import Tensor
-from interop.delegates.delegate import Delegate, DelegateError, Flags
 
 _preparing = threading.RLock()
 
@@ -39,7 +38,7 @@ class DelegatedTensor:
     ) -> None:
         if not isinstance(delegate, Delegate):
             raise ArgumentTypeError(f"expected a Delegate, not {delegate!r}")
-        if is_object(as_dtype(dtype)):
+        if as_dtype(dtype).is_object:
             raise DTypeError(f"{dtype} elements have no fixed bytes for a delegate to hold")
         self._host: Tensor | None = (zeros if handle is None else empty)(
             shape, dtype, label="DelegatedTensor"

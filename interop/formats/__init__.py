@@ -1,9 +1,9 @@
 """TensorFlow's serialised tensors and TFLite's types, without TensorFlow."""
 
 from interop.core.resource import ResourceHandle
+from interop.errors import FormatError, LimitError
 from interop.formats import tflite
 from interop.formats.builtin_variants import Optional, TensorList
-from interop.formats.errors import FormatError, LimitError
 from interop.formats.limits import Limits
 from interop.formats.lists import decode_list, encode_list
 from interop.formats.messages import buffer_to_message, message_to_buffer

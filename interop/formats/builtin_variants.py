@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from interop.core import operands
 from interop.core.dtype import DType
-from interop.core.errors import DTypeError
 from interop.core.tensor import Tensor
+from interop.errors import DTypeError, FormatError
 from interop.formats import partial, schema, wire
-from interop.formats.errors import FormatError
 from interop.formats.raw import INT32_MAX, checked_int
 from interop.formats.type_numbers import TfDataType
-from interop.formats.variants import as_sequence, register_variant
+from interop.formats.variants import as_sequence, as_tensor, register_variant
 
 
 @dataclass(frozen=True, slots=True, init=False, eq=False)
@@ -37,7 +35,7 @@ class TensorList:
         element_shape: partial.PartialShape = None,
         max_elements: int | None = None,
     ) -> None:
-        tensors = tuple(e if e is None else operands.as_tensor(e) for e in as_sequence(elements))
+        tensors = tuple(e if e is None else as_tensor(e) for e in as_sequence(elements))
         if max_elements is not None:
             max_elements = checked_int(max_elements, "max_elements", 0, INT32_MAX)
         object.__setattr__(self, "elements", tensors)
@@ -54,7 +52,7 @@ class Optional:
 
     def __init__(self, components: Iterable[object] | None = None) -> None:
         if components is not None:
-            components = tuple(map(operands.as_tensor, as_sequence(components)))
+            components = tuple(map(as_tensor, as_sequence(components)))
         object.__setattr__(self, "components", components)
 
 
@@ -73,7 +71,7 @@ def _encode_list(value: TensorList) -> tuple[bytes, list[Tensor]]:
     numbers = [len(holes), *holes, partial.dtype_number(value.element_dtype), bound]
     shape = partial.shape_message(value.element_shape).SerializeToString()
     # `interop.convert` walks into a list, and may have replaced its elements.
-    tensors = [operands.as_tensor(element) for element in value.elements if element is not None]
+    tensors = [as_tensor(element) for element in value.elements if element is not None]
     _one_dtype(tensors, value.element_dtype)
     return b"".join(map(wire.varint, numbers)) + shape, tensors
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 
-from interop.core.errors import ArgumentError, ArgumentTypeError
-from interop.formats.errors import LimitError
+from interop.errors import ArgumentError, ArgumentTypeError, LimitError
 
 _REFERENCE_BYTES = 8
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from interop.core import operands
 from interop.core.buffer import Buffer
-from interop.core.errors import ArgumentTypeError
-from interop.formats import wire
+from interop.errors import ArgumentTypeError
+from interop.formats import raw, wire
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
 from interop.formats.raw import byte_view, checked_int
 
@@ -15,7 +14,7 @@ def encode_list(items: Iterable[object]) -> Buffer:
     if not isinstance(items, Iterable) or isinstance(items, str | bytes):
         raise ArgumentTypeError(f"expected a list of bytes, not a {type(items).__name__}")
     payloads = [item if type(item) is bytes else byte_view(item).tobytes() for item in items]
-    buffer = operands.allocate(wire.list_size(payloads))
+    buffer = raw.allocate(wire.list_size(payloads))
     wire.write_list(buffer, payloads)
     return buffer
 

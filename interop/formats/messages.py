@@ -3,9 +3,8 @@
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from interop.core.buffer import Buffer
-from interop.core.errors import ArgumentTypeError, OutOfMemoryError
+from interop.errors import ArgumentTypeError, FormatError, LimitError, OutOfMemoryError
 from interop.formats import schema
-from interop.formats.errors import FormatError, LimitError
 from interop.formats.raw import INT32_MAX, byte_view
 
 if TYPE_CHECKING:

@@ -4,9 +4,8 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 from interop.core.dtype import DType
-from interop.core.errors import DTypeError
+from interop.errors import DTypeError, FormatError
 from interop.formats import schema
-from interop.formats.errors import FormatError
 from interop.formats.type_numbers import TfDataType
 
 PartialShape: TypeAlias = tuple[int | None, ...] | None

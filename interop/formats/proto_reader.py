@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from interop.core import operands
+from interop.api import copy
 from interop.core.dtype import DType
-from interop.core.errors import ArgumentTypeError
 from interop.core.objects import adopt_list
 from interop.core.resource import ResourceHandle
 from interop.core.tensor import Tensor
-from interop.formats import messages, partial, schema, variants, wire
-from interop.formats.errors import FormatError
+from interop.errors import ArgumentTypeError, FormatError
+from interop.formats import messages, partial, raw, schema, variants, wire
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
 from interop.formats.lists import read_items
 from interop.formats.raw import Shape, byte_view, check_size, checked_shape, view_values
@@ -67,7 +66,7 @@ class _Reader:
         dtype, shape = _read_header(scan.header)
         count = math.prod(shape)
         content = data[scan.content] if count else data[:0]
-        if not operands.is_object(dtype):
+        if not dtype.is_object:
             return self._numbers(scan, content, dtype, shape)
         self._budget.charge_elements(count)
         fields = _typed_fields(scan, dtype, 0 if content else count)
@@ -167,14 +166,14 @@ def _expanded(fields: Any, dtype: DType, shape: Shape) -> Tensor:
         values = np.asarray(getattr(fields, name), read_as)
     given = min(len(values) // parts, count)
 
-    buffer = operands.allocate(count * dtype.itemsize)
+    buffer = raw.allocate(count * dtype.itemsize)
     bits = np.frombuffer(memoryview(buffer), f"u{dtype.itemsize // parts}").reshape(count, parts)
     bits[:given] = values[: given * parts].reshape(given, parts)  # Integers wrap.
     if dtype.bits < 8:
         bits[:given] &= (1 << dtype.bits) - 1
     tensor = Tensor.from_buffer(buffer, dtype, (count,))
     if given:
-        operands.store(tensor[given:], tensor[given - 1])
+        copy(tensor[given:], tensor[given - 1])
     else:
         bits[:] = 0
     return tensor.reshape(shape)

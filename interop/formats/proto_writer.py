@@ -3,12 +3,12 @@
 import sys
 from typing import Any
 
-from interop.core import operands
+from interop.api.functions import source_view
 from interop.core.buffer import Buffer
-from interop.core.errors import UnsupportedSourceError
 from interop.core.objects import elements_of
 from interop.core.tensor import Tensor
-from interop.formats import partial, schema, wire
+from interop.errors import UnsupportedSourceError
+from interop.formats import partial, raw, schema, wire
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
 from interop.formats.messages import check_message_size
 from interop.formats.raw import byte_view, dense_size, store_values
@@ -29,7 +29,7 @@ def to_tensor_proto(
     budget = Budget(limits)
     if _only_tensorflow_reads(tensor):
         return _serialised_by_tensorflow(tensor)
-    return _write(operands.load(tensor, stream), stream, budget)
+    return _write(source_view(tensor, stream), stream, budget)
 
 
 def _only_tensorflow_reads(obj: Any) -> bool:
@@ -55,7 +55,7 @@ def _write(tensor: Tensor, stream: object, budget: Budget) -> Buffer:
     )
     if tensor.size == 0:
         return Buffer.from_bytes(header)
-    if not operands.is_object(dtype):
+    if not dtype.is_object:
         buffer, content = _with_content(header, dense_size(dtype, tensor.shape), what)
         store_values(content, tensor, stream)
         return buffer
@@ -86,7 +86,7 @@ def _write_variant(obj: object, stream: object, budget: Budget) -> bytes:
         variant = encode_variant(obj)
         tensors, total = [], len(variant.metadata)
         for tensor in variant.tensors:
-            tensors.append(bytes(_write(operands.load(tensor, stream), stream, budget)))
+            tensors.append(bytes(_write(source_view(tensor, stream), stream, budget)))
             total += len(tensors[-1]) + len(wire.varint(len(tensors[-1]))) + 1
             check_message_size(total, f"a {variant.type_name!r} variant")
     check_message_size(total + len(variant.type_name.encode()) + 12, "a variant")
@@ -106,7 +106,7 @@ def _framed(prefix: bytes, nbytes: int, what: str) -> tuple[Buffer, memoryview]:
     """
     size, padding = len(prefix) + nbytes, -len(prefix) % _ALIGNMENT
     check_message_size(size, what)
-    block = operands.allocate(padding + size)
+    block = raw.allocate(padding + size)
     buffer = Buffer.wrap(block.ptr + padding, size, owner=block)
     view = memoryview(buffer)
     view[: len(prefix)] = prefix

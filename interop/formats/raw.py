@@ -7,13 +7,12 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from interop.core import operands
+from interop.api import asarray, copy, empty
 from interop.core.buffer import Buffer
 from interop.core.dtype import DType
-from interop.core.errors import ArgumentError, ArgumentTypeError
-from interop.core.framework import framework_of
 from interop.core.tensor import Tensor
-from interop.formats.errors import FormatError
+from interop.errors import ArgumentError, ArgumentTypeError, FormatError
+from interop.routing.framework import framework_of
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -26,7 +25,7 @@ def byte_view(data: Any) -> memoryview:
     if not isinstance(data, bytes | bytearray | memoryview | Buffer):
         if framework_of(data) is None:
             raise ArgumentTypeError(f"expected bytes or a Buffer, not a {type(data).__name__}")
-        tensor = operands.as_tensor(data, "cpu")
+        tensor = asarray(data, device="cpu")
         if tensor.dtype.name == "string" and tensor.ndim == 0:
             return memoryview(tensor.tolist())
         if tensor.dtype.name not in ("uint8", "int8"):
@@ -79,7 +78,11 @@ def view_values(data: memoryview, dtype: DType, shape: Shape, *, packed: bool = 
     array = np.frombuffer(data, np.uint8)
     if dtype.name == "bool" and array.max(initial=0) > 1:
         raise FormatError(f"a bool must be stored as 0 or 1, not {array.max()}")
-    return operands.as_tensor(array).bitcast(dtype, shape)
+    return asarray(array).bitcast(dtype, shape)
+
+
+def allocate(nbytes: int) -> Buffer:
+    return empty(nbytes, "uint8", label="formats").buffer
 
 
 def dense_size(dtype: DType, shape: Shape, *, packed: bool = False) -> int:
@@ -92,6 +95,6 @@ def store_values(data: memoryview, source: Tensor, stream: object) -> None:
         return
     array = np.frombuffer(data, np.uint8)
     array[-1] = 0  # Packing leaves the bits past the last value alone.
-    operands.store(operands.as_tensor(array).bitcast(source.dtype, source.shape), source, stream)
+    copy(asarray(array).bitcast(source.dtype, source.shape), source, stream=stream)
     if source.dtype.name == "bool" and array.max() > 1:
         np.minimum(array, 1, out=array)

@@ -1,8 +1,8 @@
 """A ResourceHandle to and from its message."""
 
 from interop.core.resource import ResourceHandle
+from interop.errors import FormatError
 from interop.formats import partial, schema
-from interop.formats.errors import FormatError
 from interop.formats.limits import Budget
 
 _PLAIN_FIELDS = ("device", "container", "name", "hash_code", "maybe_type_name")

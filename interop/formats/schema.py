@@ -9,8 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from interop.core.errors import MissingFrameworkError
-from interop.formats.errors import FormatError
+from interop.errors import FormatError, MissingFrameworkError
 
 # Each field is a number, a type and a name. "*" marks one that repeats.
 _MESSAGES = {

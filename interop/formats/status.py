@@ -3,13 +3,8 @@
 from enum import IntEnum
 from typing import NoReturn, Self
 
-from interop.core import errors
-from interop.core.errors import ArgumentError, ArgumentTypeError, InteropError
-from interop.formats.errors import LimitError
-
-
-class StatusError(InteropError, RuntimeError):
-    """A failed status that no more specific error stands for."""
+from interop import errors
+from interop.errors import ArgumentError, ArgumentTypeError, InteropError, LimitError, StatusError
 
 
 class _Status(IntEnum):

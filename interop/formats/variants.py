@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from interop.core import operands
-from interop.core.errors import ArgumentError, ArgumentTypeError
-from interop.core.framework import framework_of
+from interop.api import asarray
 from interop.core.tensor import Tensor
-from interop.formats.errors import FormatError
+from interop.errors import ArgumentError, ArgumentTypeError, FormatError
+from interop.routing.framework import framework_of
 
 T = TypeVar("T")
 
@@ -18,6 +17,13 @@ def as_sequence(tensors: Iterable[T]) -> tuple[T, ...]:
     if framework_of(tensors) is not None or not isinstance(tensors, Iterable):
         raise ArgumentTypeError(f"expected a list of tensors, not a {type(tensors).__name__}")
     return tuple(tensors)
+
+
+def as_tensor(obj: object) -> Tensor:
+    """Refuses numbers and lists: in a list of tensors, they mean that a level is missing."""
+    if framework_of(obj) is None:
+        raise ArgumentTypeError(f"a {type(obj).__name__} is not a tensor; make an array of it")
+    return asarray(obj)
 
 
 def _check_type_name(type_name: object) -> None:
@@ -45,7 +51,7 @@ class Variant:
             raise ArgumentTypeError(f"metadata must be bytes, not a {type(metadata).__name__}")
         object.__setattr__(self, "type_name", type_name)
         object.__setattr__(self, "metadata", bytes(metadata))
-        object.__setattr__(self, "tensors", tuple(map(operands.as_tensor, as_sequence(tensors))))
+        object.__setattr__(self, "tensors", tuple(map(as_tensor, as_sequence(tensors))))
         if not type_name and (self.metadata or self.tensors):
             raise FormatError("a variant has content but no type name")
 

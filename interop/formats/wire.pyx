@@ -11,7 +11,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from interop.formats.errors import FormatError
+from interop.errors import FormatError
 
 cdef enum:
     VARINT = 0

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from interop.core.framework import Framework, declare_framework, declare_protocol
 from interop.frameworks.cuda_array_interface import CudaArrayInterface
 from interop.frameworks.protocols import ArrayInterface, BufferProtocol, Sparse
+from interop.routing.framework import Framework, declare_framework, declare_protocol
 
 # Each adapter, and the packages whose classes it reads.
 PACKAGES = {

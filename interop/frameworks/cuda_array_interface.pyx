@@ -6,11 +6,11 @@ import numpy as np
 
 from interop.core.backend cimport backend_for, resolve_device
 from interop.core.dtype cimport DType, as_dtype
-from interop.core.framework cimport Framework
 from interop.core.layout cimport Draft, Layout, parse_axes, parse_dense, start_draft
 from interop.core.tensor cimport BYTE_STRIDES, READONLY, SWAPPED, over_memory
+from interop.routing.framework cimport Framework
 
-from interop.core.errors import DTypeError, LayoutError
+from interop.errors import DTypeError, LayoutError
 from interop.frameworks.protocols import read_interface
 
 

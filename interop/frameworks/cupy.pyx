@@ -9,9 +9,9 @@ from interop.core.backend cimport backend_for
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport Device, device_from_dlpack
 from interop.core.dlpack_abi cimport kDLCUDA
-from interop.core.framework cimport Framework, moved_under
 from interop.core.tensor cimport Tensor
 from interop.frameworks.cuda_array_interface cimport view_memory
+from interop.routing.framework cimport Framework, moved_under
 
 from interop.frameworks import dtype_groups as groups
 

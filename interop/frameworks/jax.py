@@ -8,12 +8,12 @@ import numpy as np
 
 from interop.core.device import Device
 from interop.core.dtype import DType
-from interop.core.errors import DeviceError, DTypeError, UnsupportedSourceError
-from interop.core.framework import Framework, mark_copied
 from interop.core.tensor import Tensor
+from interop.errors import DeviceError, DTypeError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
+from interop.routing.framework import Framework, mark_copied
 
 _NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 

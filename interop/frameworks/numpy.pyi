@@ -2,8 +2,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from interop.core.framework import Framework
 from interop.core.tensor import Tensor
+from interop.routing.framework import Framework
 
 ADAPTER: Framework
 

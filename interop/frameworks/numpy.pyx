@@ -12,17 +12,17 @@ from libc.stdint cimport int64_t
 import numpy as np
 
 from interop.backends.cpu.engine cimport run_plan
+from interop.copying.checks cimport check_cast
 from interop.core.buffer cimport Buffer
-from interop.core.copying cimport check_cast
 from interop.core.device cimport CPU
 from interop.core.dtype cimport DType, all_dtypes, as_dtype, dtype_from_numpy
-from interop.core.framework cimport Framework, mark_copied, moved_under
 from interop.core.kernel_abi cimport Conversion, CopyPlan, CopyRequest, make_plan
 from interop.core.layout cimport MAX_AXES, Draft, Layout, may_repeat, start_draft
 from interop.core.objects cimport from_nested, to_object_array
 from interop.core.tensor cimport BYTE_STRIDES, READONLY, SWAPPED, UNWRITABLE, Tensor, over_memory
+from interop.routing.framework cimport Framework, mark_copied, moved_under
 
-from interop.core.errors import DTypeError, UnsupportedSourceError
+from interop.errors import DTypeError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from onnxruntime import OrtValue
 
-from interop.core.errors import UnsupportedSourceError
-from interop.core.framework import Framework
 from interop.core.tensor import Tensor
+from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
+from interop.routing.framework import Framework
 
 
 class OnnxRuntime(Framework):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from interop.core.errors import DTypeError, ExchangeError, UnsupportedSourceError
-from interop.core.framework import Framework
 from interop.core.tensor import Tensor
+from interop.errors import DTypeError, ExchangeError, UnsupportedSourceError
 from interop.frameworks.numpy import has_buffer, read_array
+from interop.routing.framework import Framework
 
 
 class Sparse(Framework):

@@ -7,13 +7,13 @@ import pyarrow as pa
 
 from interop.core.device import Device
 from interop.core.dtype import DType, as_dtype
-from interop.core.errors import LayoutError, UnsupportedSourceError
-from interop.core.framework import Framework, mark_copied
 from interop.core.objects import adopt_list, elements_of
 from interop.core.tensor import Tensor
+from interop.errors import LayoutError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
+from interop.routing.framework import Framework, mark_copied
 
 _SPARSE = (pa.SparseCOOTensor, pa.SparseCSRMatrix, pa.SparseCSCMatrix, pa.SparseCSFTensor)
 _STRINGS = (

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from interop.core.errors import UnsupportedSourceError
-from interop.core.framework import Framework
 from interop.core.tensor import Tensor
+from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
+from interop.routing.framework import Framework
 
 _WITHOUT_DLPACK = [
     name

@@ -1,3 +1,3 @@
-from interop.core.framework import Framework
+from interop.routing.framework import Framework
 
 ADAPTER: Framework

@@ -11,15 +11,15 @@ import torch.utils.dlpack
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, Device
 from interop.core.dlpack_abi cimport DLPackExchangeAPI, DLTensor, kDLCPU, kDLCUDA
-from interop.core.dlpack_export cimport to_managed
-from interop.core.dlpack_import cimport claim, find_exchange_table, from_borrowed, peek_capsule
 from interop.core.dtype cimport DType, all_dtypes, as_dtype, dtype_from_dlpack
-from interop.core.framework cimport Framework, mark_copied
 from interop.core.layout cimport MAX_AXES, Layout, count_elements
-from interop.core.reinterpret cimport view
 from interop.core.tensor cimport CONJUGATE, NEEDS_GRAD, NEGATE, Tensor, new_tensor
+from interop.core.views cimport view
+from interop.dlpack.exporting cimport to_managed
+from interop.dlpack.importing cimport claim, find_exchange_table, from_borrowed, peek_capsule
+from interop.routing.framework cimport Framework, mark_copied
 
-from interop.core.errors import DeviceError, LayoutError, UnsupportedSourceError
+from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
 
 
 cdef extern from "interop/frameworks/accessors.h" namespace "interop":

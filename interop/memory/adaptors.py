@@ -9,7 +9,7 @@ from interop.core.allocator import Allocator, as_allocator, every_allocator
 from interop.core.backend import trim_backends
 from interop.core.buffer import Buffer
 from interop.core.device import Device
-from interop.core.errors import ArgumentError, OutOfMemoryError
+from interop.errors import ArgumentError, OutOfMemoryError
 
 
 class Adaptor(Allocator):

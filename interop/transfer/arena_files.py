@@ -5,7 +5,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from interop.core.errors import ExchangeError
+from interop.errors import ExchangeError
 
 FOLDER = "/dev/shm"
 

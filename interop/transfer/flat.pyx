@@ -1,14 +1,14 @@
 """A tensor as one run of bytes and back, which is how it travels by value."""
 
-from interop.core.copying cimport duplicate
-from interop.core.dlpack_import cimport claim
+from interop.copying.writing cimport duplicate
 from interop.core.dtype cimport as_dtype
-from interop.core.framework cimport source_for
 from interop.core.layout cimport Draft, is_dense, is_row_major, parse_dense, start_draft
-from interop.core.reinterpret cimport as_bytes
 from interop.core.tensor cimport LASTING, PACKED, READONLY, dense_bytes, held, new_view
+from interop.core.views cimport as_bytes
+from interop.dlpack.importing cimport claim
+from interop.routing.framework cimport source_for
 
-from interop.core.errors import ExchangeError
+from interop.errors import ExchangeError
 
 
 def flatten(Tensor tensor not None):

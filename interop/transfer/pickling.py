@@ -6,9 +6,9 @@ from typing import Any
 
 from interop.core.device import as_device
 from interop.core.dtype import as_dtype
-from interop.core.errors import DeviceError, ExchangeError
 from interop.core.objects import elements_of, from_elements
 from interop.core.tensor import Tensor
+from interop.errors import DeviceError, ExchangeError
 from interop.transfer.flat import copy_of, flatten, unflatten, view_frame
 
 Header = dict[str, Any]

@@ -14,11 +14,9 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
 
 from interop.core.device import Device
-from interop.core.errors import ArgumentError, ArgumentTypeError, ExchangeError
-from interop.core.framework import framework_of
-from interop.core.router import Request, request_ahead
-from interop.core.trees import deliver_parcels, map_tensors
-from interop.transfer.packing import fill_parcels
+from interop.errors import ArgumentError, ArgumentTypeError, ExchangeError
+from interop.routing.request import Request, request_ahead
+from interop.routing.tree_conversion import CopiedTree
 
 if TYPE_CHECKING:
     from interop.backends.cuda.streams import Event
@@ -77,7 +75,7 @@ class Prefetcher(Iterator[Any]):
         try:
             if isinstance(item, BaseException):
                 raise item
-            result = deliver_parcels(item, self._delivery)
+            result = item.deliver(self._delivery)
             worker.permits.put(self._consumer_progress())
         except BaseException:
             worker.stop()
@@ -113,7 +111,7 @@ class _Worker(threading.Thread):
         super().__init__(name="interop-prefetch", daemon=True)
         device = request.device
         self.gpu: Device | None = device if device and device.type == "cuda" else None
-        self.ready: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self.ready: queue.SimpleQueue[CopiedTree | BaseException] = queue.SimpleQueue()
         # One for each item taken. Its event keeps the copies from outrunning the consumer's GPU.
         self.permits: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self.converting = threading.Lock()
@@ -164,15 +162,7 @@ class _Worker(threading.Thread):
             if self.stopping:
                 return
             request.stream = stream
-            try:
-                if source := framework_of(item):
-                    converted = request.prepare(source, item, request.load(source, item))
-                else:
-                    converted = map_tensors(item, request, request.prepare)
-                fill_parcels(request)
-            finally:
-                if request.parcels:
-                    request.parcels.clear()
+            converted = CopiedTree(item, request)
         self.ready.put(converted)
 
 

@@ -5,7 +5,7 @@ import threading
 from importlib import import_module
 
 from interop.core.allocator import declare_allocator
-from interop.core.serializer import declare_serializer
+from interop.core.methods import declare_serializer
 
 _PICKLING, _SHARED_MEMORY = "interop.transfer.pickling", "interop.transfer.shared_memory"
 

@@ -1,9 +1,9 @@
 from typing import Any, final
 
 from interop.core.allocator import Allocator
-from interop.core.framework import Framework
-from interop.core.router import Request
 from interop.core.tensor import Tensor
+from interop.routing.framework import Framework
+from interop.routing.request import Request
 
 @final
 class Lease: ...

@@ -16,17 +16,18 @@ from interop.core.allocator cimport Allocator
 from interop.core.backend cimport is_host_visible, wait_for_host
 from interop.core.buffer cimport Buffer, new_buffer
 from interop.core.device cimport CPU, Device
-from interop.core.dlpack_import cimport claim
 from interop.core.dtype cimport DType, as_dtype
-from interop.core.framework cimport Framework, tensors
 from interop.core.layout cimport Draft, Span, parse_axes, parse_dense, start_draft
-from interop.core.router cimport Request, new_request
 from interop.core.tensor cimport LASTING, Tensor, live, over_memory, span_of
-from interop.transfer cimport arena
+from interop.dlpack.importing cimport claim
+from interop.routing.framework cimport Framework, tensors
+from interop.routing.request cimport Request, new_request
+from interop.routing.router cimport convert_one
+cimport interop.transfer.arena as arena
 from interop.transfer.arena cimport Chunk, Handle, kHeaderBytes
 from interop.transfer.flat cimport copy_of
 
-from interop.core.errors import DeviceError, ExchangeError, OutOfMemoryError
+from interop.errors import DeviceError, ExchangeError, OutOfMemoryError
 from interop.transfer import arena_files, farewell
 
 
@@ -233,7 +234,7 @@ def share_tensor(Request request not None, Framework source not None, obj, Tenso
         raise DeviceError(f"share takes host memory, but this tensor is on {tensor.device}; move "
                           "it with .to('cpu') first, or send it as it is, which copies it")
     if tensor.dtype.is_object or (not tensor.flags & ~LASTING and lease_under(tensor) is not None):
-        return request.convert(source, obj, tensor)
+        return convert_one(request, source, obj, tensor)
     claim(tensor)
     return copy_of(tensor, ALLOCATOR, CPU)
 

@@ -1,10 +1,8 @@
 """Puts a tree of tensors where other processes can map it."""
 
-from functools import partial
 from typing import Any
 
-from interop.core.framework import framework_of
-from interop.core.trees import map_tensors
+from interop.routing.tree_conversion import map_tensors
 
 
 def share(obj: object) -> Any:
@@ -17,7 +15,4 @@ def share(obj: object) -> Any:
     # This loads multiprocessing, which `import interop` should not pay for.
     from interop.transfer.shared_memory import new_share_request, share_tensor
 
-    request = new_share_request()
-    if source := framework_of(obj):
-        return share_tensor(request, source, obj, request.load(source, obj))
-    return map_tensors(obj, request, partial(share_tensor, request))
+    return map_tensors(obj, new_share_request(), share_tensor)

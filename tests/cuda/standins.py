@@ -4,7 +4,7 @@ import ctypes
 
 import cupy
 
-from tests.core.producers import Producer, Versioned, capsule_pointer, new_capsule, rename_capsule
+from tests.dlpack.producers import Producer, Versioned, capsule_pointer, new_capsule, rename_capsule
 
 ENTRY = ctypes.c_void_p
 Export = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ENTRY))

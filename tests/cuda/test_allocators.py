@@ -8,8 +8,8 @@ import pytest
 import interop
 from interop import memory
 from tests import cudasim
-from tests.core.producers import contents
 from tests.cuda import support
+from tests.dlpack.producers import contents
 
 VALUES = np.arange(600, dtype=np.float32).reshape(20, 30)
 

@@ -6,7 +6,7 @@ import pytest
 from cuda.bindings.driver import CUresult
 
 import interop
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
 from tests import cudasim
 from tests.batches import INTERLEAVED, random_views
 from tests.cuda import support

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import interop
-from tests.core.producers import IS_COPIED, READ_ONLY, Versioned, contents
 from tests.cuda.standins import WithInterface, raw_producer, table_of
 from tests.cuda.support import STREAM_WAITS, fails_without, filled, pinned_bytes, read, slow_fill
+from tests.dlpack.producers import IS_COPIED, READ_ONLY, Versioned, contents
 from tests.support import assert_same, numpy_dtype
 
 VALUES = np.arange(24, dtype=np.int32).reshape(2, 3, 4)

@@ -12,7 +12,6 @@ from cupy.cuda import Stream
 import interop
 from interop.memory import trim
 from tests import cudasim
-from tests.core.producers import contents, rename_capsule
 from tests.cuda.standins import LikeJax, WithInterface, WithTable, raw_producer
 from tests.cuda.support import (
     HOLDS,
@@ -27,6 +26,7 @@ from tests.cuda.support import (
     run_on_device,
     stall,
 )
+from tests.dlpack.producers import contents, rename_capsule
 
 USED = b"used_dltensor"
 SOURCES = {

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import interop
-from interop.core.errors import DeviceError, DTypeError
+from interop.errors import DeviceError, DTypeError
 from interop.memory import trim
 from interop.transfer import prefetch
 from tests.cuda import support

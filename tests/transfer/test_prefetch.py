@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import interop
-from interop.core.errors import ArgumentError, ArgumentTypeError, DTypeError
+from interop.errors import ArgumentError, ArgumentTypeError, DTypeError
 from interop.transfer import prefetch
 from tests.support import no_collections, run_script
 from tests.transfer.workers import WAIT, eventually

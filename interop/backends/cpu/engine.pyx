@@ -6,18 +6,18 @@ from libc.string cimport memset
 from libcpp cimport bool as cpp_bool
 
 from interop.backends.cpu.memory cimport allocate_host
-from interop.core.backend cimport Backend, backend_for
-from interop.core.batching cimport Batch, Pairs
+from interop.copying.batching cimport Batch, Pairs
+from interop.copying.checks cimport checked_source
+from interop.copying.planning cimport plan_copy
+from interop.core.backend cimport Backend, Copy, backend_for
 from interop.core.buffer cimport Buffer
-from interop.core.copying cimport checked_source
 from interop.core.device cimport Device, as_device
-from interop.core.framework cimport source_for
 from interop.core.kernel_abi cimport describe, may_overlap, size_of, split_through
 from interop.core.layout cimport as_int64
-from interop.core.planning cimport plan_copy
 from interop.core.tensor cimport PACKED, Tensor, dense_bytes
+from interop.routing.framework cimport source_for
 
-from interop.core.errors import ArgumentError, DeviceError
+from interop.errors import ArgumentError
 
 
 cdef extern from "cpu/engine.h" namespace "interop::cpu" nogil:
@@ -45,7 +45,7 @@ cdef enum:
     RELEASE_GIL_FROM = 16384
     MAX_THREADS = 1024
 
-cdef bint has_no_cuda = False
+cdef Device PINNED = as_device("pinned")
 
 
 @cython.final
@@ -53,15 +53,19 @@ cdef class CpuBackend(Backend):
     cpdef Buffer allocate(self, Py_ssize_t nbytes, Device device, object stream):
         return allocate_host(nbytes)
 
-    cpdef copy(self, Tensor dst, Tensor src, object stream, bint non_blocking, bint saturate):
+    cdef int run(self, Copy copy) except -1:
         cdef CopyPlan plan
-        self.wait_for_stream(stream)
-        settle(dst.buffer)
-        settle(src.buffer)
-        plan_copy(dst, src, saturate, &plan)
-        run_plan(&plan)
+        if copy.src is None:
+            return zero(copy.dst)
+        self.wait_for_stream(copy.stream)
+        settle(copy.dst.buffer)
+        settle(copy.src.buffer)
+        if (copy.dst.flags | copy.src.flags) & PACKED:
+            return repack(copy.dst, copy.src)
+        plan_copy(copy.dst, copy.src, copy.saturate, &plan)
+        return run_plan(&plan)
 
-    cpdef bint copy_many(self, object pairs, object stream, bint non_blocking) except -1:
+    cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1:
         cdef Batch* batch = &(<Pairs?>pairs).batch
         self.wait_for_stream(stream)
         for buffer in (*(<Pairs>pairs).written, *(<Pairs>pairs).read):
@@ -70,41 +74,33 @@ cdef class CpuBackend(Backend):
             execute_batch(batch[0])
         return True
 
-    cpdef zero(self, Tensor dst, object stream):
-        cdef size_t nbytes = dense_bytes(dst.layout.size, dst.dtype, dst.flags)
-        with nogil:
-            memset(dst.data, 0, nbytes)
-
-    cpdef repack(self, Tensor dst, Tensor src, object stream):
-        self.wait_for_stream(stream)
-        settle(dst.buffer)
-        settle(src.buffer)
-        with nogil:
-            if dst.flags & PACKED:
-                pack(<uint8_t*>dst.data, <uint8_t*>src.data, dst.layout.size, dst.dtype.bits)
-            else:
-                unpack(<uint8_t*>dst.data, <uint8_t*>src.data, dst.layout.size, dst.dtype.bits)
-
+    # Memory that its framework calls CPU memory may be pinned, and so in use on a stream.
     cpdef record_stream(self, Buffer buffer, object stream):
-        if stream is not None and cuda_backend() is not None:
-            cuda_backend().record_stream(buffer, stream)
+        if stream is not None:
+            backend_for(PINNED).record_stream(buffer, stream)
 
     cpdef wait_for_stream(self, object stream):
-        if stream is not None and cuda_backend() is not None:
-            cuda_backend().wait_for_stream(stream)
+        if stream is not None:
+            backend_for(PINNED).wait_for_stream(stream)
 
     cpdef synchronize(self, Buffer buffer):
         settle(buffer)
 
 
-# Memory that its framework calls CPU memory may be pinned, and so in use on a stream.
-cdef Backend cuda_backend():
-    global has_no_cuda
-    try:
-        return None if has_no_cuda else backend_for(as_device("pinned"))
-    except DeviceError:
-        has_no_cuda = True
-        return None
+cdef int zero(Tensor dst) except -1:
+    cdef size_t nbytes = dense_bytes(dst.layout.size, dst.dtype, dst.flags)
+    with nogil:
+        memset(dst.data, 0, nbytes)
+    return 0
+
+
+cdef int repack(Tensor dst, Tensor src) except -1:
+    with nogil:
+        if dst.flags & PACKED:
+            pack(<uint8_t*>dst.data, <uint8_t*>src.data, dst.layout.size, dst.dtype.bits)
+        else:
+            unpack(<uint8_t*>dst.data, <uint8_t*>src.data, dst.layout.size, dst.dtype.bits)
+    return 0
 
 
 # Pinned memory that its framework calls CPU memory may have a transfer in flight.

@@ -23,7 +23,7 @@ from interop.core.buffer cimport Release, new_buffer
 from interop.core.device cimport CPU, Device
 from interop.core.layout cimport as_int64
 
-from interop.core.errors import ArgumentError, OutOfMemoryError
+from interop.errors import ArgumentError, OutOfMemoryError
 
 
 cdef extern from *:

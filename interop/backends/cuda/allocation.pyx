@@ -6,7 +6,7 @@ from libc.stdint cimport uintptr_t
 
 import cupy
 
-from interop.backends.cuda cimport context
+cimport interop.backends.cuda.context as context
 from interop.backends.cuda.context cimport Scope, enter, leave
 from interop.backends.cuda.lifetime cimport Pending, drain, drain_all, hold_for_graph, pending_of
 from interop.backends.cuda.streams cimport Stream, current_stream, stream_on
@@ -15,7 +15,7 @@ from interop.core.dlpack_abi cimport kDLCUDA, kDLCUDAHost
 
 from interop.backends.cuda import driver
 from interop.backends.cuda.ring import RING
-from interop.core.errors import DeviceError, OutOfMemoryError
+from interop.errors import DeviceError, OutOfMemoryError
 
 cdef enum:
     ERROR_OUT_OF_MEMORY = 2

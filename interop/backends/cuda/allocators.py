@@ -8,7 +8,7 @@ from interop.backends.cuda import driver
 from interop.core.allocator import Allocator
 from interop.core.buffer import Buffer
 from interop.core.device import Device
-from interop.core.errors import DeviceError, MissingFrameworkError
+from interop.errors import DeviceError, MissingFrameworkError
 
 
 class _OverCuda(Allocator):

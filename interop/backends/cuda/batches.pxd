@@ -1,4 +1,4 @@
-from interop.core.batching cimport Pairs
+from interop.copying.batching cimport Pairs
 
 
 cdef bint copy_batch(Pairs pairs, object stream, bint non_blocking) except -1

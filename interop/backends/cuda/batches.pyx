@@ -6,14 +6,14 @@ cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from interop.backends.cuda cimport context, staging
+cimport interop.backends.cuda.context as context
+cimport interop.backends.cuda.staging as staging
 from interop.backends.cuda.allocation cimport allocate
 from interop.backends.cuda.context cimport PINNED, Memory, Scope, enter, leave
 from interop.backends.cuda.kernels.batch cimport BatchKernels, kernels_for_batch
 from interop.backends.cuda.ordering cimport Work, new_work
 from interop.backends.cuda.streams cimport Stream, as_stream
-from interop.core.backend cimport Backend, backend_for, is_host_visible, is_opaque
-from interop.core.batching cimport (
+from interop.copying.batching cimport (
     Batch,
     Item,
     Reach,
@@ -23,6 +23,7 @@ from interop.core.batching cimport (
     next_staging,
     reach_of,
 )
+from interop.core.backend cimport Backend, backend_for, is_host_visible, is_opaque
 from interop.core.buffer cimport Buffer, new_buffer
 from interop.core.device cimport CPU, device_from_dlpack
 from interop.core.dlpack_abi cimport kDLCUDA, kDLCUDAManaged
@@ -70,7 +71,7 @@ cdef bint copy_on_host(Pairs pairs, object stream) except -1:
         return False
     if stream is not None:
         named.record().wait()
-    return cpu.copy_many(pairs, None, False)
+    return cpu.run_batch(pairs, None, False)
 
 
 cdef bint copy_staged(Pairs pairs, Work work, bint uploading) except -1:
@@ -145,7 +146,7 @@ cdef class Load:
     cdef int run_host_half(self, Batch& batch, Buffer chunk, bint uploading) except -1:
         cdef Pairs pairs = Pairs.__new__(Pairs)
         add_staged(batch, self.items, chunk.data, uploading, uploading, pairs.batch)
-        return cpu.copy_many(pairs, None, False)
+        return cpu.run_batch(pairs, None, False)
 
 
 # Every kernel is loaded here, before the first byte is written.

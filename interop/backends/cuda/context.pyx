@@ -3,7 +3,7 @@
 import os
 
 from interop.backends.cuda import driver
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
 
 
 cdef extern from *:

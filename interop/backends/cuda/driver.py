@@ -4,7 +4,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from interop.core.errors import DeviceError, OutOfMemoryError
+from interop.errors import DeviceError, OutOfMemoryError
 
 INSTALL = "install tensor-interop[cuda12] or tensor-interop[cuda13], to match your driver"
 FORKED = (

@@ -3,8 +3,12 @@
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 
-from interop.backends.cuda cimport allocation, batches, context, ordering, staging
-from interop.backends.cuda.kernels cimport launch
+cimport interop.backends.cuda.allocation as allocation
+cimport interop.backends.cuda.batches as batches
+cimport interop.backends.cuda.context as context
+cimport interop.backends.cuda.ordering as ordering
+cimport interop.backends.cuda.staging as staging
+cimport interop.backends.cuda.kernels.launch as launch
 from interop.backends.cuda.lifetime cimport Pending, drain, has_new_releases, pending_of
 from interop.backends.cuda.ordering cimport Work, framework_stream, ordinal_of
 from interop.backends.cuda.paths cimport (
@@ -17,22 +21,26 @@ from interop.backends.cuda.paths cimport (
     STAGED_UP,
     THROUGH_COPY,
     Path,
-    path_between,
+    path_of,
     prepare,
 )
 from interop.backends.cuda.streams cimport Stream, as_stream, current_stream, stream_on
-from interop.core.backend cimport Backend, backend_for
+from interop.copying.writing cimport duplicate
+from interop.core.backend cimport Backend, Copy, backend_for, new_copy
 from interop.core.buffer cimport Buffer
-from interop.core.copying cimport duplicate
 from interop.core.device cimport CPU, Device, device_from_dlpack
-from interop.core.dlpack_abi cimport kDLCUDA, kDLCUDAHost
+from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost
 from interop.core.dtype cimport DType
 from interop.core.layout cimport is_row_major
 from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, Tensor, dense_bytes
 
 from interop.backends.cuda import driver
 from interop.backends.cuda.allocation import release_held
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
+
+cdef enum:
+    # Past this many bytes, starting a transfer costs little beside the transfer itself.
+    LARGEST_BATCHED = 1 << 20
 
 cdef Backend cpu = backend_for(CPU)
 
@@ -54,57 +62,38 @@ cdef class CudaBackend(Backend):
         pending_of(buffer).lent = ()
         return buffer
 
-    cpdef copy(self, Tensor dst, Tensor src, object stream, bint non_blocking, bint saturate):
-        cdef Path path = path_between(dst, src)
-        cdef Work work = prepare(path, dst, src, stream, non_blocking)
+    cdef int run(self, Copy copy) except -1:
+        cdef Path path = path_of(copy)
+        cdef Work work = prepare(path, copy)
+        cdef Tensor src = copy.src
         if path == ON_HOST:
-            wait_for_operands(dst, src, stream)
-            cpu.copy(dst, src, None, False, saturate)
+            wait_for_operands(copy)
+            cpu.run(new_copy(copy.dst, src, None, False, copy.saturate))
         elif path == THROUGH_COPY:
-            src = duplicate(src, src.dtype, src.buffer.device, False, stream, False, False)
-            self.copy(dst, src, stream, False, saturate)
+            src = duplicate(src, src.dtype, src.buffer.device, False, copy.stream, False, False)
+            self.run(new_copy(copy.dst, src, copy.stream, False, copy.saturate))
         elif path == RELAYED:
-            relay(self, dst, src, stream, saturate)
+            relay(self, copy.dst, src, copy.stream, copy.saturate)
         elif path != NO_ELEMENTS:
             work.begin()
             try:
-                queue_copy(path, dst, src, saturate, work.stream)
+                queue_copy(path, copy.dst, src, copy.saturate, work.stream)
             finally:
                 work.end()
+        return 0
 
-    cpdef check_copy(self, Tensor dst, Tensor src, object stream, bint non_blocking):
-        prepare(path_between(dst, src), dst, src, stream, non_blocking)
+    cdef int check(self, Copy copy) except -1:
+        prepare(path_of(copy), copy)
+        return 0
 
-    cpdef bint copy_many(self, object pairs, object stream, bint non_blocking) except -1:
+    cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1:
         return batches.copy_batch(pairs, stream, non_blocking)
 
-    cpdef zero(self, Tensor dst, object stream):
-        cdef Path path = path_between(dst, dst)
-        cdef Work work = prepare(path, dst, dst, stream, False)
-        if path == ON_HOST:
-            wait_for_operands(dst, dst, stream)
-            cpu.zero(dst, None)
-        elif path == ON_DEVICE:
-            work.begin()
-            try:
-                launch.launch_zero(<uintptr_t>dst.data,
-                                   dense_bytes(dst.layout.size, dst.dtype, dst.flags),
-                                   work.stream.ordinal, work.stream.handle)
-            finally:
-                work.end()
-
-    cpdef repack(self, Tensor dst, Tensor src, object stream):
-        cdef Path path = path_between(dst, src)
-        cdef Work work = prepare(path, dst, src, stream, False)
-        if path == ON_HOST:
-            wait_for_operands(dst, src, stream)
-            cpu.repack(dst, src, None)
-        elif path == ON_DEVICE:
-            work.begin()
-            try:
-                queue_repack(dst, src, work.stream)
-            finally:
-                work.end()
+    cdef bint gains_from_batching(self, Tensor src, DType dtype, Device device) noexcept:
+        cdef int to = device.dl.device_type, origin = src.buffer.device.dl.device_type
+        cdef int host = to if origin == kDLCUDA else origin
+        return (kDLCUDA in (origin, to) and host in (kDLCPU, kDLCUDAHost)
+                and src.layout.size * min(src.dtype.itemsize, dtype.itemsize) <= LARGEST_BATCHED)
 
     cpdef object stream_handle(self, object stream, Device device):
         return stream_for(stream, device).handle
@@ -146,17 +135,24 @@ cdef Stream stream_for(object stream, Device device):
 
 
 # The CPU does this work, after all that it would have followed on `stream`.
-cdef int wait_for_operands(Tensor dst, Tensor src, object stream) except -1:
-    cdef Stream named = as_stream(stream, context.current_ordinal())
-    if stream is not None:
+cdef int wait_for_operands(Copy copy) except -1:
+    cdef Stream named = as_stream(copy.stream, context.current_ordinal())
+    cdef Tensor operand
+    if copy.stream is not None:
         named.record().wait()
-    for buffer in (dst.buffer, src.buffer):
-        if buffer._pending is not None:
-            buffer._pending.wait()
+    for operand in (copy.dst, copy.src):
+        if operand is not None and operand.buffer._pending is not None:
+            operand.buffer._pending.wait()
     return drain(named)
 
 
 cdef int queue_copy(Path path, Tensor dst, Tensor src, bint saturate, Stream stream) except -1:
+    if src is None:
+        return launch.launch_zero(<uintptr_t>dst.data,
+                                  dense_bytes(dst.layout.size, dst.dtype, dst.flags),
+                                  stream.ordinal, stream.handle)
+    if (dst.flags | src.flags) & PACKED:
+        return queue_repack(dst, src, stream)
     if path == ON_DEVICE:
         return launch_with_scratch(dst, src, saturate, stream)
     if path == STAGED_UP:
@@ -200,8 +196,7 @@ cdef int relay(Backend backend, Tensor dst, Tensor src, object stream, bint satu
                         saturate and crossing is dst.dtype)
     if not staging.is_plain_run(dst, src):
         src = duplicate(src, crossing, dst.buffer.device, False, stream, True, False)
-    backend.copy(dst, src, stream, True, saturate)
-    return 0
+    return backend.run(new_copy(dst, src, stream, True, saturate))
 
 
 BACKEND = CudaBackend()

@@ -10,12 +10,12 @@ cimport cython
 from libc.stdint cimport uintptr_t
 from libcpp.atomic cimport atomic
 
-from interop.backends.cuda cimport context
+cimport interop.backends.cuda.context as context
 from interop.backends.cuda.context cimport Scope, enter, leave
 from interop.backends.cuda.streams cimport Event
 
 from interop.backends.cuda import driver
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
 
 cdef list retired = []    # (memory, Pending), as deleters left them.
 cdef list waiting = []    # (Stream, deque of (Event, what it holds)).

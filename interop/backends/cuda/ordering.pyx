@@ -6,9 +6,9 @@ from interop.backends.cuda.context cimport current_ordinal, enter, leave
 from interop.backends.cuda.lifetime cimport Pending, drain, pending_of
 from interop.backends.cuda.streams cimport as_stream, current_stream
 from interop.core.dlpack_abi cimport kDLCUDA
-from interop.core.framework cimport Framework
+from interop.routing.framework cimport Framework
 
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
 
 
 @cython.final

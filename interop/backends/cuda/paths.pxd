@@ -1,5 +1,5 @@
 from interop.backends.cuda.ordering cimport Work
-from interop.core.tensor cimport Tensor
+from interop.core.backend cimport Copy
 
 
 cdef enum Path:
@@ -14,5 +14,5 @@ cdef enum Path:
     RELAYED       # Anything else between two devices.
 
 
-cdef Path path_between(Tensor dst, Tensor src) except *
-cdef Work prepare(Path path, Tensor dst, Tensor src, object stream, bint non_blocking)
+cdef Path path_of(Copy copy) except *
+cdef Work prepare(Path path, Copy copy)

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uintptr_t
 
-from interop.backends.cuda cimport context
+cimport interop.backends.cuda.context as context
 from interop.backends.cuda.context cimport PINNED, Memory, Scope, enter, leave
 from interop.backends.cuda.kernels.launch cimport scratch_bytes
 from interop.backends.cuda.ordering cimport new_work, ordinal_of
@@ -12,15 +12,16 @@ from interop.core.backend cimport backend_for, is_host_visible, is_opaque
 from interop.core.device cimport Device
 from interop.core.dlpack_abi cimport kDLCUDAHost, kDLCUDAManaged
 from interop.core.layout cimport Span
-from interop.core.tensor cimport span_of
+from interop.core.tensor cimport Tensor, span_of
 
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
 
 
-cdef Path path_between(Tensor dst, Tensor src) except *:
+cdef Path path_of(Copy copy) except *:
+    cdef Tensor dst = copy.dst, src = copy.dst if copy.src is None else copy.src
     cdef Device to = dst.buffer.device, origin = src.buffer.device
     if is_opaque(to) or is_opaque(origin):
-        backend_for(to if is_opaque(to) else origin).copy(dst, src, None, False, False)  # Refuses.
+        backend_for(to if is_opaque(to) else origin).check(copy)  # Refuses.
     if dst.layout.size == 0:
         return NO_ELEMENTS
     if to is origin and to.dl.device_type != kDLCUDAHost:
@@ -54,27 +55,28 @@ cdef bint is_pinned(Tensor host, int ordinal) except -1:
 
 
 # The copy's Work, not yet begun, or None if it has no stream. Nothing is queued or written.
-cdef Work prepare(Path path, Tensor dst, Tensor src, object stream, bint non_blocking):
+cdef Work prepare(Path path, Copy copy):
+    cdef Tensor dst = copy.dst, src = copy.dst if copy.src is None else copy.src
     if path == NO_ELEMENTS:
         return None
     if path == ON_HOST:
-        if as_stream(stream, context.current_ordinal()).is_capturing():
+        if as_stream(copy.stream, context.current_ordinal()).is_capturing():
             raise uncapturable("a write by the CPU to host memory")
         return None
     cdef bint to_host = is_host_visible(dst.buffer.device)
     cdef bint touches_host = to_host or is_host_visible(src.buffer.device)
-    cdef Work work = new_work(stream, src.buffer if to_host else dst.buffer,
+    cdef Work work = new_work(copy.stream, src.buffer if to_host else dst.buffer,
                               src.buffer if path == PEER else None)
-    if path == RELAYED and (work.capturing or new_work(stream, src.buffer).capturing):
+    if path == RELAYED and (work.capturing or new_work(copy.stream, src.buffer).capturing):
         raise uncapturable("a cast or a strided copy between two GPUs")
     if work.capturing:
         if path in (STAGED_UP, STAGED_DOWN, THROUGH_COPY):
             raise uncapturable("a copy that is staged by the host; use pinned memory, "
                                "and pass non_blocking=True")
-        if path == DIRECT and not non_blocking:
+        if path == DIRECT and not copy.non_blocking:
             raise uncapturable("a wait by the host; pass non_blocking=True")
     elif path in (DIRECT, ON_DEVICE):
-        work.host_waits = touches_host and not non_blocking
+        work.host_waits = touches_host and not copy.non_blocking
     else:
         work.host_waits = path == STAGED_DOWN
     if path != STAGED_DOWN:

@@ -7,7 +7,7 @@ import cupy
 
 from interop.backends.cuda.streams cimport Stream, as_stream
 
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
 
 MOST_STREAMS = 8
 

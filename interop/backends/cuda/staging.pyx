@@ -12,13 +12,13 @@ from libc.stdlib cimport llabs
 
 from interop.backends.cuda.allocation cimport allocate
 from interop.backends.cuda.kernels.launch cimport launch_copy
-from interop.core.backend cimport Backend, backend_for
+from interop.copying.planning cimport plan_copy
+from interop.core.backend cimport Backend, backend_for, new_copy
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, as_device
 from interop.core.dtype cimport DType
 from interop.core.kernel_abi cimport CopyKind, CopyPlan, may_overlap, size_of
 from interop.core.layout cimport MAX_AXES, Layout
-from interop.core.planning cimport plan_copy
 from interop.core.tensor cimport BYTE_STRIDES, LAZY, new_tensor
 
 from interop.backends.cuda import ring
@@ -201,7 +201,7 @@ cdef int upload(Tensor dst, Tensor src, bint saturate, Stream stream) except -1:
             chunk = chunks[count % len(chunks)]
             chunk.wait()
             staged, piece = pieces.first_leg(chunk.buffer)
-            cpu.copy(staged, piece, None, False, saturate and pieces.converts_first)
+            cpu.run(new_copy(staged, piece, None, False, saturate and pieces.converts_first))
             move_staged(chunk, pieces.second_leg(chunk.buffer),
                         saturate and not pieces.converts_first, stream)
             more, count = pieces.advance(), count + 1
@@ -238,5 +238,4 @@ cdef int download(Tensor dst, Tensor src, bint saturate, Stream stream) except -
 cdef int deliver(tuple arriving, bint saturate) except -1:
     chunk, (piece, staged) = arriving
     chunk.wait()
-    cpu.copy(piece, staged, None, False, saturate)
-    return 0
+    return cpu.run(new_copy(piece, staged, None, False, saturate))

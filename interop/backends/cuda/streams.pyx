@@ -8,10 +8,10 @@ from libcpp.vector cimport vector
 
 import cupy
 
-from interop.backends.cuda cimport context
+cimport interop.backends.cuda.context as context
 from interop.backends.cuda.context cimport Scope, check_result, driver_function, enter, leave
 
-from interop.core.errors import ArgumentError, ArgumentTypeError
+from interop.errors import ArgumentError, ArgumentTypeError
 
 cdef enum:
     LEGACY = 1

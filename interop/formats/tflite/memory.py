@@ -6,15 +6,14 @@ from typing import Literal, SupportsIndex
 
 import numpy as np
 
-from interop.core import operands
+from interop.api import copy, empty
+from interop.api.functions import source_view
 from interop.core.buffer import Buffer
-from interop.core.creation import empty
 from interop.core.dtype import as_dtype
-from interop.core.errors import ArgumentError, DTypeError, LayoutError
 from interop.core.objects import adopt_list, elements_of
 from interop.core.tensor import Tensor
+from interop.errors import ArgumentError, DTypeError, FormatError, LayoutError, LimitError
 from interop.formats import raw, wire
-from interop.formats.errors import FormatError, LimitError
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
 from interop.formats.tflite.resources import resource_handle, resource_id
 from interop.formats.type_numbers import TfLiteType
@@ -32,7 +31,7 @@ def check_dims(shape: raw.Shape) -> None:
 
 def shape_and_type(tensor: object) -> tuple[raw.Shape, TfLiteType]:
     """The dims and type that TFLite would give any framework's tensor."""
-    source = operands.load(tensor)
+    source = source_view(tensor)
     check_dims(source.shape)
     return source.shape, TfLiteType.of(source.dtype)
 
@@ -40,7 +39,7 @@ def shape_and_type(tensor: object) -> tuple[raw.Shape, TfLiteType]:
 def to_bytes(tensor: object, *, stream: object = None) -> Buffer:
     """Any tensor in TFLite's layout: sub-byte values packed, strings behind a table of offsets,
     and resources as their int32 ids."""
-    source = operands.load(tensor, stream)
+    source = source_view(tensor, stream)
     shape_and_type(source)
     if source.dtype.name == "variant":
         raise DTypeError(_VARIANT_REFUSAL)
@@ -49,7 +48,7 @@ def to_bytes(tensor: object, *, stream: object = None) -> Buffer:
     if source.dtype.name == "resource":
         ids = [resource_id(handle) for handle in elements_of(source)]
         return Buffer.from_bytes(np.array(ids, np.int32).tobytes())
-    buffer = operands.allocate(raw.dense_size(source.dtype, source.shape, packed=True))
+    buffer = raw.allocate(raw.dense_size(source.dtype, source.shape, packed=True))
     raw.store_values(memoryview(buffer), source, stream)
     return buffer
 
@@ -97,7 +96,7 @@ def _check_resource_tag(tag: object) -> None:
 
 def unpacked_copy(values: Tensor) -> Tensor:
     result = empty(values.shape, values.dtype, label="formats")
-    operands.store(result, values)
+    copy(result, values)
     return result
 
 
@@ -111,7 +110,7 @@ def check_string_size(count: int, payload_size: int = 0) -> int:
 def _write_strings(tensor: Tensor) -> Buffer:
     check_string_size(tensor.size)
     strings = elements_of(tensor)
-    buffer = operands.allocate(check_string_size(len(strings), sum(map(len, strings))))
+    buffer = raw.allocate(check_string_size(len(strings), sum(map(len, strings))))
     wire.write_offset_table(buffer, strings)
     return buffer
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from interop.core import operands
+from interop.api import asarray
 from interop.core.dtype import as_dtype
-from interop.core.errors import ArgumentTypeError, DTypeError, LayoutError
 from interop.core.tensor import Tensor
+from interop.errors import ArgumentTypeError, DTypeError, LayoutError
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +41,13 @@ class Quantization:
         with np.errstate(all="ignore"):
             steps = np.nan_to_num((real / scales).astype(np.float64))
             stored = np.trunc(steps + np.copysign(0.5, steps)) + zero_points
-        return operands.as_tensor(np.asarray(stored)).astype(dtype)
+        return asarray(np.asarray(stored)).astype(dtype)
 
     def dequantize(self, stored: object) -> Tensor:
         """Any tensor's stored integers as float32."""
         integers = _on_host(stored, "float64")
         scales, zero_points = self._along_axis(integers.shape)
-        return operands.as_tensor(np.asarray((integers - zero_points) * scales, np.float32))
+        return asarray(np.asarray((integers - zero_points) * scales, np.float32))
 
     def _along_axis(self, shape: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
         count = len(self.scales)
@@ -69,4 +69,4 @@ def _holds_only(numbers: Any, kind: type) -> bool:
 
 
 def _on_host(values: object, dtype: str) -> NDArray[Any]:
-    return operands.as_tensor(values, "cpu").astype(dtype).numpy()
+    return asarray(values, device="cpu").astype(dtype).numpy()

@@ -3,9 +3,8 @@
 import re
 from typing import SupportsIndex
 
-from interop.core.errors import ArgumentTypeError
 from interop.core.resource import ResourceHandle
-from interop.formats.errors import FormatError
+from interop.errors import ArgumentTypeError, FormatError
 from interop.formats.raw import INT32_MAX, INT32_MIN, checked_int
 
 _PREFIX = "tflite_resource_variable:"

@@ -6,20 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from interop.core import operands
+from interop.api import asarray, copy, empty
+from interop.api.functions import source_view
+from interop.copying.checks import check_cast, check_repack
 from interop.core.buffer import Buffer
-from interop.core.creation import empty
-from interop.core.errors import (
+from interop.core.objects import elements_of
+from interop.core.tensor import Tensor
+from interop.errors import (
     ArgumentError,
     ArgumentTypeError,
     DTypeError,
     ExchangeError,
     LayoutError,
+    StatusError,
 )
-from interop.core.objects import elements_of
-from interop.core.tensor import Tensor
 from interop.formats import raw
-from interop.formats.status import StatusError
 from interop.formats.tflite.memory import check_dims, check_string_size, unpacked_copy
 from interop.formats.tflite.slots import Slot, read_slots
 
@@ -137,9 +138,7 @@ class Runner:
             tensor = empty(shape, slot.dtype, label="formats")
         else:
             values = self._call("get_tensor", slot.index)
-            tensor = operands.as_tensor(
-                np.asarray(values, object if slot.dtype == "string" else None)
-            )
+            tensor = asarray(np.asarray(values, object if slot.dtype == "string" else None))
             tensor = _retyped(tensor, slot)
         return slot.quantization.dequantize(tensor) if dequantize and slot.quantization else tensor
 
@@ -165,7 +164,7 @@ class Runner:
 
     def _peek(self, slot: Slot) -> Any:
         """LiteRT's array or scalar, or None if there is no memory. A string's could crash it."""
-        if operands.is_object(slot.dtype):
+        if slot.dtype.is_object:
             return None
         try:
             return self._interpreter.tensor(slot.index)()
@@ -211,17 +210,17 @@ class Runner:
             raise StatusError(f"the interpreter has allocated no memory for {slot.name!r}")
         nbytes = raw.dense_size(slot.dtype, view.shape, packed=True)
         stored = view.reshape(-1).view(np.uint8)[:nbytes]
-        return operands.as_tensor(stored).bitcast(slot.dtype, view.shape)
+        return asarray(stored).bitcast(slot.dtype, view.shape)
 
     def _fill(self, slot: Slot, value: Tensor, stream: object) -> None:
         if slot.dtype.name == "string":
             self._call("set_tensor", slot.index, _string_array(value))
         elif value.ndim == 0:
             scalar = empty((), slot.dtype, label="formats")
-            operands.store(scalar, value, stream)
+            copy(scalar, value, stream=stream)
             self._call("set_tensor", slot.index, _as_litert_takes(scalar))
         elif value.size:
-            operands.store(self._memory(slot), value, stream)
+            copy(self._memory(slot), value, stream=stream)
 
 
 def _find(slots: tuple[Slot, ...], key: object) -> Slot:
@@ -249,7 +248,7 @@ def _declares_no_moves(interpreter: Any) -> bool:
 def _source(slot: Slot, obj: object, quantize: bool, stream: object) -> Tensor:
     """Loads a value, and refuses all that filling the slot with it would."""
     _check_reachable(slot)
-    value = operands.load(obj, stream)
+    value = source_view(obj, stream)
     check_dims(value.shape)
     if len(slot.shape) != value.ndim or any(
         size not in (None, given) for size, given in zip(slot.shape, value.shape, strict=True)
@@ -262,7 +261,8 @@ def _source(slot: Slot, obj: object, quantize: bool, stream: object) -> Tensor:
             f"the input {slot.name!r} is quantized; pass its stored {slot.dtype} values, "
             f"or real ones with quantize=True, not {value.dtype}"
         )
-    operands.check_cast(value, slot.dtype)
+    check_cast(value.dtype, slot.dtype)
+    check_repack(value, slot.dtype, False)
     if slot.dtype.name == "string":
         check_string_size(value.size)
         check_string_size(value.size, sum(map(len, elements_of(value))))

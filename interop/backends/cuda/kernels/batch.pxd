@@ -3,7 +3,7 @@ from libc.stdint cimport uintptr_t
 from libcpp.vector cimport vector
 
 from interop.backends.cuda.kernels.launch cimport Launch
-from interop.core.batching cimport Batch
+from interop.copying.batching cimport Batch
 
 
 cdef extern from "cuda/batch_launches.h" namespace "interop::cuda" nogil:

@@ -12,7 +12,7 @@ from cuda.bindings import nvrtc
 
 from interop.backends.cuda.driver import INSTALL
 from interop.backends.cuda.kernels import cache
-from interop.core.errors import DeviceError
+from interop.errors import DeviceError
 
 # Casts must keep subnormals and round as the CPU does.
 OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false")

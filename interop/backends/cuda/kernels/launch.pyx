@@ -8,13 +8,13 @@ from libcpp.map cimport map
 from libcpp.pair cimport pair
 from libcpp.string cimport string
 
+from interop.copying.planning cimport plan_copy
 from interop.core.kernel_abi cimport CopyPlan, may_overlap, size_of, split_through
-from interop.core.planning cimport plan_copy
 from interop.core.tensor cimport Tensor
 
 from interop.backends.cuda.driver import address_of, check
 from interop.backends.cuda.kernels import loader
-from interop.core.errors import ArgumentError
+from interop.errors import ArgumentError
 
 
 cdef extern from "cuda/launches.h" namespace "interop::cuda" nogil:

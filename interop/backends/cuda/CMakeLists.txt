@@ -1,6 +1,0 @@
-foreach(module context streams lifetime ordering allocation paths engine)
-  interop_cython_module(${module}.pyx)
-endforeach()
-interop_cython_module(batches.pyx LIBRARIES interop_plan)
-interop_cython_module(side_streams.pyx)
-interop_cython_module(staging.pyx LIBRARIES interop_plan)

@@ -1,8 +1,0 @@
-from interop.core.dlpack_abi cimport DLManagedTensorVersioned, DLTensor
-from interop.core.tensor cimport Tensor
-
-
-cdef object export(Tensor tensor, object stream, object max_version, object dl_device, object copy)
-cdef DLManagedTensorVersioned* to_managed(Tensor tensor) except NULL
-cdef int fill_dltensor(Tensor tensor, DLTensor* out) except -1
-cdef bint is_padded(Tensor tensor) noexcept

@@ -1,1 +1,0 @@
-cdef object exchange_table_capsule()

@@ -1,0 +1,7 @@
+from interop.core.dlpack_abi cimport DLManagedTensorVersioned, DLTensor
+from interop.core.tensor cimport Tensor
+
+
+cdef DLManagedTensorVersioned* to_managed(Tensor tensor) except NULL
+cdef int fill_dltensor(Tensor tensor, DLTensor* out) except -1
+cdef bint is_padded(Tensor tensor) noexcept

@@ -1,0 +1,25 @@
+"""Tensors out, by the CUDA Array Interface."""
+
+from libc.stdint cimport uintptr_t
+
+from interop.copying.readiness cimport make_ready
+from interop.core.backend cimport backend_for
+from interop.core.methods cimport methods
+from interop.core.tensor cimport Tensor
+from interop.routing.host_export cimport interface_fields
+
+
+# Consumers test for the attribute, so a tensor that it cannot describe must lack it.
+cdef dict cuda_array_interface(Tensor tensor):
+    if not tensor.device.has_streams or tensor.dtype.format is None:
+        raise AttributeError(f"no __cuda_array_interface__ for {tensor.dtype} on {tensor.device}")
+    backend = backend_for(tensor.buffer.device)
+    # All pending work joins the one stream that is named, which the buffer then keeps alive.
+    stream = backend.stream_handle(None, tensor.buffer.device)
+    make_ready(tensor, stream)
+    fields = interface_fields(tensor, <uintptr_t>tensor.data if tensor.layout.size else 0)
+    fields["stream"] = stream
+    return fields
+
+
+methods.cuda_array_interface = cuda_array_interface

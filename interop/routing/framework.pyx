@@ -1,0 +1,300 @@
+"""What the router knows of a framework, and the table that finds one by name or by object."""
+
+cimport cython
+from cpython.pycapsule cimport PyCapsule_CheckExact
+from libc.stdint cimport uintptr_t
+
+from interop.core.dlpack_abi cimport kDLCUDA
+from interop.core.dtype cimport all_dtypes, as_dtype
+from interop.core.loans cimport is_on_loan
+from interop.core.tensor cimport COPIED, IMMUTABLE, READONLY, held, live, with_flags
+from interop.dlpack.importing cimport from_producer, peek_capsule
+
+from interop.errors import ArgumentError, ArgumentTypeError, MissingFrameworkError
+
+# In the order of the enums.
+_STRIDES = ("any", "non-negative", "dense", "row-major")
+_READONLY = ("honoured", "ignored", "forgotten")
+_DEVICES = ("cpu", "cuda", "pinned", "managed", "other")
+_PROTOCOL_NAMES = ("__dlpack__", "__array_interface__", "__cuda_array_interface__", "todense")
+
+cdef dict loaders = {}      # name -> function that imports the adapter
+cdef dict packages = {}     # top-level package -> name
+cdef dict loaded = {}       # name -> Framework
+cdef dict by_type = {}      # type -> Framework or None
+cdef list protocols = []
+cdef object last_type = None
+cdef Framework last_framework = None
+
+
+cdef class Framework:
+    """An adapter: data on what a framework takes, and how its tensors are read and made.
+
+    types: the classes that `read` takes, or refuses by name.
+    dtypes: the types that it can hold; None for all. With none, it is only a source.
+    packed: the sub-byte types that it holds packed. It pads the others.
+    copied: the types that `wrap` can only copy.
+    item_aligned: the types that it needs aligned to their size on the host, as all are on a GPU.
+    alignment: what the first element's address must be a multiple of.
+    strides: "any", "non-negative", "dense" (row-major in some order of axes) or "row-major".
+    readonly: "honoured", "ignored" (it writes anyway) or "forgotten" (it is immutable, and its
+        exports drop the flag).
+    devices: of "cpu", "cuda", "pinned", "managed" and "other".
+    locks_source: whether sharing with it must stop the source's framework from moving the memory.
+    """
+
+    def __init__(self, str name, types=(), *, dtypes=(), packed=(), copied=(), item_aligned=(),
+                 alignment=1, strides="row-major", readonly="ignored", devices=("cpu",),
+                 locks_source=False):
+        if not isinstance(alignment, int) or alignment not in (1, 2, 4, 8, 16, 32, 64):
+            raise ArgumentError(f"alignment must be a power of two up to 64, not {alignment!r}")
+        self.name = name
+        self.types = tuple(types)
+        self.accepts = Accepts(
+            dtype_set(all_dtypes() if dtypes is None else dtypes), dtype_set(packed),
+            dtype_set(copied), dtype_set(item_aligned), alignment, 0,
+            <Strides>choice(strides, _STRIDES), <ReadOnly>choice(readonly, _READONLY), locks_source)
+        for device in devices:
+            self.accepts.devices |= 1 << choice(device, _DEVICES)
+
+    def describe(self):
+        """What it takes, as plain data."""
+        cdef DType dtype
+        return {
+            "dtypes": {
+                dtype.name: "copied" if dtype.mask & self.accepts.copied
+                else "packed" if dtype.mask & self.accepts.packed else "shared"
+                for dtype in all_dtypes() if dtype.mask & self.accepts.dtypes},
+            "strides": _STRIDES[self.accepts.strides],
+            "alignment": self.accepts.alignment,
+            "readonly": _READONLY[self.accepts.readonly],
+            "devices": [name for i, name in enumerate(_DEVICES) if self.accepts.devices >> i & 1],
+        }
+
+    cdef Tensor load(self, object obj, object stream):
+        cdef Tensor tensor = self.read(obj, stream)
+        if self.accepts.readonly != FORGOTTEN or tensor.flags & COPIED:
+            return tensor
+        if tensor.buffer.users == 1:  # Otherwise it is the buffer of a user's own Tensor.
+            tensor.buffer.readonly = True
+        # The framework's own flag says only that its arrays are immutable.
+        return with_flags(tensor, tensor.flags & ~READONLY | (
+            READONLY if is_on_loan(<uintptr_t>tensor.data) else IMMUTABLE))
+
+    cpdef bint recognises(self, object obj) except -1:
+        """For a protocol: whether `obj` speaks it."""
+        return hasattr(type(obj), "__dlpack__")
+
+    cpdef Tensor read(self, object obj, object stream):
+        """A new view of `obj`. `stream` is where it will be used, or None if that is unknown."""
+        return from_producer(obj, stream)
+
+    # For batches: a view of `obj` under the buffer that `read` made for an earlier object, which
+    # then keeps, orders and notes writes for both. None if `obj` needs `read`.
+    cdef Tensor read_another(self, object obj, Buffer first, bint to_write):
+        return None
+
+    # An object with two sides, of which one may be stale, needs to know why it is read.
+    cpdef Tensor read_near(self, object obj, object stream, Device near, bint needs_values):
+        """A view whose values are bound for `near`, if that is not None, or are not needed."""
+        return self.load(obj, stream)
+
+    cpdef Tensor read_destination(self, object obj, object stream):
+        """A view that is about to be overwritten whole. `note_write` follows if it is."""
+        return self.load(obj, stream)
+
+    cpdef object wrap(self, Tensor tensor):
+        """The framework's own tensor over memory that it accepts."""
+        return tensor
+
+    cpdef object as_is(self, object obj, Tensor tensor):
+        """`obj`, read as `tensor`, if it is already what `wrap` makes. Otherwise None."""
+        return obj
+
+    cpdef check(self, Tensor tensor, DType dtype, Device device):
+        """Raise if, for a reason that data cannot state, such a result is impossible now."""
+
+    cpdef object current_stream(self, Device device):
+        """The stream that its next work will use, or None if `wrap` orders through DLPack."""
+        return None
+
+    # Where a result is made for it, if the caller names no stream. None leaves it to the backend.
+    cdef object stream_for_copy(self, Device to, Device origin):
+        if to.dl.device_type == kDLCUDA:
+            return self.current_stream(to)
+        if origin.dl.device_type == kDLCUDA and self.accepts.devices & ON_CUDA:
+            return self.current_stream(origin)
+        return None
+
+    cpdef lock(self, Buffer buffer):
+        """Stop the framework from moving this imported memory."""
+
+    cpdef note_write(self, Buffer buffer):
+        """Tell the framework that this imported memory has changed."""
+
+
+cdef uint64_t dtype_set(object dtypes) except? 0:
+    cdef uint64_t mask = 0
+    for dtype in dtypes:
+        mask |= as_dtype(dtype).mask
+    return mask
+
+
+cdef int choice(object value, tuple choices) except -1:
+    if value not in choices:
+        raise ArgumentError(f"expected one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices.index(value)
+
+
+@cython.internal
+cdef class Tensors(Framework):
+    cpdef Tensor read(self, object obj, object stream):
+        return live(obj)
+
+
+@cython.internal
+cdef class Capsules(Framework):
+    cpdef Tensor read(self, object obj, object stream):
+        return peek_capsule(obj, stream)
+
+
+tensors = Tensors("interop", dtypes=None, strides="any", readonly="honoured", devices=_DEVICES)
+cdef Framework capsules = Capsules("a capsule")
+
+
+def declare_framework(str name, top_level_packages, load):
+    """`load()` gives the adapter. It is called when `name` is a target, or one of these packages
+    turns up among an object's classes, so that no framework is imported before it is needed."""
+    global last_type
+    if name in loaders:
+        raise ArgumentError(f"a framework named {name!r} is registered already")
+    loaders[name] = load
+    for package in top_level_packages:
+        packages.setdefault(package, []).insert(0, name)
+    by_type.clear()
+    last_type = None
+
+
+def declare_protocol(Framework protocol):
+    """Objects of no known framework are offered to the protocols, in this order."""
+    protocols.append(protocol)
+
+
+cdef Framework adapter(str name):
+    found = loaded.get(name)
+    if found is None:
+        try:
+            found = loaded.setdefault(name, loaders[name]())
+        except ImportError as error:
+            raise MissingFrameworkError(f"{name} cannot be imported: {error}") from error
+    return found
+
+
+cpdef Framework target_named(object name):
+    cdef Framework target = loaded.get(name) if type(name) is str else None
+    if target is None and isinstance(name, str) and name in loaders:
+        target = adapter(str(name))
+    if target is None or not target.accepts.dtypes:
+        raise ArgumentError(f"cannot convert to {name!r}; the targets are 'numpy', 'cupy', "
+                            "'torch', 'jax', 'tensorflow', 'pyarrow', 'onnxruntime' and any that "
+                            "register_framework has added")
+    return target
+
+
+cpdef Framework framework_of(object obj):
+    """The adapter that reads `obj`, or None if it is no tensor."""
+    global last_type, last_framework
+    cdef Framework protocol
+    if type(obj) is last_type:
+        return last_framework
+    found = by_type.get(type(obj), False)
+    if found is False:
+        found = find_by_type(obj)
+        if len(by_type) >= 1024:  # Classes made at run time must not pile up here.
+            by_type.clear()
+        by_type[type(obj)] = found
+    if found is not None:
+        last_framework, last_type = <Framework>found, type(obj)
+        return <Framework>found
+    # An attribute dict answers for any name, so a container speaks only what its class does.
+    if isinstance(obj, (dict, list, tuple)) and (type(obj) in (dict, list, tuple) or not any(
+            [hasattr(type(obj), name) for name in _PROTOCOL_NAMES])):
+        return None
+    for protocol in protocols:
+        if protocol.recognises(obj):
+            return protocol
+    return None
+
+
+cdef Framework find_by_type(object obj):
+    if type(obj) is Tensor:
+        return tensors
+    if PyCapsule_CheckExact(obj):
+        return capsules
+    for cls in type(obj).__mro__:
+        for name in packages.get(str(cls.__module__).partition(".")[0], ()):
+            if issubclass(type(obj), adapter(name).types):
+                return adapter(name)
+    return None
+
+
+cdef Framework source_for(object obj):
+    cdef Framework source = framework_of(obj)
+    if source is None:
+        raise ArgumentTypeError(
+            f"a {type(obj).__name__} is not a tensor: it has no DLPack, array interface or "
+            "buffer protocol. Make an array of it first")
+    return source
+
+
+def reread(Framework reader, obj, stream):
+    """For `read`: a new view of another framework's tensor."""
+    cdef Tensor tensor = held(source_for(obj).load(obj, stream))
+    if tensor.flags & READONLY and reader.accepts.readonly == FORGOTTEN:
+        tensor.buffer.lend_readonly()  # This flag is the memory's own, so `load` must keep it.
+    return tensor
+
+
+cpdef Tensor mark_copied(Tensor tensor):
+    """For `read`: say that the tensor is a copy of the object, not a view."""
+    return with_flags(tensor, tensor.flags | COPIED)
+
+
+def mark_readonly(Tensor tensor):
+    """For `read`: a view that cannot be written."""
+    return with_flags(tensor, tensor.flags | READONLY)
+
+
+def watch_writes(Buffer buffer, Framework framework, source):
+    """Have `framework.note_write` called when memory that we allocated is written.
+
+    Only the tensors that exist now can write it: the Buffer itself becomes read-only.
+    """
+    buffer.readonly = True
+    buffer.framework, buffer.source = framework, source
+
+
+def source_of(Buffer buffer):
+    return buffer.source
+
+
+# For `read_another`: `first` keeps `owner` alive too, and becomes the new tensor's buffer.
+cdef Tensor moved_under(Buffer first, Tensor tensor, object owner):
+    if type(first.owner) is not list:
+        first.owner = [first.owner]
+    (<list>first.owner).append(owner)
+    tensor.buffer = first
+    first.users += 1
+    return tensor
+
+
+cdef int lock_source(Buffer buffer) except -1:
+    if buffer.framework is not None:
+        (<Framework>buffer.framework).lock(buffer)
+    return 0
+
+
+cdef int note_write(Buffer buffer) except -1:
+    if buffer.framework is not None:
+        (<Framework>buffer.framework).note_write(buffer)
+    return 0

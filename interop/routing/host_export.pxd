@@ -1,0 +1,4 @@
+from interop.core.tensor cimport Tensor
+
+
+cdef dict interface_fields(Tensor tensor, object address)

@@ -1,0 +1,167 @@
+"""Tensors out to host code: the buffer protocol, NumPy's protocols, bytes and text."""
+
+from cpython.buffer cimport (
+    PyBUF_ANY_CONTIGUOUS,
+    PyBUF_C_CONTIGUOUS,
+    PyBUF_F_CONTIGUOUS,
+    PyBUF_FORMAT,
+    PyBUF_ND,
+    PyBUF_STRIDES,
+    PyBUF_WRITABLE,
+)
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Malloc
+from libc.stdint cimport uintptr_t
+from libc.string cimport memset
+
+import numpy as np
+
+from interop.copying.writing cimport duplicate, write
+from interop.core.backend cimport is_host_visible, new_copy, wait_for_host
+from interop.core.buffer cimport new_buffer
+from interop.core.device cimport CPU
+from interop.core.dtype cimport no_bytes
+from interop.core.layout cimport Draft, draft_from, is_row_major, set_row_major
+from interop.core.methods cimport methods
+from interop.core.objects cimport elements_of
+from interop.core.tensor cimport PACKED, UNWRITABLE, dense_bytes, new_tensor
+from interop.core.views cimport view as view_as
+from interop.routing.framework cimport lock_source, target_named
+from interop.routing.router cimport hand_to
+
+from interop.errors import ExchangeError, OutOfMemoryError
+
+
+cdef int fill_buffer(Tensor tensor, Py_buffer* view, int flags) except -1:
+    cdef int ndim = tensor.layout.ndim, itemsize = tensor.dtype.itemsize
+    cdef int axis
+    if tensor.dtype.format is None:
+        remedy = ".tolist()" if tensor.dtype.is_object else ".view('uint8') or .numpy()"
+        raise ExchangeError(f"the buffer protocol has no format for {tensor.dtype}; use {remedy}")
+    if flags & PyBUF_WRITABLE and tensor.flags & UNWRITABLE:
+        raise ExchangeError("the tensor is read-only")
+    if not has_order(tensor, flags):
+        raise ExchangeError("the consumer needs contiguous memory; call .contiguous() first")
+    wait_for_host(tensor.buffer)
+    lock_source(tensor.buffer)
+    cdef Py_ssize_t* axes = <Py_ssize_t*>PyMem_Malloc(2 * ndim * sizeof(Py_ssize_t))
+    if axes == NULL:
+        raise MemoryError
+    for axis in range(ndim):
+        axes[axis] = tensor.layout.shape[axis]
+        axes[ndim + axis] = tensor.layout.strides[axis] * itemsize
+    view.obj = tensor
+    view.buf = tensor.data
+    view.len = tensor.layout.size * itemsize
+    view.itemsize = itemsize
+    view.readonly = tensor.flags & UNWRITABLE != 0
+    view.format = PyBytes_AS_STRING(tensor.dtype.format) if flags & PyBUF_FORMAT else NULL
+    view.ndim = ndim if flags & PyBUF_ND else 1
+    view.shape = axes if ndim and flags & PyBUF_ND else NULL
+    view.strides = axes + ndim if ndim and asks(flags, PyBUF_STRIDES) else NULL
+    view.suboffsets = NULL
+    view.internal = axes
+    return 0
+
+
+cdef bint asks(int flags, int request) noexcept:
+    return flags & request == request
+
+
+cdef bint has_order(Tensor tensor, int flags) except -1:
+    if asks(flags, PyBUF_C_CONTIGUOUS) or not asks(flags, PyBUF_STRIDES):
+        return is_row_major(&tensor.layout)
+    if asks(flags, PyBUF_F_CONTIGUOUS):
+        return tensor.T.is_contiguous
+    if asks(flags, PyBUF_ANY_CONTIGUOUS):
+        return tensor.is_contiguous or tensor.T.is_contiguous
+    return True
+
+
+# Consumers test for the attribute, so a tensor that it cannot describe must lack it.
+cdef dict array_interface(Tensor tensor):
+    if not is_host_visible(tensor.device) or tensor.dtype.format is None:
+        raise AttributeError(f"no __array_interface__ for {tensor.dtype} on {tensor.device}")
+    wait_for_host(tensor.buffer)
+    lock_source(tensor.buffer)
+    return interface_fields(tensor, <uintptr_t>tensor.data)
+
+
+# What NumPy's array interface and CUDA's have in common.
+cdef dict interface_fields(Tensor tensor, object address):
+    tensor.buffer.users += 1  # For good: nothing says when this export ends.
+    strides = tuple([stride * tensor.dtype.itemsize for stride in tensor.strides])
+    return {
+        "version": 3,
+        "shape": tensor.shape,
+        "typestr": tensor.dtype.numpy.str,
+        "data": (address, tensor.readonly),
+        "strides": None if tensor.is_contiguous else strides,
+    }
+
+
+cdef object to_array(Tensor tensor, object dtype, object copy):
+    if dtype is None or tensor.dtype == dtype:
+        return hand_to(tensor, "numpy", copy)
+    return np.asarray(hand_to(tensor, "numpy", None), dtype, copy=copy)
+
+
+# The values as an array for immediate use, which need not lock the source's storage.
+cdef object peek(Tensor tensor):
+    if tensor.buffer.device is not CPU or tensor.flags & PACKED:
+        tensor = duplicate(tensor, tensor.dtype, CPU, False, None, False, False)
+    wait_for_host(tensor.buffer)
+    if tensor.dtype.stored_as is not None:
+        tensor = view_as(tensor, tensor.dtype.stored_as)
+    return target_named("numpy").wrap(tensor)
+
+
+cdef object to_list(Tensor tensor):
+    if tensor.dtype.is_object and tensor.layout.ndim == 1:
+        return elements_of(tensor)
+    return peek(tensor).tolist()
+
+
+cdef bytes to_bytes(Tensor tensor):
+    if tensor.dtype.is_object:
+        raise no_bytes(tensor.dtype, "tobytes")
+    cdef Draft draft
+    cdef int flags = tensor.flags & PACKED
+    cdef Py_ssize_t nbytes = dense_bytes(tensor.layout.size, tensor.dtype, flags)
+    cdef bytes result
+    try:
+        result = PyBytes_FromStringAndSize(NULL, nbytes)
+    except (MemoryError, OverflowError):
+        raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes for tobytes") from None
+    cdef char* data = PyBytes_AS_STRING(result)
+    if flags and nbytes:
+        memset(data + nbytes - 1, 0, 1)
+    set_row_major(draft_from(&draft, &tensor.layout))
+    cdef Tensor dst = new_tensor(new_buffer(data, nbytes, CPU, result), data, tensor.dtype,
+                                 &draft.layout, flags)
+    write(new_copy(dst, tensor, None, False, False))
+    return result
+
+
+# Values are shown only where reading them needs no wait and no copy.
+cdef str show(Tensor tensor):
+    facts = [f"shape={tensor.shape}", f"dtype={tensor.dtype}", f"device={tensor.device}"]
+    if not tensor.is_contiguous:
+        facts.append(f"strides={tensor.strides}")
+    facts += ["packed"] * tensor.is_packed + ["readonly"] * tensor.readonly
+    readable = (tensor.layout.size <= 64 if tensor.dtype.is_object
+                else tensor.dtype.numpy is not None or tensor.dtype.stored_as is not None)
+    if tensor.buffer.device is not CPU or tensor.is_packed or not readable:
+        return f"Tensor({', '.join(facts)})"
+    values = np.array2string(peek(tensor), separator=", ", prefix="Tensor(", threshold=64)
+    gap = "\n       " if "\n" in values else " "
+    return f"Tensor({values},{gap}{', '.join(facts)})"
+
+
+methods.array_interface = array_interface
+methods.fill_buffer = fill_buffer
+methods.peek = peek
+methods.show = show
+methods.to_array = to_array
+methods.to_bytes = to_bytes
+methods.to_list = to_list

@@ -1,0 +1,19 @@
+from typing import Any, final
+
+from interop.core.route import Route
+from interop.core.tensor import Tensor
+from interop.routing.framework import Framework
+from interop.routing.request import Request
+
+@final
+class Deferred:
+    source: Tensor | None
+    @property
+    def result(self) -> Tensor: ...
+    @property
+    def stream(self) -> object: ...
+
+def convert_one(request: Request, source: Framework, obj: object, tensor: Tensor) -> Any: ...
+def explain_one(request: Request, source: Framework, obj: object, tensor: Tensor) -> Route: ...
+def convert_or_defer(request: Request, source: Framework, obj: object, tensor: Tensor) -> Any: ...
+def deliver(request: Request, deferred: Deferred) -> Any: ...

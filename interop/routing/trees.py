@@ -1,0 +1,108 @@
+"""Trees of containers: flattened to leaves with paths, and rebuilt around other leaves."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from interop.errors import ArgumentError, locate
+from interop.routing.containers import Container, container_of
+from interop.routing.framework import Framework, framework_of
+
+MAX_DEPTH = 100
+# In a container, bytes are more often a name or an encoded file than a tensor.
+_NEVER_TENSORS = (str, bytes, type, type(None))
+
+
+class Path(NamedTuple):
+    """The last step of the way from a tree's root, whose own path is None."""
+
+    parent: "Path | None"
+    key: Hashable
+    is_field: bool
+
+
+class Leaf(NamedTuple):
+    value: Any
+    framework: Framework | None  # None if it is no tensor.
+    path: Path | None
+
+
+@dataclass(slots=True, eq=False)
+class _Branch:
+    container: Container
+    context: Any
+    children: dict[Hashable, "_Branch | int"]  # A leaf is given by its place in the list.
+    path: Path | None
+
+
+@dataclass(slots=True)
+class Structure:
+    """A tree without its leaves."""
+
+    _root: _Branch | int
+
+    def rebuild(self, leaves: Sequence[object]) -> Any:
+        """New containers around one value for each leaf."""
+        return _rebuild(self._root, leaves, {})
+
+
+def flatten(tree: object) -> tuple[list[Leaf], Structure]:
+    """All that is no container, in order. A container that is met twice is listed once."""
+    walk = _Walk()
+    return walk.leaves, Structure(walk.visit(tree, None))
+
+
+def locate_at(error: Exception, path: Path | None) -> None:
+    """Adds the path to an error's message."""
+    steps = []
+    while path is not None:
+        steps.append(f".{path.key}" if path.is_field else f"[{path.key!r}]")
+        path = path.parent
+    if steps:
+        locate(error, "at " + "".join(steps[::-1][:16]) + "..." * (len(steps) > 16))
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.leaves: list[Leaf] = []
+        self._open: set[int] = set()
+        # Each entry holds its container, so that no id is reused.
+        self._seen: dict[int, tuple[object, _Branch]] = {}
+
+    def visit(self, node: object, path: Path | None) -> _Branch | int:
+        if id(node) in self._seen:
+            return self._seen[id(node)][1]
+        try:
+            framework = None if path and isinstance(node, _NEVER_TENSORS) else framework_of(node)
+            if framework or not (container := container_of(node)):
+                self.leaves.append(Leaf(node, framework, path))
+                return len(self.leaves) - 1
+            if id(node) in self._open:
+                raise ArgumentError("the container holds itself")
+            if len(self._open) == MAX_DEPTH:
+                raise ArgumentError(f"containers are nested more than {MAX_DEPTH} deep")
+            children, context = container.flatten(node)
+        except Exception as error:
+            locate_at(error, path)
+            raise
+        self._open.add(id(node))
+        visited = {
+            key: self.visit(child, Path(path, key, container.has_fields))
+            for key, child in children.items()
+        }
+        self._open.remove(id(node))
+        self._seen[id(node)] = node, (branch := _Branch(container, context, visited, path))
+        return branch
+
+
+def _rebuild(node: _Branch | int, leaves: Sequence[object], built: dict[_Branch, object]) -> object:
+    if isinstance(node, int):
+        return leaves[node]
+    if node not in built:
+        children = {key: _rebuild(child, leaves, built) for key, child in node.children.items()}
+        try:
+            built[node] = node.container.unflatten(node.context, children)
+        except Exception as error:
+            locate_at(error, node.path)
+            raise
+    return built[node]
