@@ -119,6 +119,8 @@ struct IntegerBits {
   static constexpr int kBits = format_of(kType).bits;
   static constexpr bool kSigned = format_of(kType).family == Family::Signed;
   static constexpr u64 kMask = ~u64{0} >> (64 - kBits);
+  static constexpr u64 kMax = kMask >> (kSigned ? 1 : 0);
+  static constexpr i64 kMin = kSigned ? -static_cast<i64>(kMax) - 1 : 0;
   using Value =
       Either<kBits == 64, Either<kSigned, i64, u64>, Either<kBits == 32 && !kSigned, u32, i32>>;
 };
@@ -137,13 +139,25 @@ INTEROP_INLINE typename IntegerBits<kType>::Value integer_value(Bits<kType> bits
   }
 }
 
+// The nearest value that kTo holds. Only a limit that lies inside kFrom's range costs anything.
+template <Scalar kFrom, Scalar kTo>
+INTEROP_INLINE typename IntegerBits<kFrom>::Value clamp_integer(
+    typename IntegerBits<kFrom>::Value value) {
+  using F = IntegerBits<kFrom>;
+  using T = IntegerBits<kTo>;
+  using Value = typename F::Value;
+  if constexpr (F::kMax > T::kMax) value = value < Value{T::kMax} ? value : Value{T::kMax};
+  if constexpr (F::kMin < T::kMin) value = value > Value{T::kMin} ? value : Value{T::kMin};
+  return value;
+}
+
 // Truncates and saturates; NaN gives zero.
 template <Scalar kFrom, Scalar kTo>
 INTEROP_INLINE Bits<kTo> truncate(Word<kFrom> bits) {
   using I = IntegerBits<kTo>;
   using Value = typename I::Value;
   using Native = typename FloatBits<kFrom>::Native;
-  constexpr auto kMax = static_cast<Value>(I::kMask >> (I::kSigned ? 1 : 0));
+  constexpr auto kMax = static_cast<Value>(I::kMax);
   const Native high = power_of_two<kFrom>(I::kBits - I::kSigned);
   const Native low = I::kSigned ? -high : 0;
   Native value = bit_cast<Native>(bits);
@@ -188,7 +202,8 @@ INTEROP_INLINE Bits<kTo> from_integer(Bits<kFrom> bits, bool saturate) {
   if constexpr (kTo == Scalar::Bool) {
     return value != 0;
   } else if constexpr (format_of(kTo).family != Family::Float) {
-    return static_cast<Bits<kTo>>(value) & static_cast<Bits<kTo>>(IntegerBits<kTo>::kMask);
+    const auto kept = saturate ? clamp_integer<kFrom, kTo>(value) : value;
+    return static_cast<Bits<kTo>>(kept) & static_cast<Bits<kTo>>(IntegerBits<kTo>::kMask);
   } else if constexpr (kTo == Scalar::Float32 || kTo == Scalar::Float64) {
     return bit_cast<Bits<kTo>>(static_cast<typename FloatBits<kTo>::Native>(value));
   } else if constexpr (size_of(kFrom) <= 2) {

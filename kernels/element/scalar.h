@@ -61,7 +61,7 @@ struct Conversion {
   bool conjugate;
   bool negate;
   Scalar destination;
-  bool saturate;  // Overflow into a float type gives its largest finite value.
+  bool saturate;  // A value out of range gives the nearest finite one.
 };
 
 // Whether the conversion moves bits untouched.

@@ -44,7 +44,7 @@ def assert_casts_as_the_cpu_does(src, destination, saturate):
 def test_every_pair_in_the_shared_kernel(source):
     src = samples(source, 1792)
     for destination in COMPLEX if source in COMPLEX else DTYPES:
-        for saturate in {False, destination not in INTEGERS}:
+        for saturate in (False, True):
             assert_casts_as_the_cpu_does(src, destination, saturate)
 
 
@@ -105,3 +105,18 @@ def test_saturation(destination, expected, count):
     src.array[:5] = 1000, -1000, np.inf, np.nan, -2
     result = copy_on_device(dst, src, saturate=True).view(destination)
     np.testing.assert_array_equal(result[:5].astype(float), expected)
+
+
+@pytest.mark.parametrize("count", [4, 1 << 14])
+@pytest.mark.parametrize(
+    ("source", "destination", "expected"),
+    [("i4", "i1", [127, -128, -1, 5]), ("i2", "u2", [300, 0, 0, 5])],
+)
+def test_integers_saturate(source, destination, expected, count):
+    src = Operand(source, [count])
+    src.array[:4] = 300, -300, -1, 5
+    assert assert_casts_as_the_cpu_does(src, destination, True)[:4].tolist() == expected
+    for origin, to in [("cpu", "cuda"), ("cuda", "cpu")]:
+        result = interop.empty(count, np.dtype(destination), device=to)
+        interop.copy(result, interop.asarray(src.array, device=origin), saturate=True)
+        assert result[:4].tolist() == expected

@@ -110,6 +110,39 @@ def test_saturate_gives_the_largest_finite_value(source):
         check_cast(values, expected, saturate=True)
 
 
+def clamped(values, target):
+    """Clamps in the source's own type, to limits that both types hold."""
+    wide = exactly_in_numpy(values)
+    own, info = np.iinfo(wide.dtype), ml_dtypes.iinfo(numpy_dtype(target))
+    return wide.clip(max(own.min, info.min), min(own.max, info.max)).astype(numpy_dtype(target))
+
+
+@pytest.mark.parametrize("source", INTEGERS)
+def test_saturate_clamps_between_integers(source):
+    values = samples(source)
+    for target in INTEGERS:
+        check_cast(values, clamped(values, target), saturate=True)
+    check_cast(values, expected_cast(values, "bool"), saturate=True)
+
+
+@pytest.mark.parametrize(("source", "target"), [("i4", "i1"), (">i8", "u4"), ("i2", "u2")])
+def test_saturate_clamps_integers_in_any_layout_and_in_batches(source, target):
+    values = np.resize(samples(np.dtype(source).name), (300, 70)).astype(source)
+    views = [values, values.T, values[::2, ::-3], values[:2, :3]]
+    expected = [clamped(view, target) for view in views]
+    for view, wanted in zip(views, expected, strict=True):
+        assert_same(cast(view, target, saturate=True), wanted)
+    converted = interop.convert(views, "numpy", dtype={values.dtype.name: target}, saturate=True)
+    for found, wanted in zip(converted, expected, strict=True):
+        assert_same(found, wanted)
+
+
+def test_saturate_clamps_into_packed_values():
+    packed = interop.zeros(2, "uint8").bitcast("int4", 4)
+    interop.copy(packed, np.array([300, -9, 7, -8]), saturate=True)
+    assert packed.is_packed and packed.astype("int8").tolist() == [7, -8, 7, -8]
+
+
 @pytest.mark.parametrize(
     ("target", "expected"),
     [

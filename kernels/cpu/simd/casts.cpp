@@ -8,6 +8,8 @@ namespace {
 
 using Loop = decltype(Cast::Stage::run);
 
+constexpr bool is_float(Scalar type) { return format_of(type).family == Family::Float; }
+
 template <Scalar kFrom, Scalar kTo>
 void cast_loop(char* out, const char* in, int64_t count, bool saturate) {
   if constexpr (kFrom == Scalar::Float32 &&
@@ -15,8 +17,15 @@ void cast_loop(char* out, const char* in, int64_t count, bool saturate) {
     return saturate ? narrow_to_bytes<kTo, true>(out, in, count)
                     : narrow_to_bytes<kTo, false>(out, in, count);
   }
+  if constexpr (!is_float(kFrom) && !is_float(kTo)) {
+    if (saturate) {
+      return map<Bits<kFrom>>(out, in, count, [](Bits<kFrom> bits) {
+        return element::cast_real<kFrom, kTo>(bits, true);
+      });
+    }
+  }
   const int64_t done = saturate ? 0 : cast_natively<kFrom, kTo>(out, in, count);
-  // Only Float32 and Float64 hold values that overflow a destination of these loops.
+  // Only Float32 and Float64 hold values that overflow a float type in these loops.
   const bool clamp = saturate && (kFrom == Scalar::Float32 || kFrom == Scalar::Float64);
   map<Bits<kFrom>>(out + done * size_of(kTo), in + done * size_of(kFrom), count - done,
                    [=](Bits<kFrom> bits) { return element::cast_real<kFrom, kTo>(bits, clamp); });
@@ -48,8 +57,6 @@ void zero_imaginary_loop(char* __restrict out, const char* __restrict in, int64_
   }
 }
 
-constexpr bool is_float(Scalar type) { return format_of(type).family == Family::Float; }
-
 template <Scalar kType>
 struct Tag {
   static constexpr Scalar kValue = kType;
@@ -80,7 +87,7 @@ constexpr Loop direct_loop() {
   } else if constexpr (is_float(kFrom) || is_float(kTo)) {
     return nullptr;
   } else if constexpr (kFrom == Scalar::Int32 || kTo == Scalar::Int32 ||
-                       (size_of(kFrom) >= 4 && (size_of(kTo) == 8 || kTo == Scalar::Bool))) {
+                       (size_of(kFrom) >= 4 && (size_of(kTo) >= 4 || kTo == Scalar::Bool))) {
     return cast_loop<kFrom, kTo>;
   } else {
     return nullptr;
@@ -110,7 +117,8 @@ void append_real_cast(Cast& cast, Scalar from, Scalar to, int parts, bool satura
   const Loop first = pivot != Scalar::Float64 || size_of(from) < 8 ? find_loop(from, pivot)
                      : from == Scalar::Int64 ? round_to_odd_loop<Scalar::Int64>
                                              : round_to_odd_loop<Scalar::UInt64>;
-  append(cast, first, parts);
+  // An integer too large for Int32 is too large for any type that is reached through it.
+  append(cast, first, parts, saturate && pivot == Scalar::Int32);
   append(cast, find_loop(pivot, to), parts, saturate);
 }
 
@@ -140,7 +148,7 @@ void INTEROP_SET::prepare_cast(Conversion c, Cast& cast) {
   }
   if (c.conjugate || c.negate) append_sign_change(cast, c);
   if (c.source == c.destination) return;
-  append_real_cast(cast, from, to, parts, c.saturate && is_float(to));
+  append_real_cast(cast, from, to, parts, c.saturate && (is_float(to) || !is_float(from)));
   if (is_complex(c.destination) && parts == 1) {
     const Loop loops[] = {zero_imaginary_loop<u16>, zero_imaginary_loop<u32>,
                           zero_imaginary_loop<u64>};
