@@ -51,7 +51,7 @@ cdef class Device:
 
 
 cdef object construct(object cls, tuple args, PyObject* keywords):
-    if len(args) != 1:
+    if len(args) != 1 or (keywords != NULL and <object>keywords):
         raise ArgumentTypeError("Device takes one name, or any framework's device")
     return as_device(args[0])
 

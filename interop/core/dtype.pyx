@@ -107,7 +107,7 @@ cdef class DType:
 
 
 cdef object construct(object cls, tuple args, PyObject* keywords):
-    if len(args) != 1:
+    if len(args) != 1 or (keywords != NULL and <object>keywords):
         raise ArgumentTypeError("DType takes one name, or any framework's dtype")
     return as_dtype(args[0])
 
