@@ -1,9 +1,10 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(interop LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_INSTALL_MESSAGE NEVER)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 
@@ -21,18 +22,35 @@ if(NOT EXISTS "${dlpack_include}/dlpack/dlpack.h")
   message(FATAL_ERROR "dlpack/dlpack.h was not found. Install apache-tvm-ffi, which ships it, "
                       "or set INTEROP_DLPACK_INCLUDE_DIR.")
 endif()
+# pip's build environments have a new path each time, which would make the compiler cache miss.
+configure_file("${dlpack_include}/dlpack/dlpack.h" include/dlpack/dlpack.h COPYONLY)
+
+# With paths relative to the sources, an sdist's or a clone's build finds the checkout's objects.
+find_program(CCACHE ccache NO_CACHE)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${CCACHE}")
+endif()
+set(cython -m cython)
+if(DEFINED ENV{INTEROP_CYTHON_CACHE})
+  set(cython "${PROJECT_SOURCE_DIR}/tools/cached_cython.py")
+endif()
 
 add_subdirectory(kernels)
+file(GLOB launches CONFIGURE_DEPENDS kernels/cuda/*.cpp)
+interop_kernel_library(interop_cuda_launches STATIC ${launches})
+target_link_libraries(interop_cuda_launches PUBLIC interop_plan)
+# NVRTC compiles these at run time, so they are installed beside the launcher.
+install(DIRECTORY kernels/cuda kernels/element
+  DESTINATION interop/backends/cuda/kernels/source
+  FILES_MATCHING PATTERN "*.cu" PATTERN "*.h" REGEX "(kernel_id|launches)\\.h$" EXCLUDE)
 
 # Cython clears each new object, and GCC's `rep stos` for that costs more than the rest of a view.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(quick_memset -mstringop-strategy=libcall)
 endif()
 
-# interop_cython_module(path/to/module.pyx [LIBRARIES target...])
+# interop/core/tensor.pyx becomes the target interop_core_tensor.
 function(interop_cython_module source)
-  cmake_parse_arguments(ARG "" "" "LIBRARIES" ${ARGN})
-  get_filename_component(source "${source}" ABSOLUTE)
   file(RELATIVE_PATH relative "${PROJECT_SOURCE_DIR}" "${source}")
   get_filename_component(folder "${relative}" DIRECTORY)
   get_filename_component(name "${relative}" NAME_WE)
@@ -41,7 +59,7 @@ function(interop_cython_module source)
   file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
   add_custom_command(
     OUTPUT "${generated}"
-    COMMAND ${Python_EXECUTABLE} -m cython --cplus -3 --depfile -I "${PROJECT_SOURCE_DIR}"
+    COMMAND ${Python_EXECUTABLE} ${cython} --cplus -3 --depfile -I "${PROJECT_SOURCE_DIR}"
             -X binding=False,auto_pickle=False,embedsignature=True,embedsignature.format=clinic
             "${source}" -o "${generated}"
     DEPENDS "${source}"
@@ -52,26 +70,21 @@ function(interop_cython_module source)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME "${name}" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
   target_include_directories(${target} PRIVATE
-    "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/kernels" "${dlpack_include}")
+    "${PROJECT_SOURCE_DIR}" "${PROJECT_BINARY_DIR}/include")
   # Strides that are never stepped along may wrap, harmlessly.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2> -fwrapv -fno-strict-aliasing
     -fno-plt ${quick_memset})
-  target_link_libraries(${target} PRIVATE ${ARG_LIBRARIES})
+  # The linker takes from these only what the module calls.
+  target_link_libraries(${target} PRIVATE interop_cuda_launches interop_plan)
   install(TARGETS ${target} DESTINATION "${folder}")
 endfunction()
 
-file(GLOB modules CONFIGURE_DEPENDS
-  interop/core/*.pyx interop/copying/*.pyx interop/dlpack/*.pyx interop/routing/*.pyx
-  interop/backends/cpu/*.pyx interop/backends/cuda/*.pyx interop/frameworks/*.pyx
-  interop/api/*.pyx interop/formats/*.pyx interop/transfer/*.pyx)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS interop/*.pyx)
 foreach(module ${modules})
   interop_cython_module(${module})
 endforeach()
-add_subdirectory(interop/backends/cuda/kernels)
 
-foreach(planner copying_batching backends_cuda_batches backends_cuda_staging api_batches)
-  target_link_libraries(interop_${planner} PRIVATE interop_plan)
-endforeach()
-target_link_libraries(interop_backends_cpu_engine PRIVATE interop_cpu interop_plan)
-target_link_libraries(interop_frameworks_numpy PRIVATE Python::NumPy interop_plan)
+# It holds the thread pool, so only one module may link it.
+target_link_libraries(interop_backends_cpu_engine PRIVATE interop_cpu)
+target_link_libraries(interop_frameworks_numpy PRIVATE Python::NumPy)
 target_sources(interop_transfer_shared_memory PRIVATE interop/transfer/arena.cpp)

@@ -3,14 +3,25 @@ PYTHON ?= python3
 VENV := .venv
 PY := $(VENV)/bin/python
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+export INTEROP_CYTHON_CACHE := $(abspath build/cython)
+# Packages are installed with no bytecode, so Python must be free to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
+# pyproject.toml's dependency groups. A file of each name in $(INSTALLED) says that it is there.
+GROUPS := demo cuda test lint hooks wheel fuzz
+INSTALLED := $(VENV)/installed
+# Compiles the project while these groups download: $(call set_up,GROUP...).
+set_up = +@$(MAKE) --silent --jobs 2 $(INSTALLED)/interop $(addprefix $(INSTALLED)/,$(1))
 
 NATIVE := $(shell find interop kernels -type f -regex '.*\.\(pyx\|pxd\|h\|cpp\|cu\|txt\)')
 C_SOURCES = $(shell find interop kernels tests tools examples -type f -regex '.*\.\(h\|c\|cpp\|cu\)')
 
 .PHONY: demo test test-host test-cuda test-install test-versions test-aarch64 gpu-check lint bench \
-	sanitize sanitize-suite sanitize-kernels test-kernels-sanitized soak fuzz build
+	sanitize sanitize-suite sanitize-kernels test-kernels-sanitized soak fuzz build \
+	sanitize-build wheel hooks
 
-demo: build
+demo:
+	$(call set_up,demo $(if $(shell command -v nvidia-smi),cuda))
 	$(PY) examples/checkpoint_demo.py $(MODEL)
 
 test: test-host test-cuda
@@ -25,12 +36,19 @@ test-cuda: build
 test-kernels-sanitized: build
 	$(PY) -m tests.cuda_kernels.sanitized
 
-test-install: $(VENV)/requirements
-	$(PY) tools/check_install.py
+# The wheel is built from the sdist. auditwheel gives it the oldest tag that this system allows.
+wheel: $(INSTALLED)/wheel
+	rm -rf build/dist dist/tensor_interop-*
+	$(PY) -m build --no-isolation --outdir build/dist -Cbuild-dir=build/wheel
+	$(VENV)/bin/auditwheel repair --wheel-dir dist build/dist/*.whl
+	cp build/dist/*.tar.gz dist
+
+test-install: wheel $(INSTALLED)/demo
+	$(PY) tools/check_install.py dist/tensor_interop-*.whl
 
 PYTHONS ?= python3.11 python3.13
 
-test-versions: $(VENV)/requirements
+test-versions: $(INSTALLED)/build
 	$(PY) -m tools.check_versions $(PYTHONS)
 
 # The exception: it uses what $(PYTHON) has installed, since a GPU machine may have no network.
@@ -49,17 +67,20 @@ sanitize: sanitize-suite sanitize-kernels test-kernels-sanitized
 # Without the tests that mostly run others' code, and those that measure resident memory.
 SUITE ?= tests --ignore tests/cuda_kernels -k "not (test_matrix or test_docs or test_leaks or test_soak)"
 
-sanitize-suite: $(VENV)/requirements
+sanitize-build: $(INSTALLED)/test
+	tools/sanitize.sh
+
+sanitize-suite: $(INSTALLED)/test
 	tools/sanitize.sh -n 2 --dist loadfile $(SUITE)
 
-sanitize-kernels: $(VENV)/requirements
+sanitize-kernels: $(INSTALLED)/build
 	$(call native_tests,asan,$(call SANITIZED,$(ASAN)))
 	build/asan/kernel_tests
 	$(call native_tests,tsan,$(call SANITIZED,thread))
 	TSAN_OPTIONS=halt_on_error=1 build/tsan/kernel_tests pool concurrent
 
 # All but the fork test: qemu itself aborts when a forked child starts a thread.
-test-aarch64: $(VENV)/requirements
+test-aarch64: $(INSTALLED)/build
 	@command -v aarch64-linux-gnu-g++ && command -v qemu-aarch64 \
 		|| { echo "This needs: apt-get install g++-aarch64-linux-gnu qemu-user"; exit 1; }
 	$(call native_tests,aarch64,-DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
@@ -67,7 +88,7 @@ test-aarch64: $(VENV)/requirements
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/kernel_tests \
 		casts packing copies pool concurrent
 
-lint: build
+lint: build $(INSTALLED)/lint
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/cython-lint $(filter %.pyx %.pxd,$(NATIVE))
@@ -75,6 +96,9 @@ lint: build
 	$(PY) -m mypy
 	$(PY) -m tools.check_stubs
 	$(VENV)/bin/lint-imports
+
+hooks: $(INSTALLED)/hooks
+	$(VENV)/bin/pre-commit install
 
 bench: build
 	$(PY) -m benchmarks.exchange
@@ -93,16 +117,33 @@ soak: build
 
 FUZZ_SECONDS ?= 600
 
-fuzz: build
+fuzz: build $(INSTALLED)/fuzz
 	$(PY) -m tests.formats.fuzz build/fuzz -max_total_time=$(FUZZ_SECONDS)
 
-build: $(VENV)/built
+build:
+	$(call set_up,test)
 
-$(VENV)/built: $(VENV)/requirements $(NATIVE) CMakeLists.txt pyproject.toml
-	$(PY) -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=build/wheel -e .
+# With MAKEFLAGS, ninja would keep to make's spare jobs.
+$(INSTALLED)/interop: $(INSTALLED)/build $(NATIVE) CMakeLists.txt
+	@echo "==> Compiling interop"
+	MAKEFLAGS= $(PY) -m pip install --verbose --no-build-isolation --no-deps \
+		-Cbuild-dir=build/wheel -e .
 	touch $@
 
-$(VENV)/requirements: requirements-dev.txt
+# One at a time, since groups share packages. Most of their Python is never imported.
+install_group = echo "==> Installing the $(@F) group of packages" \
+	&& flock $(VENV) $(PY) -m pip install --no-compile --group $(@F)
+
+# What the tests do import is compiled here, so that each of their processes need not.
+$(INSTALLED)/test: PRELOAD = torch, jax, tensorflow, pyarrow, onnxruntime, distributed
+
+$(addprefix $(INSTALLED)/,$(GROUPS)): $(INSTALLED)/build
+	@$(install_group)
+	$(if $(PRELOAD),ORT_DISABLE_TELEMETRY=1 TF_CPP_MIN_LOG_LEVEL=2 $(PY) -c 'import $(PRELOAD)')
+	touch $@
+
+$(INSTALLED)/build: pyproject.toml
 	test -x $(PY) || $(PYTHON) -m venv $(VENV)
-	$(PY) -m pip install --quiet -r requirements-dev.txt
-	touch $@
+	$(PY) -m pip install --quiet --no-compile 'pip>=25.3'
+	@$(install_group)
+	mkdir -p $(@D) && touch $@

@@ -2,24 +2,23 @@ find_package(Threads REQUIRED)
 
 function(interop_kernel_library name kind)
   add_library(${name} ${kind} ${ARGN})
-  target_include_directories(${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(${name} PUBLIC ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   target_compile_features(${name} PUBLIC cxx_std_17)
   target_compile_options(${name} PRIVATE -Wall -Wextra)
   set_target_properties(${name} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
-interop_kernel_library(interop_plan STATIC plan/batch.cpp plan/conflicts.cpp plan/plan.cpp
-  plan/staging.cpp)
-interop_kernel_library(interop_cpu STATIC
-  cpu/cast.cpp cpu/cores.cpp cpu/engine.cpp cpu/lines.cpp cpu/pack.cpp cpu/pool.cpp cpu/schedule.cpp
-  cpu/shuffle.cpp cpu/tiling.cpp cpu/tuning.cpp cpu/walk.cpp)
+file(GLOB plan CONFIGURE_DEPENDS plan/*.cpp)
+file(GLOB cpu CONFIGURE_DEPENDS cpu/*.cpp)
+file(GLOB simd CONFIGURE_DEPENDS cpu/simd/*.cpp)
+interop_kernel_library(interop_plan STATIC ${plan})
+interop_kernel_library(interop_cpu STATIC ${cpu})
 target_link_libraries(interop_cpu PUBLIC interop_plan Threads::Threads)
-target_sources(interop_cpu PRIVATE cpu/batch.cpp)
 
 # One source, built once for each instruction set. engine.cpp checks for the same features.
 function(interop_instruction_set name)
-  interop_kernel_library(interop_${name} OBJECT cpu/simd/casts.cpp cpu/simd/kernels.cpp)
+  interop_kernel_library(interop_${name} OBJECT ${simd})
   target_compile_definitions(interop_${name} PRIVATE INTEROP_SET=${name})
   target_compile_options(interop_${name} PRIVATE $<IF:$<CONFIG:Debug>,-O1,-O3> -fno-trapping-math
     ${ARGN})

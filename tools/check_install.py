@@ -1,14 +1,18 @@
-"""Installs the committed tree from a wheel, an sdist and a git URL, and uses it elsewhere."""
+"""Installs a wheel, and the committed tree from a git URL, and uses each outside the checkout."""
 
+import argparse
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 USE = """
 import sys
 import numpy as np
@@ -35,28 +39,43 @@ def check_contents(wheel: Path) -> None:
         sys.exit(f"the wheel must hold only interop, with its CUDA sources, but holds {names}")
 
 
+def check_tag(wheel: Path) -> None:
+    if "manylinux" not in wheel.name:
+        sys.exit(f"{wheel.name} cannot be published")
+
+
 def main() -> None:
-    # Packaging is what is checked, and unoptimised code builds several times as fast.
-    os.environ.setdefault("SKBUILD_CMAKE_BUILD_TYPE", "Debug")
-    os.environ.setdefault("SKBUILD_CMAKE_DEFINE", "CMAKE_CXX_FLAGS_DEBUG=-g0")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheel", type=Path, help="one that `make wheel` built from the sdist")
+    wheel = parser.parse_args().wheel.resolve()
+    check_tag(wheel)
+    check_contents(wheel)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        run("git", "clone", "--quiet", ROOT, "clone", cwd=folder)
-        run(sys.executable, "-m", "build", "--sdist", "-n", "-o", "dist", "clone", cwd=folder)
-        venv.create(folder / "env", with_pip=True)
+        venv.create(folder / "env", symlinks=True)
         python = folder / "env/bin/python"
-        pip = (python, "-m", "pip", "--quiet", "--disable-pip-version-check")
+        pip = (sys.executable, "-m", "pip", "--python", python, "--quiet")
 
-        # pip installs an sdist by building this wheel from it, so one build checks both.
-        run(*pip, "wheel", "--no-deps", "-w", "dist", *folder.glob("dist/*.tar.gz"), cwd=folder)
-        (wheel,) = folder.glob("dist/*.whl")
-        check_contents(wheel)
-        for source in (wheel, f"git+{(folder / 'clone').as_uri()}"):
-            run(*pip, "install", source, cwd=folder)
+        # With the checkout's tools and build folder, the isolated build finds its cached work.
+        (folder / "tools.txt").write_text("\n".join(PYPROJECT["dependency-groups"]["build"]))
+        install = (*pip, "install", "--no-compile", "--build-constraint", "tools.txt")
+        os.environ["SKBUILD_BUILD_DIR"] = "build/wheel"
+        run("git", "clone", "--quiet", ROOT, "clone", cwd=folder)
+
+        def install_and_use(source: object) -> None:
+            run(*install, source, cwd=folder)
             run(python, "-c", USE, cwd=folder)
             run(python, "-m", "interop", "info", cwd=folder)
-            run(*pip, "uninstall", "--yes", "tensor-interop", cwd=folder)
-    print("The sdist, its wheel and the git URL install, convert and copy.")
+
+        install_and_use(f"git+{(folder / 'clone').as_uri()}")
+        run(*pip, "uninstall", "--yes", "tensor-interop", cwd=folder)
+        install_and_use(wheel)
+
+        # The demo's frameworks are this environment's. Its editable install does not come along.
+        (packages,) = folder.glob("env/lib/*/site-packages")
+        (packages / "frameworks.pth").write_text(sysconfig.get_path("purelib"))
+        run(python, ROOT / "examples/checkpoint_demo.py", cwd=folder)
+    print("The git URL and the sdist's wheel install, convert and copy. The wheel runs the demo.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Builds the extension under ASan and UBSan in an environment of its own, and runs pytest there.
+# With no arguments for pytest, it only builds.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,6 +19,7 @@ $environment/bin/python -m pip install --quiet --no-build-isolation --no-deps --
 
 fork_safety=$PWD/$environment/fork_safe_asan.so
 c++ -std=c++17 -O1 -fno-omit-frame-pointer -shared -fPIC tools/fork_safe_asan.cpp -o "$fork_safety"
+[ $# -gt 0 ] || exit 0
 
 # ASan must find the C++ runtime when it starts, or the first exception aborts.
 LD_PRELOAD="$fork_safety $(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)"

@@ -18,4 +18,9 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/ccache
+          key: ccache-${{ matrix.runner }}-${{ github.sha }}
+          restore-keys: ccache-${{ matrix.runner }}-
       - run: bash .ci/run

@@ -1,0 +1,67 @@
+"""Runs Cython, unless INTEROP_CYTHON_CACHE holds a translation of the same sources.
+
+Cython's own cache depends on where the sources are, so it cannot serve the sdist's build from the
+checkout's. This takes the arguments that CMakeLists.txt gives, and keeps one entry a module.
+"""
+
+import gc
+import hashlib
+import json
+import os
+import re
+import runpy
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+
+def digest(root: Path, options: list[str], dependencies: list[str]) -> str:
+    files = [root / name for name in dependencies]
+    contents = [file.read_bytes() if file.exists() else None for file in files]
+    versions = version("cython"), version("numpy")  # These stand for their own .pxd files.
+    return hashlib.sha256(repr((versions, options, contents)).encode()).hexdigest()
+
+
+def read_depfile(depfile: Path, root: Path) -> set[str]:
+    """The package's files that it names."""
+    _, *words = re.findall(r"(?:\\ |[^\s\\])+", depfile.read_text())
+    files = [Path(word.replace("\\ ", " ")).resolve() for word in words]
+    return {str(file.relative_to(root)) for file in files if file.is_relative_to(root / "interop")}
+
+
+def write_depfile(depfile: Path, output: Path, files: list[Path]) -> None:
+    target, *sources = (str(file).replace(" ", "\\ ") for file in (output, *files))
+    depfile.write_text(f"{target}: {' '.join(sources)}\n")
+
+
+def main() -> None:
+    *options, source_name, _, output_name = sys.argv[1:]
+    root = Path(options.pop(options.index("-I") + 1)).resolve()
+    source, output = Path(source_name).resolve().relative_to(root), Path(output_name)
+    depfile = Path(f"{output}.dep")
+    stored = Path(os.environ["INTEROP_CYTHON_CACHE"], source.with_suffix(".json"))
+
+    entry = json.loads(stored.read_text()) if stored.exists() else None
+    if entry and entry["digest"] == digest(root, options, entry["dependencies"]):
+        output.write_text(entry["code"], "utf-8")
+        files = [root / name for name in entry["dependencies"]]
+        write_depfile(depfile, output, list(filter(Path.exists, files)))
+        return
+
+    gc.disable()  # The process is short, and nearly all that Cython makes stays alive.
+    runpy.run_module("cython", run_name="__main__")  # It exits if it fails.
+    # A module's own .pxd counts even while it is absent, since Cython would read a new one unasked.
+    dependencies = sorted(read_depfile(depfile, root) | {str(source.with_suffix(".pxd"))})
+    entry = {
+        "digest": digest(root, options, dependencies),
+        "dependencies": dependencies,
+        "code": output.read_text("utf-8"),
+    }
+    stored.parent.mkdir(parents=True, exist_ok=True)
+    partial = stored.with_suffix(f".{os.getpid()}")
+    partial.write_text(json.dumps(entry))
+    partial.replace(stored)
+
+
+if __name__ == "__main__":
+    main()
