@@ -1,4 +1,7 @@
+#include "plan/staging.h"
+
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "plan/batch.h"
@@ -14,58 +17,102 @@ int64_t staged_bytes(const Batch::Form& form) {
   return (form.count * staged_size(form.conversion) + kAlignment - 1) / kAlignment * kAlignment;
 }
 
-// Adds the plan in pieces of at most `most` elements, cut along its outermost axes.
-void add_in_pieces(const CopyPlan& plan, int64_t most, Batch& pieces) {
-  if (plan.kind == CopyKind::Nothing) return;
-  if (plan.count <= most) return pieces.add(plan);
-  int64_t shape[kMaxAxes], dst_strides[kMaxAxes], src_strides[kMaxAxes];
-  for (int i = 0; i < plan.ndim; ++i) {
-    shape[i] = plan.axes[i].size;
-    dst_strides[i] = plan.axes[i].dst_stride;
-    src_strides[i] = plan.axes[i].src_stride;
-  }
-  const Axis& outer = plan.axes[0];
-  const int64_t step = std::max<int64_t>(most / (plan.count / outer.size), 1);
-  for (int64_t at = 0; at < outer.size; at += step) {
-    shape[0] = std::min(step, outer.size - at);
-    CopyPlan piece;
-    make_plan({plan.dst + at * outer.dst_stride, plan.src + at * outer.src_stride, plan.ndim, shape,
-               dst_strides, src_strides, plan.conversion},
-              piece);
-    add_in_pieces(piece, most, pieces);
-  }
+// Puts the axes in the block's order, and returns how many of them the block steps along.
+int order_axes(CopyPlan& plan, StagedOrder order) {
+  if (order == StagedOrder::Expanded) return plan.ndim;
+  const auto rank = [order](const Axis& axis) -> int64_t {
+    if (axis.src_stride == 0) return 0;
+    return order == StagedOrder::Source ? std::llabs(axis.src_stride) : axis.dst_stride;
+  };
+  Axis *const begin = plan.axes, *const end = begin + plan.ndim;
+  std::sort(begin, end, [&](const Axis& a, const Axis& b) {
+    return std::pair(rank(a), a.dst_stride) > std::pair(rank(b), b.dst_stride);
+  });
+  return std::count_if(begin, end, [](const Axis& axis) { return axis.src_stride != 0; });
 }
 
-// Turns a plan into its half that enters, or leaves, the place where it is staged.
-void halve(char* place, bool entering, bool cast_on_entry, CopyPlan& plan) {
-  const Conversion whole = plan.conversion;
+// Plans a box afresh, which sorts and merges its axes.
+void replan(CopyPlan& box) {
+  int64_t shape[kMaxAxes], dst_strides[kMaxAxes], src_strides[kMaxAxes];
+  for (int i = 0; i < box.ndim; ++i) {
+    shape[i] = box.axes[i].size;
+    dst_strides[i] = box.axes[i].dst_stride;
+    src_strides[i] = box.axes[i].src_stride;
+  }
+  make_plan({box.dst, box.src, box.ndim, shape, dst_strides, src_strides, box.conversion}, box);
+}
+
+}  // namespace
+
+void Cutter::start(const CopyPlan& plan, StagedOrder order, int64_t limit) noexcept {
+  done_ = plan.kind == CopyKind::Nothing;
+  if (done_) return;
+  whole_.box = plan;
+  whole_.staged_ndim = order_axes(whole_.box, order);
+  split_ = whole_.staged_ndim - 1;
+  step_ = limit / staged_size(plan.conversion);
+  for (; split_ > 0 && whole_.box.axes[split_].size <= step_; --split_) {
+    step_ /= whole_.box.axes[split_].size;
+  }
+  std::fill_n(index_, split_ + 1, 0);
+}
+
+bool Cutter::next(Piece& piece) noexcept {
+  if (done_) return false;
+  piece = whole_;
+  done_ = true;
+  for (int i = split_; i >= 0; --i) {
+    Axis& axis = piece.box.axes[i];
+    const int64_t size = axis.size;
+    piece.box.dst += index_[i] * axis.dst_stride;
+    piece.box.src += index_[i] * axis.src_stride;
+    axis.size = i == split_ ? std::min(step_, size - index_[i]) : 1;
+    if (done_) {  // Carries from the axis after this one.
+      index_[i] = (index_[i] + axis.size) % size;
+      done_ = index_[i] == 0;
+    }
+  }
+  return true;
+}
+
+void halve(const Piece& piece, char* place, bool entering, bool cast_on_entry,
+           CopyPlan& half) noexcept {
+  const CopyPlan& box = piece.box;
+  const Conversion whole = box.conversion;
   const int growth = size_of(whole.destination) - size_of(whole.source);
   const bool entry_casts = growth == 0 ? cast_on_entry : growth < 0;
   const Scalar type = entry_casts ? whole.destination : whole.source;
   const Conversion unchanged{type, false, false, false, type, false};
 
   int64_t shape[kMaxAxes], outer[kMaxAxes], dense[kMaxAxes], step = size_of(type);
-  for (int i = plan.ndim - 1; i >= 0; --i) {
-    shape[i] = plan.axes[i].size;
-    outer[i] = entering ? plan.axes[i].src_stride : plan.axes[i].dst_stride;
-    dense[i] = step;
-    step *= shape[i];
+  for (int i = box.ndim - 1; i >= 0; --i) {
+    shape[i] = box.axes[i].size;
+    outer[i] = entering ? box.axes[i].src_stride : box.axes[i].dst_stride;
+    dense[i] = i < piece.staged_ndim ? step : 0;
+    if (i < piece.staged_ndim) step *= shape[i];
   }
-  make_plan({entering ? place : plan.dst, entering ? plan.src : place, plan.ndim, shape,
-             entering ? dense : outer, entering ? outer : dense,
-             entering == entry_casts ? whole : unchanged},
-            plan);
+  make_plan({entering ? place : box.dst, entering ? box.src : place,
+             entering ? piece.staged_ndim : box.ndim, shape, entering ? dense : outer,
+             entering ? outer : dense, entering == entry_casts ? whole : unchanged},
+            half);
 }
-
-}  // namespace
 
 void cut_to_fit(Batch& batch, int64_t limit) {
   Batch pieces;
   pieces.reserve(batch.items().size());
   CopyPlan plan;
+  Cutter cutter;
+  Piece piece;
   for (const Batch::Item& item : batch.items()) {
     batch.expand(item, plan);
-    add_in_pieces(plan, limit / staged_size(plan.conversion), pieces);
+    if (plan.kind != CopyKind::Nothing && staged_bytes(batch.form_of(item)) <= limit) {
+      pieces.add(plan);
+      continue;
+    }
+    for (cutter.start(plan, StagedOrder::Expanded, limit); cutter.next(piece);) {
+      replan(piece.box);
+      pieces.add(piece.box);
+    }
   }
   batch = std::move(pieces);
 }
@@ -83,11 +130,12 @@ Staging next_staging(const Batch& batch, size_t first, int64_t limit) noexcept {
 void add_staged(const Batch& batch, const Staging& staging, char* block, bool entering,
                 bool cast_on_entry, Batch& copies) {
   copies.reserve(staging.end - staging.first);
-  CopyPlan plan;
+  Piece piece;
   for (size_t i = staging.first; i < staging.end; ++i) {
-    batch.expand(batch.items()[i], plan);
-    halve(block, entering, cast_on_entry, plan);
-    copies.add(plan);
+    batch.expand(batch.items()[i], piece.box);
+    piece.staged_ndim = piece.box.ndim;
+    halve(piece, block, entering, cast_on_entry, piece.box);
+    copies.add(piece.box);
     block += staged_bytes(batch.form_of(batch.items()[i]));
   }
   copies.merge_neighbours();

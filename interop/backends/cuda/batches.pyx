@@ -1,7 +1,5 @@
 """Batches of copies: one launch where the GPU reaches both sides, else one transfer a chunk."""
 
-from collections import deque
-
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
@@ -30,9 +28,6 @@ from interop.core.dlpack_abi cimport kDLCUDA, kDLCUDAManaged
 from interop.core.tensor cimport Tensor
 
 from interop.backends.cuda import ring
-
-cdef enum:
-    CHUNKS_PER_BATCH = 3
 
 cdef Backend cpu = backend_for(CPU)
 
@@ -130,11 +125,18 @@ cdef bint is_all_pinned(Batch& batch, bint destinations, int ordinal) except -1:
 
 
 @cython.final
+@cython.internal
 cdef class Load:
-    """The items that cross the link together, followed in their chunk by their kernels' table."""
+    """The items that cross the link together, followed in their chunk by their kernels' table.
 
+    Its Python methods are the ring's callbacks.
+    """
+
+    cdef Batch* batch
     cdef Staging items
     cdef BatchKernels kernels
+    cdef Buffer scratch  # The chunk's twin on the device.
+    cdef Stream stream
 
     cdef Py_ssize_t nbytes(self) noexcept:
         return self.items.nbytes + self.kernels.table_bytes()
@@ -143,14 +145,34 @@ cdef class Load:
         if self.kernels.table_bytes():
             memcpy(chunk.data + self.items.nbytes, self.kernels.table(), self.kernels.table_bytes())
 
-    cdef int run_host_half(self, Batch& batch, Buffer chunk, bint uploading) except -1:
+    cdef int run_host_half(self, Buffer chunk, bint uploading) except -1:
         cdef Pairs pairs = Pairs.__new__(Pairs)
-        add_staged(batch, self.items, chunk.data, uploading, uploading, pairs.batch)
+        add_staged(self.batch[0], self.items, chunk.data, uploading, uploading, pairs.batch)
         return cpu.run_batch(pairs, None, False)
+
+    def gather(self, Buffer chunk):
+        self.run_host_half(chunk, True)
+        self.write_table(chunk)
+
+    def send(self, Buffer chunk):
+        self.stream.copy_bytes(self.scratch.data, chunk.data, self.nbytes())
+        self.kernels.queue(self.stream.handle, self.scratch.data + self.items.nbytes)
+
+    def fetch(self, Buffer chunk):
+        cdef char* table = self.scratch.data + self.items.nbytes
+        if self.kernels.table_bytes():
+            self.write_table(chunk)
+            self.stream.copy_bytes(table, chunk.data + self.items.nbytes,
+                                   self.kernels.table_bytes())
+        self.kernels.queue(self.stream.handle, table)
+        self.stream.copy_bytes(chunk.data, self.scratch.data, self.items.nbytes)
+
+    def scatter(self, Buffer chunk):
+        self.run_host_half(chunk, False)
 
 
 # Every kernel is loaded here, before the first byte is written.
-cdef list plan_loads(Batch& batch, Buffer scratch, bint uploading, int ordinal):
+cdef list plan_loads(Batch& batch, Buffer scratch, bint uploading, Stream stream):
     cdef list loads = []
     cdef size_t first = 0
     cdef Load load
@@ -160,11 +182,12 @@ cdef list plan_loads(Batch& batch, Buffer scratch, bint uploading, int ordinal):
     cut_to_fit(batch, most)
     while first < batch.items().size():
         load = Load.__new__(Load)
+        load.batch, load.scratch, load.stream = &batch, scratch, stream
         load.items = next_staging(batch, first, limit)
         copies = Batch()
         # Between types of one size the CPU casts, which needs no kernel of its own.
         add_staged(batch, load.items, scratch.data, not uploading, uploading, copies)
-        load.kernels = kernels_for_batch(copies, False, ordinal)
+        load.kernels = kernels_for_batch(copies, False, stream.ordinal)
         if load.nbytes() > scratch.nbytes:
             limit //= 2  # This ends, since one item alone has no table.
         else:
@@ -173,61 +196,10 @@ cdef list plan_loads(Batch& batch, Buffer scratch, bint uploading, int ordinal):
     return loads
 
 
-# Queues a copy to or from a chunk, which is then busy.
-cdef int transfer(object chunk, char* dst, char* src, size_t nbytes, Stream stream) except -1:
-    try:
-        stream.copy_bytes(dst, src, nbytes)
-        chunk.busy_until = stream.record()
-    except BaseException:
-        stream.settle()
-        raise
-    return 0
-
-
 cdef int cross_link(Batch& batch, bint uploading, Stream stream) except -1:
-    cdef Buffer scratch = device_memory(ring.CHUNK_BYTES, stream)
-    cdef list loads = plan_loads(batch, scratch, uploading, stream.ordinal), chunks = []
-    cdef Py_ssize_t count
-    arriving = deque()
-    try:
-        for count in range(len(loads)):
-            if count == len(chunks) < CHUNKS_PER_BATCH:
-                chunks += filter(None, [staging.another_chunk(count)])
-            if len(arriving) == len(chunks):
-                unload(batch, arriving.popleft())
-            chunk = chunks[count % len(chunks)]
-            chunk.wait()
-            if uploading:
-                send(batch, loads[count], chunk, scratch, stream)
-            else:
-                fetch(loads[count], chunk, scratch, stream)
-                arriving.append((loads[count], chunk))
-        while arriving:
-            unload(batch, arriving.popleft())
-    finally:
-        ring.RING.give_back(chunks)
+    cdef list loads = plan_loads(batch, device_memory(ring.CHUNK_BYTES, stream), uploading, stream)
+    if uploading:
+        staging.run_ring(loads, stream, Load.gather, Load.send, None)
+    else:
+        staging.run_ring(loads, stream, None, Load.fetch, Load.scatter)
     return 0
-
-
-cdef int send(Batch& batch, Load load, object chunk, Buffer scratch, Stream stream) except -1:
-    cdef Buffer block = chunk.buffer
-    load.run_host_half(batch, block, True)
-    load.write_table(block)
-    transfer(chunk, scratch.data, block.data, load.nbytes(), stream)
-    return load.kernels.queue(stream.handle, scratch.data + load.items.nbytes)
-
-
-cdef int fetch(Load load, object chunk, Buffer scratch, Stream stream) except -1:
-    cdef Buffer block = chunk.buffer
-    cdef Py_ssize_t end = load.items.nbytes
-    if load.kernels.table_bytes():
-        load.write_table(block)
-        transfer(chunk, scratch.data + end, block.data + end, load.kernels.table_bytes(), stream)
-    load.kernels.queue(stream.handle, scratch.data + end)
-    return transfer(chunk, block.data, scratch.data, end, stream)
-
-
-cdef int unload(Batch& batch, tuple arrived) except -1:
-    load, chunk = arrived
-    chunk.wait()
-    return (<Load>load).run_host_half(batch, chunk.buffer, False)

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
+from interop.core.kernel_abi cimport CopyPlan
 from interop.core.tensor cimport Tensor
 
 
@@ -13,6 +14,7 @@ cdef extern from "cuda/launches.h" namespace "interop::cuda" nogil:
 
 cdef int load_all(Launch* launches, size_t count, int ordinal) except -1
 cdef int queue_all(Launch* launches, size_t count, uintptr_t stream) except -1
+cdef int launch_plan(const CopyPlan& plan, int ordinal, uintptr_t stream) except -1
 
 cpdef int64_t scratch_bytes(Tensor dst, Tensor src) except -1
 cpdef int launch_copy(Tensor dst, Tensor src, bint saturate, int ordinal, uintptr_t stream,

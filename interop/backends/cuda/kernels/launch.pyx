@@ -81,6 +81,13 @@ cdef int submit(Launches& launches, int ordinal, uintptr_t stream) except -1:
     return queue_all(launches.items, launches.count, stream)
 
 
+# The plan's two sides must not overlap.
+cdef int launch_plan(const CopyPlan& plan, int ordinal, uintptr_t stream) except -1:
+    cdef Launches launches
+    add_copy(plan, launches)
+    return submit(launches, ordinal, stream)
+
+
 cpdef int64_t scratch_bytes(Tensor dst, Tensor src) except -1:
     """The device memory that `launch_copy` needs, which is none unless the two sides overlap."""
     cdef CopyPlan plan
