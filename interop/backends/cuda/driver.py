@@ -55,10 +55,23 @@ def start() -> None:
     check(code, "start")
     if (version := check(driver.cuDriverGetVersion(), "read its version")) < _CUDA_12:
         raise DeviceError(f"the NVIDIA driver runs CUDA {version // 1000}; 12 or later is needed")
+    _check_build("cuda-bindings", driver.CUDA_VERSION, version)
     try:
-        import_module("cupy")
-    except ImportError as error:
+        cupy = import_module("cupy")
+    except (ImportError, OSError, RuntimeError) as error:
         raise DeviceError(f"CUDA needs CuPy ({error}); {INSTALL}") from None
+    _check_build("CuPy", cupy.cuda.driver.get_build_version(), version)
+
+
+def _check_build(package: str, built_for: int, driver_version: int) -> None:
+    """A driver runs what was built for its own major version of CUDA, or for an earlier one."""
+    needed, found = built_for // 1000, driver_version // 1000
+    if needed > found:
+        raise DeviceError(
+            f"{package} is built for CUDA {needed}, but the NVIDIA driver runs CUDA {found}; "
+            f"uninstall cupy-cuda{needed}x and install tensor-interop[cuda{found}], "
+            "or update the driver"
+        )
 
 
 def address_of(name: str) -> int:
