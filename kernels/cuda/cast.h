@@ -2,27 +2,81 @@
 #pragma once
 
 #include "cuda/access.h"
+#include "cuda/ptx.h"
 #include "element/cast.h"
 
 namespace interop::cuda {
+
+// A cast in which the GPU's conversions widen the source, or narrow to the destination, or both.
+template <Scalar kFrom, Scalar kTo, bool kSaturate>
+struct HardwareCast {
+  static constexpr bool kFromFloat = format_of(kFrom).family == Family::Float;
+  // It holds every source value exactly, so that nothing is rounded twice.
+  static constexpr Scalar kWide =
+      size_of(kFrom) <= (kFromFloat ? 4 : 2) ? Scalar::Float32 : Scalar::Float64;
+  static constexpr bool kNarrows = ptx::kNarrows<kWide, kTo>;
+  static constexpr bool kExists = kFrom != kTo && !is_complex(kFrom) && !is_complex(kTo) &&
+                                  (kFromFloat || size_of(kFrom) < 8) &&
+                                  (ptx::kWidens<kFrom> || kNarrows);
+  using Wide = typename FloatBits<kWide>::Native;
+
+  // Whether the instructions give the bits of element/cast.h for this value.
+  static __device__ __forceinline__ bool agrees(Wide value) {
+    if constexpr (kNarrows && kSaturate != ptx::kSaturates<kTo>) {
+      const Wide largest = bit_cast<Wide>(element::widen<kTo, kWide>(FloatBits<kTo>::kLargest));
+      return fabs(value) <= largest;
+    } else {
+      return !kFromFloat || format_of(kTo).family != Family::Float || value == value;
+    }
+  }
+
+  // False if the results must be made again in software.
+  static __device__ __forceinline__ bool convert_pair(const Bits<kFrom>* from, Bits<kTo>* to) {
+    Wide wide[2];
+    if constexpr (ptx::kWidens<kFrom>) {
+      ptx::widen<kFrom>(from, wide);
+    } else {
+      for (int i = 0; i < 2; ++i) wide[i] = bit_cast<Wide>(cast<kFrom, kWide>(from[i], false));
+    }
+    if constexpr (kNarrows) {
+      ptx::narrow<kTo>(wide, to);
+    } else {
+      for (int i = 0; i < 2; ++i) {
+        to[i] = element::from_native<kWide, kTo>(bit_cast<Bits<kWide>>(wide[i]), kSaturate);
+      }
+    }
+    return agrees(wide[0]) & agrees(wide[1]);
+  }
+};
 
 template <Scalar kFrom, Scalar kTo, unsigned kSteps>
 struct Cast {
   using Source = Bits<kFrom>;
   using Result = Bits<kTo>;
 
-  static __device__ __forceinline__ Result apply(Source bits) {
-    constexpr Conversion kConversion{
-        kFrom, (kSteps & kSwapBytes) != 0, (kSteps & kConjugate) != 0, (kSteps & kNegate) != 0,
-        kTo,   (kSteps & kSaturate) != 0};
-    return interop::convert<kFrom, kTo>(bits, kConversion);
-  }
-
   template <int kLanes>
   static __device__ __forceinline__ Vector<Result, kLanes> apply(Vector<Source, kLanes> source) {
-    Vector<Result, kLanes> result;
+    constexpr bool kClamps = (kSteps & kSaturate) != 0;
+    using Hardware = HardwareCast<kFrom, kTo, kClamps>;
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) result.lane[i] = apply(source.lane[i]);
+    for (Source& lane : source.lane) {
+      lane = adjust<kFrom>(lane, kSteps & kSwapBytes, kSteps & kConjugate, kSteps & kNegate);
+    }
+    Vector<Result, kLanes> result;
+    if constexpr (Hardware::kExists) {
+      bool agrees = true;
+#pragma unroll
+      for (int i = 0; i < kLanes; i += 2) {
+        const Source from[] = {source.lane[i], source.lane[i + (kLanes > 1)]};
+        Result to[2];
+        agrees &= Hardware::convert_pair(from, to);
+        result.lane[i + (kLanes > 1)] = to[1];
+        result.lane[i] = to[0];
+      }
+      if (__builtin_expect(agrees, true)) return result;
+    }
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) result.lane[i] = cast<kFrom, kTo>(source.lane[i], kClamps);
     return result;
   }
 };

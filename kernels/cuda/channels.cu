@@ -29,8 +29,7 @@ __global__ void __launch_bounds__(kThreads) channels(const ChannelsArguments<Ind
     return (first + threadIdx.x) * sizeof(Planar) + channel * a.plane_stride;
   };
 
-  Source from[kChannels];
-  Result to[kChannels];
+  Source from[kChannels], to[kChannels];
   if constexpr (kToPlanes) {
     Word<sizeof(Source)> loaded[kChannels] = {};
 #pragma unroll
@@ -53,15 +52,16 @@ __global__ void __launch_bounds__(kThreads) channels(const ChannelsArguments<Ind
     for (int i = 0; i < kLanes * kChannels; ++i) {
       const int channel = i % kChannels, pixel = i / kChannels;
       if constexpr (kToPlanes) {
-        to[channel].lane[pixel] = Op::apply(from[i / kLanes].lane[i % kLanes]);
+        to[channel].lane[pixel] = from[i / kLanes].lane[i % kLanes];
       } else {
-        to[i / kLanes].lane[i % kLanes] = Op::apply(from[channel].lane[pixel]);
+        to[i / kLanes].lane[i % kLanes] = from[channel].lane[pixel];
       }
     }
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
-      kToPlanes ? store(advance(a.images.dst, image.dst + in_plane(c)), to[c])
-                : store(cell(threadIdx.x * kChannels + c), to[c]);
+      const Result result = Op::apply(to[c]);
+      kToPlanes ? store(advance(a.images.dst, image.dst + in_plane(c)), result)
+                : store(cell(threadIdx.x * kChannels + c), result);
     }
   }
   if constexpr (!kToPlanes) {

@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import interop
+from tests.cuda import support
 from tests.cuda.operands import Operand, copy_on_device
+from tests.kernels import test_casts as on_cpu
+from tests.support import numpy_dtype
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8, 16, 32, 64)]
 FLOAT8 = ["e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]
@@ -69,6 +72,62 @@ def test_a_pair_with_its_own_kernel(source, destination):
         numbers = ~np.isnan(expected)
         np.testing.assert_array_equal(np.isnan(result), ~numbers)
     assert result[numbers].tobytes() == expected[numbers].tobytes()
+
+
+NARROW = ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2"]
+IN_HARDWARE = [
+    *(("float32", name, saturate) for name in NARROW for saturate in (False, True)),
+    ("float16", "float32", False),
+    ("float16", "int8", False),
+    ("bfloat16", "float8_e5m2", False),
+    ("float8_e4m3fn", "bfloat16", False),
+    ("float8_e5m2", "float32", True),
+    ("float64", "float16", False),
+    ("float64", "bfloat16", True),
+    ("int32", "bfloat16", False),
+    ("uint16", "float16", True),
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("source", "destination", "saturate"), IN_HARDWARE)
+def test_the_gpus_own_conversions_give_the_cpus_bits(source, destination, saturate):
+    """One NaN sends its whole vector to software, so each value also stands alone among ones."""
+    values = on_cpu.samples(source)
+    alone = np.ones((max(values.size, 1024), 9), values.dtype)  # Nine, to meet every lane.
+    alone[: values.size, 0] = values
+    src = Operand(values.dtype, [alone.size + max(values.size, 8192)])
+    src.array[: alone.size + values.size] = np.concatenate([alone.ravel(), values])
+    assert_casts_as_the_cpu_does(src, destination, saturate)
+
+
+@pytest.mark.parametrize("layout", ["single", "transpose", "channels"])
+def test_nan_keeps_its_sign_and_payload_in_every_family(layout):
+    shape, strides = {
+        "single": ((1 << 14, 1), (8, 4)),
+        "transpose": ((128, 128), (4, 512)),
+        "channels": ((2, 8192), (4, 8)),
+    }[layout]
+    src = Operand("f4", shape, strides, seed=1)
+    src.array[::3, ::5].view("u4")[...] |= 0x7F800000
+    dst = Operand(ml_dtypes.bfloat16, shape, (4, 2) if layout == "single" else None)
+    result = copy_on_device(dst, src)
+    interop.copy(dst.array, src.array)
+    np.testing.assert_array_equal(result, dst.memory)
+
+
+@pytest.mark.parametrize("destination", NARROW)
+def test_a_sweep_of_float32(destination):
+    """A GPU takes every bit pattern, and the simulator a sample."""
+    step, count = (65521, 1 << 16) if support.simulated else (1, 1 << 26)
+    expected = np.empty(count, numpy_dtype(destination))
+    bits = np.arange(count, dtype=np.uint32) * np.uint32(step)
+    for _ in range(2**32 // (step * count)):
+        found = interop.asarray(bits.view("f4"), device="cuda").astype(destination)
+        interop.copy(expected, bits.view("f4"))
+        same = found.to("cpu").numpy().view("u8") == expected.view("u8")
+        assert same.all(), f"near {bits[same.argmin() * 8 // expected.itemsize]:#x}"
+        bits += np.uint32(count)
 
 
 @pytest.mark.parametrize("name", ["int2", "uint2", "int4", "uint4", "float4_e2m1fn"])

@@ -114,6 +114,28 @@ def test_nothing_divides_or_flushes_subnormals(name):
     assert not [opcode for opcode in instructions if re.match(r"F(ADD|MUL|FMA|2F).*FTZ", opcode)]
 
 
+# A cast, what its machine code must hold, and the first architecture that has that.
+CONVERSIONS = [
+    ("float32", "bfloat16", r"F2FP\.BF16.*PACK_AB", 80),
+    ("float32", "float16", r"F2FP(\.F16\.F32)?\.PACK_AB", 80),
+    ("float32", "float8_e4m3fn", r"F2FP\.SATFINITE\.E4M3\.F32", 90),
+    ("bfloat16", "float8_e5m2", r"F2FP\.SATFINITE\.E5M2\.F32", 90),
+    ("float16", "float32", r"HADD2\.F32", 80),
+    ("float8_e4m3fn", "float32", r"F2FP\.F16\.E4M3\.UNPACK", 90),
+    ("float64", "bfloat16", r"F2F\.BF16\.F64", 90),
+]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("source", "destination", "instruction", "since"), CONVERSIONS)
+def test_casts_use_the_gpus_conversions(source, destination, instruction, since, architecture):
+    cubin, log = compile_once(kernel_for(source, [1 << 20], [1], destination), architecture)
+    found = opcodes(cubin.image)
+    assert any(re.match(instruction, opcode) for opcode in found) == (architecture >= since)
+    assert not [opcode for opcode in found if re.match(r"(F2F|HADD).*(FTZ|\.R[ZMP])", opcode)]
+    assert "warning" not in log
+
+
 @pytest.mark.parametrize("index", ["unsigned", "unsigned long long"])
 def test_a_division_would_be_seen(index):
     source = f'extern "C" __global__ void divide({index}* n) {{ n[0] /= n[1]; }}'

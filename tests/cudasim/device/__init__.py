@@ -1,4 +1,4 @@
-"""Runs CUDA kernels on the host, from their unmodified source.
+"""Runs CUDA kernels on the host, from their own source. Inline PTX is modelled by ``ptx.cpp``.
 
 Every kernel takes one struct by value. Misaligned accesses and indices past an array (shared memory
 included) always fault. With ``CUDASIM_SANITIZE=1``, in a process started with
@@ -6,6 +6,7 @@ included) always fault. With ``CUDASIM_SANITIZE=1``, in a process started with
 With ``CUDASIM_TRACE=1`` their memory traffic is counted instead.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -15,7 +16,14 @@ from typing import NamedTuple
 from tests.cudasim.device import toolchain
 from tests.cudasim.device.toolchain import sanitizer_environment
 
-__all__ = ["compile_kernel", "host_kernel", "install", "sanitizer_environment", "take_traffic"]
+__all__ = [
+    "compile_kernel",
+    "host_kernel",
+    "install",
+    "sanitizer_environment",
+    "take_traffic",
+    "without_barrier",
+]
 
 _EMBEDDED_SOURCE = re.compile(rb"cudasim source ([0-9a-f]+)")
 
@@ -63,6 +71,17 @@ def host_kernel(image, name):
     else:
         library = toolchain.load_shipped_kernel(name)
     return ctypes.cast(library.cudasim_run, ctypes.c_void_p).value, library.cudasim_argument_size()
+
+
+@contextlib.contextmanager
+def without_barrier(path, line):
+    """Kernels that run inside the block pass straight through the barrier on that line."""
+    remove = ctypes.CDLL(toolchain._runtime()).cudasim_remove_barrier
+    remove(os.fsencode(path), line)
+    try:
+        yield
+    finally:
+        remove(b"", 0)
 
 
 class Traffic(NamedTuple):

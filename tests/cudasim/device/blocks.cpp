@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <string>
+
 #include "shim.h"
 
 uint3 threadIdx, blockIdx, blockDim, gridDim;
@@ -37,6 +39,8 @@ Context scheduler;
 const CudasimKernel* kernel;
 const void* argument;
 Result fault;
+std::string removed_file;
+int removed_line;
 char* const stacks =
     static_cast<char*>(mmap(nullptr, kMaxThreads* kStackBytes, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
@@ -101,7 +105,13 @@ uint3 unflatten(unsigned long index, uint3 extent) {
 
 extern "C" {
 
-void __syncthreads() { transfer(current->context, scheduler); }
+void __syncthreads(const char* file, int line) {
+  if (line != removed_line || file != removed_file) transfer(current->context, scheduler);
+}
+
+void cudasim_remove_barrier(const char* file, int line) {
+  removed_file = file, removed_line = line;
+}
 
 // Leaps, so that a kernel which spins for a while ends at once.
 long long clock64() {

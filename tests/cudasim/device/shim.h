@@ -1,6 +1,10 @@
-// What CUDA C++ builds in, for g++. Inline PTX, warp intrinsics, dynamic shared memory and
-// __device__ variables are left out, and time does not pass.
+// What CUDA C++ builds in, for g++. Warp intrinsics, dynamic shared memory and __device__
+// variables are left out, and time does not pass.
 #pragma once
+
+#define __CUDA_ARCH__ 900
+#define __CUDACC_VER_MAJOR__ 13
+#define __CUDACC_VER_MINOR__ 0
 
 #define __global__
 #define __device__
@@ -23,7 +27,7 @@ struct alignas(16) uint4 {
 
 extern "C" {
 extern uint3 threadIdx, blockIdx, blockDim, gridDim;
-void __syncthreads();
+void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE());
 long long clock64();
 
 struct CudasimKernel {
@@ -41,10 +45,26 @@ CudasimSpace cudasim_space_of(const void* address);
 extern unsigned long cudasim_blocks;
 }
 
-inline void __nanosleep(unsigned) {}
+// toolchain.py turns each inline PTX instruction into a call of one of these.
+namespace cudasim {
+float cvt_f32_f16(unsigned short a);
+unsigned cvt_rn_f16x2_e4m3x2(unsigned short a);
+unsigned cvt_rn_f16x2_f32(float a, float b);
+unsigned cvt_rn_bf16x2_f32(float a, float b);
+unsigned short cvt_rn_f16_f64(double a);
+unsigned short cvt_rn_bf16_f64(double a);
+unsigned short cvt_rn_satfinite_e4m3x2_f32(float a, float b);
+unsigned short cvt_rn_satfinite_e5m2x2_f32(float a, float b);
+}  // namespace cudasim
+
+#ifndef CUDASIM_RUNTIME  // It has the C library's.
+inline float fabs(float value) { return __builtin_fabsf(value); }
+inline double fabs(double value) { return __builtin_fabs(value); }
 inline void* memcpy(void* to, const void* from, __SIZE_TYPE__ bytes) {
   return __builtin_memcpy(to, from, bytes);
 }
+#endif
+inline void __nanosleep(unsigned) {}
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;

@@ -39,6 +39,14 @@ extern "C" __global__ void spread(Arguments a) {
   a.dst[place] = staged[place];
 }
 
+extern "C" __global__ void narrow(Arguments a) {
+  const float* from = reinterpret_cast<const float*>(a.src) + 2 * threadIdx.x;
+  unsigned short bytes;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(a.dst[2 * threadIdx.x]) : "f"(from[0]), "f"(from[1]));
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(bytes) : "f"(from[0]), "f"(from[1]));
+  a.dst[2 * threadIdx.x + 1] = bytes;
+}
+
 extern "C" __global__ void move_vectors(Arguments a) {
   reinterpret_cast<uint4*>(a.dst)[threadIdx.x] = reinterpret_cast<const uint4*>(a.src)[threadIdx.x];
 }
@@ -90,6 +98,12 @@ def test_a_shared_overrun_faults_and_the_next_launch_is_sound():
     assert run("reverse", dst, src, shared_shift=1) == ILLEGAL_ADDRESS
     assert run("reverse", dst, src) == 0
     np.testing.assert_array_equal(dst, src[::-1])
+
+
+def test_conversions_lose_a_nans_sign_and_saturate_as_the_gpus_do():
+    dst, src = np.zeros(4, np.uint32), np.array([-np.nan, -np.inf, 1000, 2**-133], np.float32)
+    assert run("narrow", dst, src, threads=2) == 0
+    assert dst.tolist() == [0x7FFF_FF80, 0xFE_7F, 0x447A_0001, 0x00_7E]
 
 
 def test_a_misaligned_vector_faults():

@@ -73,7 +73,34 @@ def _build(source, flags, includes=HERE):
 
 
 def _runtime():
-    return str(_build('#include "blocks.cpp"', ["-O2"]))
+    return str(_build('#include "blocks.cpp"\n#include "ptx.cpp"', ["-O2", "-DCUDASIM_RUNTIME"]))
+
+
+def _model_ptx(source):
+    """Turns each ``asm`` statement into a call of ptx.cpp, with its operands in PTX's order."""
+
+    def call(statement):
+        instruction, numbers, bindings = statement.groups()
+        values = re.findall(r'"=?\w"\(([^()]+)\)', bindings)
+        result, *inputs = (values[int(number)] for number in re.findall(r"\d+", numbers))
+        return f"{result} = cudasim::{instruction.replace('.', '_')}({', '.join(inputs)});"
+
+    return re.sub(r'\basm\("([\w.]+) ([%\d, ]+);"([^;]+)\);', call, source)
+
+
+@functools.cache
+def _modelled_headers(includes):
+    """A folder that hides the headers that hold inline PTX behind copies that call the model."""
+    folder = CACHE / f"include-{_fingerprint(includes)[:32]}"
+    for header in includes.rglob("*.h"):
+        source = header.read_text()
+        if (modelled := _model_ptx(source)) != source:
+            path = folder / header.relative_to(includes)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_suffix(f".{os.getpid()}")
+            partial.write_text(modelled)
+            partial.replace(path)
+    return folder
 
 
 def tracer():
@@ -87,8 +114,9 @@ def load_kernel(source, expression, includes=HERE):
     checks = _SANITIZED if os.environ.get("CUDASIM_SANITIZE") == "1" else _CHECKED
     if os.environ.get("CUDASIM_TRACE") == "1":
         checks = [*_TRACED, tracer()]
-    program = f'#include "shim.h"\n{source}\nCUDASIM_EXPORT({expression})\n'
-    return ctypes.CDLL(_build(program, [*_KERNEL, *checks, _runtime()], includes))
+    program = f'#include "shim.h"\n{_model_ptx(source)}\nCUDASIM_EXPORT({expression})\n'
+    flags = [*_KERNEL, *checks, f"-iquote{_modelled_headers(includes)}", _runtime()]
+    return ctypes.CDLL(_build(program, flags, includes))
 
 
 @functools.cache
