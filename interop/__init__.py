@@ -13,6 +13,7 @@ from interop.api import (
     explain,
     from_dlpack,
     register_framework,
+    warm_up,
     zeros,
 )
 from interop.backends.cpu.engine import set_num_threads
@@ -51,6 +52,7 @@ __all__ = [
     "register_framework",
     "set_num_threads",
     "transfer",
+    "warm_up",
     "zeros",
 ]
 

@@ -1,11 +1,46 @@
-"""The command line: `python -m interop info` and `python -m interop bench`."""
+"""The command line: `python -m interop` with `info`, `bench` or `warm-up`."""
 
 import argparse
 from collections.abc import Sequence
 
 from interop.api.info import report
+from interop.api.warming import warm_up
 from interop.bench import command as bench
 from interop.errors import InteropError
+
+
+def _cast(text: str) -> tuple[str, str]:
+    source, colon, destination = text.partition(":")
+    if not colon:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a cast such as float32:bfloat16")
+    return source, destination
+
+
+def _add_warm_up_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "casts", nargs="*", type=_cast, metavar="CAST", help="such as float32:bfloat16"
+    )
+    parser.add_argument("--saturate", action="store_true", help="the casts use saturate=True")
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--device", help="the GPU to compile for (default: the first)")
+    target.add_argument(
+        "--architecture",
+        action="append",
+        help="such as sm_90, for a GPU that need not be present; may be repeated",
+    )
+
+
+def _warm_up(options: argparse.Namespace) -> None:
+    for architecture in options.architecture or [None]:
+        folder = warm_up(
+            options.casts,
+            saturate=options.saturate,
+            device=options.device,
+            architecture=architecture,
+        )
+        if folder is None:
+            raise SystemExit(1)  # A warning has said why.
+        print(f"The kernels for {architecture or options.device or 'this GPU'} are in {folder}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -13,10 +48,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="print devices, instruction set, threads and frameworks")
     bench.add_options(commands.add_parser("bench", help="time copies on the host and each GPU"))
+    _add_warm_up_options(commands.add_parser("warm-up", help="compile the CUDA kernels ahead"))
     options = parser.parse_args(arguments)
     try:
         if options.command == "bench":
             bench.run(options)
+        elif options.command == "warm-up":
+            _warm_up(options)
         else:
             print(report())
     except InteropError as error:

@@ -4,6 +4,7 @@ from interop.api.batches import copy_many
 from interop.api.creation import empty, zeros
 from interop.api.functions import asarray, convert, copy, explain, from_dlpack
 from interop.api.registration import register_framework
+from interop.api.warming import warm_up
 
 __all__ = [
     "asarray",
@@ -14,5 +15,6 @@ __all__ = [
     "explain",
     "from_dlpack",
     "register_framework",
+    "warm_up",
     "zeros",
 ]

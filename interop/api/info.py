@@ -33,9 +33,11 @@ def _cuda() -> Iterator[tuple[str, str]]:
         yield "cuda", f"unavailable: {error}"
         return
     from interop.backends.cuda.driver import describe_devices
+    from interop.backends.cuda.kernels import cache
 
     for ordinal, description in enumerate(describe_devices()):
         yield f"cuda:{ordinal}", description
+    yield "kernel cache", ", ".join(map(str, cache.directories()))
 
 
 def _frameworks() -> Iterator[tuple[str, str]]:

@@ -70,7 +70,7 @@ Arguments& append(Launches& launches, Kernel kernel, int64_t blocks) {
 // The kernels to choose from: all, or the batch kernel's routines, without or with the plan's cast.
 enum class Menu { All, Batch, BatchWithCast };
 
-// Chooses kernels for a plan, which it rewrites as it goes.
+// Chooses kernels for a plan, which it rewrites as it goes. catalogue.cpp lists what it can choose.
 template <class Index>
 class Chooser {
  public:
@@ -122,9 +122,7 @@ class Chooser {
 
   // Plain bits have no type: the dense run under the first `ndim` axes becomes aligned words.
   void recut(int ndim, int64_t run_bytes, int word) {
-    constexpr Scalar kWords[] = {Scalar::UInt8, Scalar::UInt16, Scalar::UInt32, Scalar::UInt64,
-                                 Scalar::Complex128};
-    const Scalar type = kWords[__builtin_ctz(word)];
+    const Scalar type = kWordTypes[__builtin_ctz(word)];
     int64_t shape[kMaxAxes], dst_strides[kMaxAxes], src_strides[kMaxAxes];
     for (int i = 0; i <= ndim; ++i) {
       const Axis axis = i < ndim ? plan_.axes[i] : Axis{run_bytes / word, word, word};
@@ -209,7 +207,7 @@ class Chooser {
     const int pixel_axis = to_planes ? last() : plan_.source_axis;
     Axis& channel = plan_.axes[channel_axis];
     const Axis& pixel = plan_.axes[pixel_axis];
-    if (channel.size > 4 || pixel.size < kThreads ||
+    if (channel.size > kMostChannels || pixel.size < kThreads ||
         pixel.dst_stride != dst_size() * (to_planes ? 1 : channel.size) ||
         pixel.src_stride != src_size() * (to_planes ? channel.size : 1) ||
         (to_planes ? std::llabs(channel.src_stride) != src_size()
@@ -275,10 +273,9 @@ class Chooser {
 
     int lanes = 1;
     if (!is_batched() && x.src_stride == src_size() && y.dst_stride == dst_size()) {
-      // A square is at most 64 bytes, and a tile should have a square for every thread.
-      lanes = widest_size() == 1 ? 8 : std::min(4, kVectorBytes / widest_size());
-      lanes = alignment_of(x.size | y.size, lanes);
+      lanes = alignment_of(x.size | y.size, square_lanes(widest_size()));
       lanes = src_lanes(only(plan_.source_axis), dst_lanes(only(last()), lanes));
+      // A tile should have a square for every thread.
       while (width * height < kThreads * lanes * lanes) lanes /= 2;
     }
     const int total_log2 = ceil_log2(squares_per_tile(lanes, widest_size()));
@@ -286,8 +283,9 @@ class Chooser {
     const int y_most = std::min(ceil_log2(height / lanes), kThreadsLog2);
     const int y_log2 = std::min(y_most, total_log2 - std::min(x_most, total_log2 / 2));
     const int x_log2 = std::min(x_most, total_log2 - y_log2);
-    const bool regular = !is_batched() && lanes <= 2 && x_outer.size == 1 && y_outer.size == 1 &&
-                         x_log2 == total_log2 / 2 && x_log2 + y_log2 == total_log2;
+    const bool regular = !is_batched() && lanes <= kMostRegularLanes && x_outer.size == 1 &&
+                         y_outer.size == 1 && x_log2 == total_log2 / 2 &&
+                         x_log2 + y_log2 == total_log2;
 
     const Side<Index> across = side_of(x, x_outer, lanes, x_log2);
     const Side<Index> down = side_of(y, y_outer, lanes, y_log2);

@@ -17,6 +17,17 @@ struct Launch {
   alignas(8) char argument[kArgumentBytes];
 };
 
+// Plain bits move as one of these, the widest that their alignment allows.
+constexpr Scalar kWordTypes[] = {Scalar::UInt8, Scalar::UInt16, Scalar::UInt32, Scalar::UInt64,
+                                 Scalar::Complex128};
+constexpr int kMostChannels = 4;
+constexpr int kMostRegularLanes = 2;
+
+// The most lanes of a transpose: a square is at most 64 bytes.
+constexpr int square_lanes(int element_bytes) {
+  return element_bytes == 1 ? 8 : element_bytes == 2 ? 4 : kVectorBytes / element_bytes;
+}
+
 // A copy is at most a head, a body and a tail, twice if it goes through scratch.
 constexpr int kMaxLaunches = 6;
 

@@ -30,6 +30,7 @@ SIGNATURES = {
     "register_framework": """name, types, *, wrap, unwrap=None, dtypes, strides='row-major',
         alignment=1, devices=('cpu',), readonly='ignored'""",
     "set_num_threads": "n",
+    "warm_up": "casts=(), *, saturate=False, device=None, architecture=None",
     "Route": "copies, reason",
     "Tensor.permute": "self, /, *axes",
     "Tensor.reshape": "self, /, shape",

@@ -11,7 +11,7 @@ import pytest
 from cuda.bindings.driver import CUresult
 
 import interop
-from interop.backends.cuda.kernels import compiler, launch
+from interop.backends.cuda.kernels import compiler, launch, loader
 from interop.routing.framework import framework_of
 from tests import cudasim
 from tests.cuda import support
@@ -156,6 +156,25 @@ def test_every_driver_failure_is_raised_with_nothing_written(a):
             queue_copy(dst, src, a)
         a.synchronize()
         assert not dst.any()
+    queue_copy(dst, src, a)
+    a.synchronize()
+    np.testing.assert_array_equal(dst, src)
+
+
+def test_after_a_warm_up_a_first_use_neither_compiles_nor_loads(a, monkeypatch, tmp_path):
+    dst, src = first_use(np.uint16, np.int32)
+    needed, kernels_of_cast = launch.kernels_for(tensor(dst), tensor(src)), launch.kernels_of_cast
+    # All of them would take minutes on the simulator.
+    monkeypatch.setattr(launch, "common_kernels", list)
+    monkeypatch.setattr(
+        launch, "kernels_of_cast", lambda *cast: set(kernels_of_cast(*cast)) & set(needed)
+    )
+    monkeypatch.setenv("INTEROP_CACHE_DIR", str(tmp_path))
+    assert support.in_thread(lambda: interop.warm_up({"uint16": "int32"})) == tmp_path
+    assert len(list(tmp_path.iterdir())) == len(needed)
+
+    monkeypatch.delattr(compiler, "cubin_for")
+    monkeypatch.delattr(loader, "_load")
     queue_copy(dst, src, a)
     a.synchronize()
     np.testing.assert_array_equal(dst, src)

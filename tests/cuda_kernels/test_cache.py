@@ -70,8 +70,18 @@ def test_an_entry_under_another_key_is_ignored(directory):
 
 def test_kernels_compile_where_nothing_can_be_written(compiled, directory):
     directory.touch()  # Permissions would not stop root.
-    assert compiler.cubin_for(KERNEL, 90) == compiler.cubin_for(KERNEL, 90)
+    with pytest.warns(RuntimeWarning, match=f"cannot keep it in {directory}.*warm-up"):
+        assert compiler.cubin_for(KERNEL, 90) == compiler.cubin_for(KERNEL, 90)
     assert len(compiled) == 2
+
+
+def test_a_cache_that_cannot_be_read_is_reported(directory, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(Path, "read_bytes", refuse)
+    with pytest.warns(RuntimeWarning, match=f"cannot read.*{directory}: Permission denied"):
+        assert cache.read("key") is None
 
 
 def test_a_failed_write_keeps_the_old_entry_and_leaves_nothing_behind(directory, monkeypatch):
@@ -82,7 +92,8 @@ def test_a_failed_write_keeps_the_old_entry_and_leaves_nothing_behind(directory,
         raise OSError("no space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
-    cache.write("key", b"new")
+    with pytest.warns(RuntimeWarning, match="cannot keep"):
+        cache.write("key", b"new")
     assert cache.read("key") == b"old"
     assert [path.name for path in directory.iterdir()] == ["key"]
 
@@ -103,6 +114,7 @@ def test_a_reader_never_sees_half_a_write():
 def test_the_default_directory_is_the_users_cache(variable, below, tmp_path, monkeypatch):
     monkeypatch.delenv("INTEROP_CACHE_DIR")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr("sys.prefix", str(tmp_path / "python"))
     monkeypatch.setenv(variable, str(tmp_path))
     cache.write("key", b"payload")
     assert (tmp_path / below / "interop" / "key").is_file()
@@ -131,3 +143,10 @@ def test_the_target_is_the_newest_that_the_card_runs(monkeypatch):
         compiler.architecture_for(10, 0)
     with pytest.raises(interop.InteropError, match=r"too new for this GPU \(.* 7\.0\)"):
         compiler.architecture_for(7, 0)
+
+
+def test_only_a_tegra_gets_a_tegras_code(monkeypatch):
+    known = [80, 86, 87, 90, 100, 101, 120]
+    monkeypatch.setattr(nvrtc, "nvrtcGetSupportedArchs", lambda: (SUCCESS, known))
+    cards = [(10, 3), (10, 1), (8, 9), (8, 7), (12, 1)]
+    assert [compiler.architecture_for(*card) for card in cards] == [100, 101, 86, 87, 120]

@@ -17,6 +17,9 @@ from interop.errors import DeviceError
 # Casts must keep subnormals and round as the CPU does.
 OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false")
 
+# Code for these integrated GPUs runs on no other, though their numbers lie among the others'.
+_TEGRA = {53, 62, 72, 87, 101}
+
 
 def _source_directory() -> Path:
     # An editable install keeps what the build made apart from the Python files.
@@ -32,6 +35,9 @@ class Cubin(NamedTuple):
 
     name: bytes
     image: bytes
+
+    def __bytes__(self) -> bytes:
+        return self.name + b"\0" + self.image
 
 
 def _check(result: tuple[Any, ...]) -> Any:
@@ -62,7 +68,9 @@ def architecture_for(major: int, minor: int) -> int:
     version = "{}.{}".format(*_version())
     known: Sequence[int] = _check(nvrtc.nvrtcGetSupportedArchs())
     card = 10 * major + minor
-    if compatible := [target for target in known if 10 * major <= target <= card]:
+    if card in known:
+        return card
+    if compatible := {target for target in known if 10 * major <= target < card} - _TEGRA:
         return max(compatible)
     age, remedy = ("new", "a CUDA 12") if card < min(known) else ("old", "a newer")
     raise DeviceError(
@@ -103,12 +111,20 @@ def run_nvrtc(expression: str, architecture: int, *extra_options: str) -> tuple[
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def key_of(expression: str, architecture: int) -> str:
+    """The cache's name for a kernel, made of all that decides its code."""
+    inputs = (expression, architecture, OPTIONS, _version(), _sources())
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+def find_cubin(expression: str, architecture: int) -> Cubin | None:
+    entry = cache.read(key_of(expression, architecture))
+    return Cubin(*entry.split(b"\0", 1)) if entry else None
+
+
 def cubin_for(expression: str, architecture: int) -> Cubin:
     """The kernel's code, compiled only if the disk cache lacks it."""
-    inputs = (expression, architecture, OPTIONS, _version(), _sources())
-    key = hashlib.sha256(repr(inputs).encode()).hexdigest()
-    if entry := cache.read(key):
-        return Cubin(*entry.split(b"\0", 1))
-    cubin, _ = run_nvrtc(expression, architecture)
-    cache.write(key, b"\0".join(cubin))
+    if (cubin := find_cubin(expression, architecture)) is None:
+        cubin, _ = run_nvrtc(expression, architecture)
+        cache.write(key_of(expression, architecture), bytes(cubin))
     return cubin

@@ -7,9 +7,11 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libcpp.map cimport map
 from libcpp.pair cimport pair
 from libcpp.string cimport string
+from libcpp.vector cimport vector
 
 from interop.copying.planning cimport plan_copy
-from interop.core.kernel_abi cimport CopyPlan, may_overlap, size_of, split_through
+from interop.core.dtype cimport DType
+from interop.core.kernel_abi cimport Conversion, CopyPlan, may_overlap, size_of, split_through
 from interop.core.tensor cimport Tensor
 
 from interop.backends.cuda.driver import address_of, check
@@ -30,6 +32,11 @@ cdef extern from "cuda/launches.h" namespace "interop::cuda" nogil:
     void add_repack(char* dst, const char* src, int64_t count, int bits, bint pack,
                     Launches& launches)
     string kernel_expression(uint64_t kernel) except +
+
+
+cdef extern from "cuda/catalogue.h" namespace "interop::cuda" nogil:
+    vector[uint64_t] common_kernel_ids "interop::cuda::common_kernels"() except +
+    vector[uint64_t] kernels_of(Conversion conversion) except +
 
 
 ctypedef int (*LaunchKernel)(uintptr_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -140,3 +147,15 @@ def kernels_for(Tensor dst not None, Tensor src not None, bint saturate=False):
     plan_copy(dst, src, saturate, &plan)
     add_copy(plan, launches)
     return [kernel_expression(launches.items[i].kernel).decode() for i in range(launches.count)]
+
+
+def common_kernels():
+    """Every kernel for plain copies, small casts, zeroing and packing, as C++ expressions."""
+    return [kernel_expression(kernel).decode() for kernel in common_kernel_ids()]
+
+
+def kernels_of_cast(DType source not None, DType destination not None, bint saturate):
+    """Every other kernel that a cast may need."""
+    cdef Conversion cast = Conversion(source.scalar, False, False, False, destination.scalar,
+                                      saturate)
+    return [kernel_expression(kernel).decode() for kernel in kernels_of(cast)]

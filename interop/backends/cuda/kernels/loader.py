@@ -11,12 +11,13 @@ _lock = threading.Lock()
 _functions: dict[tuple[str, int], int] = {}
 
 
-def load_function(expression: str, ordinal: int) -> int:
+def load_function(expression: str, ordinal: int, cubin: compiler.Cubin | None = None) -> int:
     """The ``CUfunction`` of a kernel, on the device whose primary context is current."""
     with _lock:
         if (expression, ordinal) not in _functions:
-            architecture = compiler.architecture_for(*compute_capability(ordinal))
-            cubin = compiler.cubin_for(expression, architecture)
+            if cubin is None:
+                architecture = compiler.architecture_for(*compute_capability(ordinal))
+                cubin = compiler.cubin_for(expression, architecture)
             _functions[expression, ordinal] = _load(cubin)
         return _functions[expression, ordinal]
 
