@@ -1,4 +1,8 @@
-"""Takes a safetensors checkpoint through torch, NumPy and JAX, and the GPU if there is one."""
+"""Takes a safetensors checkpoint through torch, NumPy and JAX, and checks every byte.
+
+With a GPU, it also transposes and casts the matrices there, and hands them between CuPy, torch and
+JAX.
+"""
 
 import argparse
 import collections
@@ -51,8 +55,10 @@ def load(model: str | None) -> Checkpoint:
 
 def values_of(tensor: Any) -> np.ndarray[Any, Any]:
     """Reads a tensor with its own framework, so that the checks do not depend on interop."""
-    if not isinstance(tensor, torch.Tensor):
+    if isinstance(tensor, np.ndarray | jax.Array):
         return np.asarray(tensor)
+    if not isinstance(tensor, torch.Tensor):
+        return tensor.get()
     name = str(tensor.dtype).removeprefix("torch.")
     raw = tensor.reshape(-1).view(torch.uint8).numpy()
     return raw.view(getattr(ml_dtypes, name, name)).reshape(tensor.shape)
@@ -91,16 +97,49 @@ def tour(weights: Checkpoint) -> None:
     arrays = hand_over("torch -> NumPy", weights, "numpy")
     in_jax = hand_over("NumPy -> JAX", arrays, "jax")
     stops = [arrays, in_jax, hand_over("JAX -> torch", in_jax, "torch")]
-    try:
-        interop.empty(0, "uint8", device="cuda")
-    except interop.InteropError as error:
-        print(f"\nNo GPU: {error}")
-    else:
-        on_gpu = hand_over("torch -> CuPy", weights, "cupy")
-        stops.append(hand_over("CuPy -> NumPy", on_gpu, "numpy"))
     for stop in stops:
         for name, original in weights.items():
             check(name, stop[name], original)
+
+
+def transposed_matrices(weights: Checkpoint) -> Checkpoint:
+    """Views of the weights, each with its first axis last."""
+    return {
+        name: weight.reshape(len(weight), -1).T
+        for name, weight in weights.items()
+        if weight.ndim >= 2 and weight.nbytes and "float" in str(weight.dtype)
+    }
+
+
+def cast_of(dtype: object) -> str:
+    return "bfloat16" if interop.DType(dtype) == "float32" else "float32"
+
+
+def gpu_tour(weights: Checkpoint) -> None:
+    on_gpu = hand_over("torch -> CuPy, on the GPU", weights, "cupy")
+    views = transposed_matrices(on_gpu)
+    casts = {view.dtype: cast_of(view.dtype) for view in views.values()}
+    matrices = interop.convert(views, "cupy", dtype=casts)
+    if not all(matrix.flags.c_contiguous for matrix in matrices.values()):
+        sys.exit("a matrix was not transposed in memory")
+    print(f"\nTransposed and cast {len(matrices)} matrices on the GPU")
+
+    holder = "CuPy"
+    has_gpu = {"torch": torch.cuda.is_available(), "JAX": jax.default_backend() == "gpu"}
+    for framework, is_there in (has_gpu | {"CuPy": True}).items():
+        if is_there:
+            matrices = hand_over(
+                f"{holder} -> {framework}, on the GPU", matrices, framework.lower()
+            )
+            holder = framework
+        else:
+            print(f"\nLeaving out {framework}, which has no GPU here")
+
+    for name, array in hand_over("CuPy -> NumPy", on_gpu, "numpy").items():
+        check(name, array, weights[name])
+    arrays = {name: values_of(weight) for name, weight in weights.items()}
+    for name, view in transposed_matrices(arrays).items():
+        check(name, matrices[name], view.astype(cast_of(view.dtype)))
 
 
 def best_seconds(function: Callable[[Any, Any], object], pairs: list[tuple[Any, Any]]) -> float:
@@ -114,22 +153,17 @@ def best_seconds(function: Callable[[Any, Any], object], pairs: list[tuple[Any, 
 
 
 def transpose_and_cast(weights: Checkpoint) -> None:
-    matrices = {
-        name: weight.flatten(1).T
-        for name, weight in weights.items()
-        if weight.ndim >= 2 and weight.is_floating_point()
-    }
+    matrices = transposed_matrices(weights)
     if not matrices:
         return
     pairs = []
     for name, matrix in matrices.items():
-        dtype = torch.bfloat16 if matrix.dtype == torch.float32 else torch.float32
-        result = torch.zeros(matrix.shape, dtype=dtype)
+        result = torch.zeros(matrix.shape, dtype=getattr(torch, cast_of(matrix.dtype)))
         interop.copy(result, matrix)
         check(name, result, values_of(matrix.T).T.astype(values_of(result).dtype))
         pairs.append((result, matrix))
     moved = sum(result.nbytes + matrix.nbytes for result, matrix in pairs)
-    print(f"\nTranspose and cast {len(pairs)} matrices (float32 to bfloat16, others to float32)")
+    print(f"\nTranspose and cast {len(pairs)} on the CPU (float32 to bfloat16, others to float32)")
     for rival, function, operands in (
         ("interop", interop.copy, pairs),
         ("NumPy", lambda a, b: np.copyto(a, b, "unsafe"), interop.convert(pairs, "numpy")),
@@ -141,7 +175,9 @@ def transpose_and_cast(weights: Checkpoint) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", help="a .safetensors file or a Hugging Face name")
-    model = parser.parse_args().model
+    parser.add_argument("--require-gpu", action="store_true", help="fail if there is none")
+    options = parser.parse_args()
+    model = options.model
     jax.config.update("jax_enable_x64", True)  # Checkpoints hold int64 counters.
     try:
         weights = load(model)
@@ -152,6 +188,14 @@ def main() -> None:
     print(f"{model or 'A generated checkpoint'}: {held} tensors")
     tour(weights)
     transpose_and_cast(weights)
+    try:
+        interop.empty(0, "uint8", device="cuda")
+    except interop.InteropError as error:
+        if options.require_gpu:
+            sys.exit(f"No GPU: {error}")
+        print(f"\nNo GPU: {error}")
+    else:
+        gpu_tour(weights)
     print(f"\nAll {sum(w.numel() for w in weights.values()):,} values are right.")
 
 

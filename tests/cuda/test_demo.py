@@ -1,0 +1,30 @@
+"""The demo's part on the GPU, which `make demo` leaves out on a machine with none."""
+
+import pytest
+import torch
+
+import interop
+from tests.cuda.operands import calls
+from tests.cuda.test_frameworks import torch_on  # noqa: F401 (a fixture)
+
+
+@pytest.mark.usefixtures("torch_on")
+def test_kernels_transpose_and_cast_and_wrong_bytes_are_caught(capsys, monkeypatch):
+    from examples import checkpoint_demo
+
+    values = torch.randn(128, 32, 2, 2, generator=torch.Generator().manual_seed(0))
+    weights = {"conv": values, "bias": values[0, 0, 0].clone()}
+    with calls(launches=3):  # A batch each way, and the transpose.
+        checkpoint_demo.gpu_tour(weights)
+    assert "CuPy -> torch, on the GPU" in capsys.readouterr().out
+
+    def spoiled(tensors, to, **options):
+        results = convert(tensors, to, **options)
+        if options:
+            interop.copy(results["conv"][-1, -1:], results["conv"][0, :1])
+        return results
+
+    convert = interop.convert
+    monkeypatch.setattr(interop, "convert", spoiled)
+    with pytest.raises(SystemExit, match="conv has wrong values"):
+        checkpoint_demo.gpu_tour(weights)
