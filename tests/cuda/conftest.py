@@ -1,5 +1,6 @@
 """These tests run on the simulator, or with ``--gpu`` on hardware, in a process of their own."""
 
+import contextlib
 import gc
 import importlib.util
 import os
@@ -57,8 +58,13 @@ def devices(pytestconfig):
     cupy.cuda.Device(0).use()
     if pytestconfig.getoption("--no-pool", False):
         cupy.cuda.set_allocator(None)
-    # Compiled now, the copy kernel cannot outlast a stall that a test relies on.
-    interop.copy(support.filled(0), support.filled(1))
+    # Loaded now, a kernel cannot outlast a stall that a test relies on. One that does not compile
+    # should fail only the tests that use it.
+    with contextlib.suppress(interop.InteropError):
+        if not support.simulated and not pytestconfig.getoption("--no-pool"):
+            cudasim.device.install()
+            interop.warm_up()
+        interop.copy(support.filled(0), support.filled(1))
     # Collections inside tests then skip the frameworks' objects.
     gc.freeze()
 

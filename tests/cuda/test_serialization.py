@@ -7,20 +7,31 @@ from multiprocessing.reduction import ForkingPickler
 import cupy
 import numpy as np
 import pytest
-from distributed.protocol import deserialize, serialize
 
 import interop
 from interop.transfer import share
 from tests.cuda import support
 from tests.transfer.samples import VIEWS, assert_equal, packed, sample
 
+needs_dask = pytest.mark.needs("distributed")
+
+
+def through_dask(tensor):
+    from distributed.protocol import deserialize, serialize
+
+    return deserialize(*serialize(tensor, ["dask"], on_error="raise"))
+
+
 TRIPS = {
     "protocol 2": lambda tensor: pickle.loads(pickle.dumps(tensor, 2)),
     "protocol 5": lambda tensor: pickle.loads(pickle.dumps(tensor, 5)),
     "multiprocessing": lambda tensor: pickle.loads(ForkingPickler.dumps(tensor)),
     "deepcopy": copy.deepcopy,
-    "dask": lambda tensor: deserialize(*serialize(tensor, ["dask"], on_error="raise")),
+    "dask": through_dask,
 }
+trips = pytest.mark.parametrize(
+    "trip", [pytest.param(name, marks=needs_dask if name == "dask" else ()) for name in TRIPS]
+)
 
 
 def still_being_filled(stream):
@@ -30,7 +41,7 @@ def still_being_filled(stream):
         return interop.asarray(array)
 
 
-@pytest.mark.parametrize("trip", TRIPS)
+@trips
 @pytest.mark.parametrize("view", ["whole", "transposed", "stepped", "scalar", "empty"])
 def test_a_tensor_returns_to_its_device(trip, view):
     host = sample("bfloat16")
@@ -40,20 +51,20 @@ def test_a_tensor_returns_to_its_device(trip, view):
     assert_equal(result, VIEWS[view](host))
 
 
-@pytest.mark.parametrize("trip", TRIPS)
+@trips
 def test_packed_values(trip):
     assert_equal(TRIPS[trip](packed("int4").to("cuda")), packed("int4"))
 
 
 @pytest.mark.two_gpus
-@pytest.mark.parametrize("trip", TRIPS)
+@trips
 def test_the_second_device(trip):
     result = TRIPS[trip](sample("int8").to("cuda:1"))
     assert result.device == "cuda:1" and cupy.cuda.Device().id == 0
     assert_equal(result, sample("int8"))
 
 
-@pytest.mark.parametrize("trip", TRIPS)
+@trips
 def test_pending_work_comes_first(trip, a):
     assert set(TRIPS[trip](still_being_filled(a)).tolist()) == {2}
 
@@ -85,7 +96,10 @@ def test_a_download_into_shared_memory_is_complete_before_its_handle_leaves(a):
     assert received.data_ptr == shared.data_ptr and set(received.tolist()) == {2}
 
 
+@needs_dask
 def test_dasks_cuda_frame_is_the_tensors_own_finished_memory(a, b):
+    from distributed.protocol import deserialize, serialize
+
     tensor = still_being_filled(a).view("bfloat16").reshape((8, 16)).T
     header, (frame,) = serialize(tensor, ["cuda", "dask"], on_error="raise")
     assert header["serializer"] == "cuda"
