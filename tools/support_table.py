@@ -20,7 +20,10 @@ def table() -> str:
     adapters = [target_named(name).describe() for name in TARGETS]
     rows = [_row("", TARGETS), _row("---", ["---"] * len(TARGETS))]
     rows += [_row(key, (each[key] for each in adapters)) for key in ("strides", "alignment")]
-    rows.append(_row("read-only flag", (each["readonly"] for each in adapters)))
+    writes = {"honoured": "unless read-only", "ignored": "always"}
+    rows.append(
+        _row("writes", ("never" if a["immutable"] else writes[a["readonly"]] for a in adapters))
+    )
     rows.append(_row("devices", (", ".join(each["devices"]) for each in adapters)))
     alike: dict[tuple[str, ...], list[str]] = {}
     for dtype in map(str, all_dtypes()):

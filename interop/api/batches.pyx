@@ -11,7 +11,7 @@ from interop.api.functions cimport load
 from interop.copying.batching cimport Pairs, add_pair, find_conflicts
 from interop.copying.checks cimport check_repack, checked_source, is_whole_packed_bytes
 from interop.copying.writing cimport write
-from interop.core.backend cimport Backend, Copy, backend_between, backend_of, new_copy
+from interop.core.backend cimport Backend, Copy, backend_between, backend_of, check_stream, new_copy
 from interop.core.buffer cimport Buffer
 from interop.core.tensor cimport LAZY, PACKED, UNCLAIMED, Tensor, live
 from interop.core.views cimport as_bytes
@@ -27,6 +27,7 @@ def copy_many(dsts, srcs, *, stream=None, bint non_blocking=False):
     The result is that of `copy` on each pair in turn: pairs that share memory keep their order.
     Every pair is checked before the first byte is written.
     """
+    check_stream(stream)
     cdef Call call = Call.__new__(Call)
     call.dsts, call.srcs = listed(dsts, "dsts"), listed(srcs, "srcs")
     call.stream, call.non_blocking = stream, non_blocking

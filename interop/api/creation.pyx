@@ -2,7 +2,7 @@
 
 from interop.copying.writing cimport write
 from interop.core.allocator cimport as_allocator, as_label
-from interop.core.backend cimport new_copy, resolve_device
+from interop.core.backend cimport check_stream, new_copy, resolve_device
 from interop.core.creation cimport allocate_drafted
 from interop.core.dtype cimport DType, as_dtype
 from interop.core.layout cimport Draft, parse_axes, start_draft
@@ -30,6 +30,8 @@ def zeros(shape, dtype, *, device="cpu", allocator=None, stream=None, label=None
 cdef inline Tensor allocate(object shape, DType dtype, object device, object allocator,
                             object stream, str label):
     cdef Draft draft
+    if stream is not None:
+        check_stream(stream)
     start_draft(&draft).ndim = parse_axes(shape, draft.shape, "a shape")
     return allocate_drafted(&draft.layout, dtype, resolve_device(device), 0, stream, label,
                             None if allocator is None else as_allocator(allocator))

@@ -3,4 +3,4 @@ from interop.core.dtype cimport DType
 from interop.core.tensor cimport Tensor
 
 
-cdef Tensor load(object obj, object stream, Device near=*, DType wanted=*)
+cdef Tensor load(object obj, object stream, Device near=*, DType wanted=*, bint saturate=*)

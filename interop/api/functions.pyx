@@ -8,7 +8,7 @@ from interop.api.literals cimport from_literal
 from interop.copying.checks cimport checked_source
 from interop.copying.writing cimport write
 from interop.core.allocator cimport as_allocator
-from interop.core.backend cimport is_opaque, new_copy, resolve_device
+from interop.core.backend cimport check_stream, is_opaque, new_copy, resolve_device
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport Device, as_device
 from interop.core.objects cimport from_nested
@@ -20,14 +20,21 @@ from interop.routing.framework cimport (
     framework_of,
     mark_copied,
     note_write,
+    producers,
     source_for,
     target_named,
     tensors,
 )
 from interop.routing.request cimport Request, new_request
-from interop.routing.router cimport convert_one, explain_one
+from interop.routing.router cimport convert_one, explain_one, keep
 
-from interop.errors import CopyRequiredError, DeviceError, ExchangeError, NotDLPackError
+from interop.errors import (
+    CopyRequiredError,
+    DeviceError,
+    ExchangeError,
+    NotDLPackError,
+    UnsupportedSourceError,
+)
 from interop.routing import router
 from interop.routing.tree_conversion import convert_tree, map_tensors
 
@@ -46,6 +53,8 @@ def convert(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint no
     cdef Framework source = framework_of(obj)
     if source is None:
         return convert_tree(obj, request)
+    if source is request.target:
+        return with_own(request, source, obj)
     return convert_one(request, source, obj, request.load(source, obj))
 
 
@@ -61,7 +70,23 @@ def explain(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint no
     cdef Framework source = framework_of(obj)
     if source is None:
         return map_tensors(obj, request, router.explain_one)
+    if source is request.target:
+        return with_own(request, source, obj)
     return explain_one(request, source, obj, request.load(source, obj))
+
+
+# A framework may be asked for its own object that we cannot read, such as a random key.
+cdef object with_own(Request request, Framework source, object obj):
+    try:
+        tensor = request.load(source, obj)
+    except UnsupportedSourceError:
+        kept = keep(request, source, obj)
+        if kept is None:
+            raise
+        return kept
+    if request.explaining:
+        return explain_one(request, source, obj, tensor)
+    return convert_one(request, source, obj, tensor)
 
 
 cdef inline Request parse(to, dtype, device, copy, stream, bint non_blocking, allocator,
@@ -85,6 +110,8 @@ def asarray(obj, *, dtype=None, device=None, copy=None, stream=None):
         request = new_request(tensors, dtype, device, copy, stream)
         if request.dtype is not None and request.dtype.is_object and holds_elements(obj):
             return convert_one(request, None, obj, mark_copied(from_nested(obj, request.dtype)))
+        if request.copy is False and framework_of(obj) is producers:
+            return convert_one(request, None, obj, request.load(producers, obj))
     cdef Tensor tensor = (load(obj, stream) if request is None
                           else load(obj, stream, request.device, request.dtype))
     if request is None:
@@ -100,14 +127,15 @@ cdef bint holds_elements(object obj) except -1:
     return isinstance(obj, (bytes, np.generic)) or framework_of(obj) is None
 
 
-cdef Tensor load(object obj, object stream, Device near=None, DType wanted=None):
+cdef Tensor load(object obj, object stream, Device near=None, DType wanted=None,
+                 bint saturate=False):
     cdef Framework source = framework_of(obj)
     if source is not None:
         return (source.load(obj, stream) if near is None
                 else source.read_near(obj, stream, near, True))
     if not isinstance(obj, (list, tuple, int, float, complex)):
         source_for(obj)
-    return from_literal(obj, wanted)
+    return from_literal(obj, wanted, saturate)
 
 
 def source_view(obj, stream=None):
@@ -150,9 +178,10 @@ def copy(dst, src, *, stream=None, bint non_blocking=False, bint saturate=False)
     """
     if stream is None and copy_small_array(dst, src, saturate):
         return
+    check_stream(stream)
     cdef Tensor destination = source_for(dst).read_destination(dst, stream)
     cdef Buffer written = destination.buffer
-    cdef Tensor source = load(src, stream, destination.device, destination.dtype)
+    cdef Tensor source = load(src, stream, destination.device, destination.dtype, saturate)
     cdef Buffer _read = source.buffer  # While these are held, no thread can move either tensor.
     cdef Tensor fitted = checked_source(destination, source)
     claim(source)

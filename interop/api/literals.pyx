@@ -1,5 +1,6 @@
 """Tensors from Python numbers, strings and nested lists, with none of NumPy's silent losses."""
 
+import ml_dtypes
 import numpy as np
 
 from interop.core.dtype cimport as_dtype
@@ -20,7 +21,7 @@ cdef object EXACT = 2**53
 
 
 # `wanted` is the type that the values will be cast to, or None.
-cdef Tensor from_literal(object literal, DType wanted):
+cdef Tensor from_literal(object literal, DType wanted, bint saturate):
     cdef int found = 0
     plain = with_arrays_for_tensors(literal, 0, &found)
     if found & STRINGS:  # NumPy drops trailing NULs, and prints numbers.
@@ -34,7 +35,19 @@ cdef Tensor from_literal(object literal, DType wanted):
     except (ValueError, OverflowError) as error:
         kind = type(literal).__name__
         raise ArgumentError(f"cannot make a tensor of this {kind}: {error}") from None
+    if wanted is not None and wanted.kind == "integer" and not saturate:
+        check_range(array, wanted)
     return mark_copied(source_for(array).load(array, None))
+
+
+cdef int check_range(object array, DType wanted) except -1:
+    if array.size == 0 or array.dtype.kind not in "iuf":
+        return 0
+    limits = ml_dtypes.iinfo(wanted.numpy)
+    for value in (array.min().item(), array.max().item()):
+        if not int(limits.min) - 1 < value < int(limits.max) + 1:
+            raise ArgumentError(f"{value} does not fit in {wanted}")
+    return 0
 
 
 cdef object with_arrays_for_tensors(object node, int depth, int* found):

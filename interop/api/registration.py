@@ -15,7 +15,7 @@ class _Registered(Framework):
     def read(self, obj: Any, stream: object) -> Tensor:
         if self.expose is None:
             return super().read(obj, stream)
-        return reread(self, self.expose(obj), stream)
+        return reread(self.expose(obj), stream)
 
     def wrap(self, tensor: Tensor) -> Any:
         return self.make(tensor)
@@ -32,13 +32,15 @@ def register_framework(
     alignment: int = 1,
     devices: Iterable[str] = ("cpu",),
     readonly: Literal["honoured", "ignored", "forgotten"] = "ignored",
+    immutable: bool = False,
 ) -> None:
     """Make `name` a target of `convert`, and instances of `types` a source.
 
     `wrap` makes the framework's tensor over a Tensor, which already meets the other arguments.
     `unwrap` gives any tensor over the same memory as one of `types`; by default DLPack is used.
     `readonly` says what the framework does with read-only memory: keeps the flag, writes anyway,
-    or never writes but drops the flag.
+    or never writes but drops the flag. An `immutable` framework, as JAX is, assumes that a tensor
+    never changes, so by default it shares memory only with its like. "forgotten" implies that.
     """
     if not isinstance(name, str):
         raise ArgumentTypeError(f"a framework's name is a string, not {name!r}")
@@ -61,6 +63,7 @@ def register_framework(
         alignment=alignment,
         devices=devices,
         readonly=readonly,
+        immutable=immutable,
     )
     adapter.make, adapter.expose = wrap, unwrap
     declare_framework(name, {cls.__module__.partition(".")[0] for cls in classes}, lambda: adapter)

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 
 from interop.copying.readiness cimport ready_on
 from interop.copying.writing cimport duplicate
+from interop.core.backend cimport check_stream
 from interop.core.dtype cimport DType
 from interop.core.layout cimport (
     MAX_AXES,
@@ -32,6 +33,7 @@ from interop.errors import LayoutError
 
 cdef Tensor bitcast(Tensor tensor, DType dtype, object shape, object stream):
     check_has_bits(tensor.dtype, dtype, "bitcast")
+    check_stream(stream)
     cdef Draft draft
     cdef Layout* layout = start_draft(&draft)
     cdef int flags

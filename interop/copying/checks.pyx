@@ -53,11 +53,11 @@ cdef bint is_whole_packed_bytes(Tensor tensor) noexcept:
 
 # Refuses all that `write` cannot do, and returns the source in the destination's shape.
 cdef Tensor checked_source(Tensor dst, Tensor src):
+    if dst.flags & IMMUTABLE:
+        raise ReadOnlyError("the destination is read-only, as its memory is immutable; "
+                            "convert makes a new one")
     if dst.flags & READONLY:
         raise ReadOnlyError("the destination is read-only")
-    if dst.flags & IMMUTABLE:
-        raise ReadOnlyError("the destination is read-only, as its framework's arrays are "
-                            "immutable; convert makes a new one")
     if dst.flags & NEEDS_GRAD:
         raise ReadOnlyError("the destination requires grad; write into its .detach()")
     if dst.flags & COPIED:

@@ -140,7 +140,7 @@ cdef Buffer checked(Allocator allocator, Py_ssize_t nbytes, Device device, objec
         device = resolve_device(allocator.device_type)
     cdef Buffer buffer = allocator.acquire(nbytes, device, stream, label)
     if (buffer is None or buffer.nbytes < nbytes or buffer.device is not device or buffer.readonly
-            or buffer.users or buffer.on_loan or (nbytes and <uintptr_t>buffer.data % 64)):
+            or buffer.users or (nbytes and <uintptr_t>buffer.data % 64)):
         raise ArgumentError(f"the allocator {allocator.name} gave {buffer!r}, not an unused, "
                             f"writable, 64-byte aligned Buffer of {nbytes} bytes on {device}")
     if buffer.allocation_id:

@@ -43,4 +43,5 @@ cdef bint is_opaque(Device device) except -1
 cdef Device resolve_device(object spec)
 cdef bint is_host_visible(Device device) noexcept
 cdef bint can_go_as(Device actual, Device label) noexcept
+cdef int check_stream(object stream) except -1
 cdef int wait_for_host(Buffer buffer) except -1

@@ -5,7 +5,7 @@ cimport cython
 from interop.core.device cimport CPU, as_device
 from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
 
-from interop.errors import DeviceError, ExchangeError
+from interop.errors import ArgumentTypeError, DeviceError, ExchangeError
 
 cdef dict loaders = {}
 cdef dict backends = {}
@@ -166,6 +166,16 @@ cdef bint is_host_visible(Device device) noexcept:
 cdef bint can_go_as(Device actual, Device label) noexcept:
     return (actual is label or (label is CPU and is_host_visible(actual))
             or (label.dl.device_type == kDLCUDA and actual.dl.device_type == kDLCUDAManaged))
+
+
+# For a call that may turn out to have no use for its stream, which must still be one.
+cdef int check_stream(object stream) except -1:
+    if stream is not None and (isinstance(stream, bool) or not (
+            hasattr(stream, "__cuda_stream__") or hasattr(stream, "__index__")
+            or hasattr(stream, "cuda_stream"))):
+        raise ArgumentTypeError("a stream is a torch or CuPy stream, an object with "
+                                f"__cuda_stream__, or an integer handle, not {stream!r}")
+    return 0
 
 
 # Call before handing a raw pointer to host code.

@@ -14,7 +14,6 @@ cdef class Buffer:
     cdef readonly Device device
     cdef readonly bint owns_memory
     cdef readonly bint readonly
-    cdef bint on_loan
     cdef bint holds_objects  # It has no bytes, and `owner` is a list of elements.
     # The memory lives until `release` has run and `owner` is dropped.
     cdef Release release
@@ -34,8 +33,6 @@ cdef class Buffer:
     cdef str allocator_name
     cdef str label
     cdef object notice  # Last, so that it is dropped after the memory.
-
-    cdef int lend_readonly(self) except -1
 
 
 cdef Buffer new_buffer(char* data, Py_ssize_t nbytes, Device device, object owner)

@@ -11,7 +11,6 @@ from interop.core.backend cimport backend_for, is_opaque, resolve_device, wait_f
 from interop.core.deallocator cimport Deallocator, new_deallocator
 from interop.core.device cimport CPU
 from interop.core.layout cimport as_int64
-from interop.core.loans cimport add_loan, end_loan
 from interop.core.sealing cimport seal
 
 from interop.core.description import Description
@@ -30,8 +29,6 @@ cdef class Buffer:
         raise ArgumentTypeError("use Buffer.wrap or Buffer.from_bytes")
 
     def __dealloc__(self):
-        if self.on_loan:
-            end_loan(<uintptr_t>self.data, self.nbytes)
         if self._pending is not None:
             retire(self)
             return
@@ -110,12 +107,6 @@ cdef class Buffer:
 
     def __repr__(self):
         return f"Buffer(ptr={self.ptr:#x}, nbytes={self.nbytes}, device='{self.device}')"
-
-    cdef int lend_readonly(self) except -1:
-        if not self.on_loan:
-            add_loan(<uintptr_t>self.data, self.nbytes)
-            self.on_loan = True
-        return 0
 
 
 seal(Buffer)

@@ -117,6 +117,8 @@ cdef Device parse_name(object name):
     kind, colon, number = name.partition(":")
     if kind not in _CODES or (colon and not (number.isdecimal() and len(number) < 10)):
         raise ArgumentError(f"unknown device {name!r}; use 'cpu', 'cuda', 'cuda:N' or 'pinned'")
+    if colon and int(number) and is_unnumbered(_CODES[kind]):
+        raise ArgumentError(f"there is no {name}: all {kind} memory is one device, {kind!r}")
     return interned(_CODES[kind], int(number) if colon else -1 if _CODES[kind] == kDLCUDA else 0)
 
 

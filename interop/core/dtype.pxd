@@ -11,6 +11,7 @@ cdef class DType:
     cdef readonly str name
     cdef readonly int itemsize
     cdef readonly int bits
+    cdef readonly str kind  # "float", "integer", "complex", "quantized", or else its name.
     cdef uint64_t mask      # This type's bit in a set of types.
     cdef DLDataType dl      # Zero lanes where DLPack has no code for it.
     cdef Scalar scalar      # What the kernels move it as.

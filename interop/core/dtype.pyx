@@ -194,6 +194,8 @@ cdef int define_types() except -1:
         dtype.is_complex = "complex" in name
         dtype.is_object = name in ("string", "variant", "resource")
         dtype.stored_as = by_name[name[1:]] if name.startswith("q") else None
+        dtype.kind = ("quantized" if dtype.stored_as is not None else "integer" if "int" in name
+                      else "float" if "float" in name else "complex" if dtype.is_complex else name)
         dtype.format = buffer_format
         scalar = name.removeprefix("q").replace("_", "")
         dtype.castable = scalar in scalars

@@ -11,7 +11,8 @@ cdef struct Methods:
     Tensor (*as_tensor)(Tensor tensor, object dtype, object device, object copy, object stream,
                         bint non_blocking, bint saturate, str label)
     object (*hand_to)(Tensor tensor, str target, object copy)
-    object (*peek)(Tensor tensor)
+    object (*item)(Tensor tensor)
+    object (*compare)(Tensor tensor, object other, int operator)
     object (*to_array)(Tensor tensor, object dtype, object copy)
     bytes (*to_bytes)(Tensor tensor)
     object (*to_list)(Tensor tensor)

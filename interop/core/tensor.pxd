@@ -8,7 +8,7 @@ from interop.core.layout cimport Layout, Span
 
 cdef enum:
     READONLY = 1
-    IMMUTABLE = 2       # By its framework's convention: we never write, but others may share it.
+    IMMUTABLE = 2       # The memory's owner never changes it, and counts on others not to.
     PACKED = 4
     # The rest describe a foreign object on its way in. No tensor that a user sees has them.
     SWAPPED = 8

@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport PyObject
+from cpython.object cimport Py_EQ, PyObject
 from libc.stdint cimport uintptr_t
 
 from interop.core.backend cimport backend_for
@@ -141,7 +141,44 @@ cdef class Tensor:
     def __bool__(self):
         if self.layout.size != 1:
             raise ArgumentError(f"a tensor of {self.layout.size} elements is not true or false")
-        return bool(methods.peek(held(self)))
+        return bool(self.item())
+
+    def item(self):
+        """The value of a one-element tensor, as a Python number, or as `bytes` for a string."""
+        return methods.item(held(self))
+
+    # Without these, Python would parse the tensor's buffer as text.
+    def __int__(self):
+        return int(number_in(self))
+
+    def __float__(self):
+        return float(number_in(self))
+
+    def __complex__(self):
+        return complex(number_in(self))
+
+    def __index__(self):
+        # As in NumPy. Else bytearray() would take a tensor of one byte for a length.
+        if self.dtype.kind != "integer" or self.layout.ndim:
+            raise ArgumentTypeError(f"only a 0-d tensor of integers is an index, not {self.dtype} "
+                                    f"of shape {self.shape}; see .item()")
+        return self.item()
+
+    def __bytes__(self):
+        return self.tobytes()
+
+    def __format__(self, spec):
+        return format(number_in(self), spec) if spec else str(self)
+
+    def __richcmp__(self, other, int operator):
+        return methods.compare(self, other, operator)
+
+    def __contains__(self, value):
+        equal = methods.compare(self, value, Py_EQ)
+        return equal is not NotImplemented and bool(equal.any())
+
+    def __hash__(self):
+        return <uintptr_t><PyObject*>self >> 4
 
     @property
     def T(self):
@@ -261,6 +298,12 @@ def view_key(Tensor tensor):
     steps = tuple([stride for stride, size in zip(tensor.strides, shape) if size > 1])
     return (<uintptr_t>tensor.data, tensor.device, tensor.dtype, shape, steps,
             tensor.flags & ~NEEDS_GRAD)
+
+
+cdef object number_in(Tensor tensor):
+    if tensor.dtype.is_object:
+        raise DTypeError(f"a {tensor.dtype} is not a number; use .item()")
+    return tensor.item()
 
 
 cdef object moved_error():

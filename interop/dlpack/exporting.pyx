@@ -25,9 +25,10 @@ from interop.core.dlpack_abi cimport (
     kDLCUDAHost,
     kDLCUDAManaged,
 )
-from interop.core.layout cimport Layout, is_row_major, set_row_major
+from interop.core.layout cimport Layout, has_negative_stride, is_row_major, set_row_major
 from interop.core.methods cimport methods
 from interop.core.tensor cimport COPIED, PACKED, READONLY, UNWRITABLE, relabelled
+from interop.dlpack.consumers cimport is_for_torch_from_dlpack
 
 from interop.errors import (
     ArgumentError,
@@ -113,6 +114,8 @@ cdef str obstacle_to_sharing(Tensor tensor, Device device, bint versioned):
         return "a legacy capsule cannot say that the memory is read-only; pass max_version"
     if not versioned and is_padded(tensor):
         return f"a legacy capsule cannot say that {tensor.dtype} is padded; pass max_version"
+    if has_negative_stride(&tensor.layout) and is_for_torch_from_dlpack():
+        return f"torch takes only non-negative strides, not {tensor.strides}"
     return None
 
 

@@ -5,7 +5,7 @@ from interop.core.dlpack_abi cimport DLManagedTensorVersioned, DLPackExchangeAPI
 from interop.core.tensor cimport Tensor
 
 
-cdef Tensor from_producer(object producer, object stream, Device device=*)
+cdef Tensor from_producer(object producer, object stream, Device device=*, bint may_copy=*)
 cdef Device producer_device(object producer)
 cdef Tensor peek_capsule(object capsule, object ready_on)
 cdef int claim(Tensor tensor) except -1

@@ -45,12 +45,13 @@ cdef tuple VERSION = (DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION)
 
 
 # With `device`, the producer is asked to move the data there.
-cdef Tensor from_producer(object producer, object stream, Device device=None):
+cdef Tensor from_producer(object producer, object stream, Device device=None,
+                          bint may_copy=True):
     cdef const DLPackExchangeAPI* table = find_exchange_table(type(producer))
     cdef DLManagedTensorVersioned* managed = NULL
     cdef Tensor tensor
     if table == NULL or device is not None:
-        tensor = from_method(producer, stream, device)
+        tensor = from_method(producer, stream, device, may_copy)
     else:
         if producer_device(producer) is not CPU:
             stream = work_stream(table, producer_device(producer))
@@ -71,8 +72,10 @@ cdef Device producer_device(object producer):
         raise ExchangeError(f"__dlpack_device__ gave {answer!r}, not two integers") from None
 
 
-cdef Tensor from_method(object producer, object stream, Device device):
+cdef Tensor from_method(object producer, object stream, Device device, bint may_copy):
     cdef dict always = {}, newer = {"max_version": VERSION}
+    if not may_copy:
+        newer["copy"] = False
     if device is None:
         device = producer_device(producer)
     else:

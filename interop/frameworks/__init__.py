@@ -5,7 +5,12 @@ from importlib import import_module
 
 from interop.frameworks.cuda_array_interface import CudaArrayInterface
 from interop.frameworks.protocols import ArrayInterface, BufferProtocol, Sparse
-from interop.routing.framework import Framework, declare_framework, declare_protocol
+from interop.routing.framework import (
+    DLPACK_PRODUCERS,
+    Framework,
+    declare_framework,
+    declare_protocol,
+)
 
 # Each adapter, and the packages whose classes it reads.
 PACKAGES = {
@@ -33,7 +38,7 @@ for _name, _packages in PACKAGES.items():
 
 for _protocol in (
     Sparse(),
-    Framework("a DLPack producer"),
+    DLPACK_PRODUCERS,
     CudaArrayInterface(),
     ArrayInterface(),
     BufferProtocol(),

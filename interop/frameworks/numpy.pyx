@@ -1,6 +1,6 @@
 """NumPy, through its C API, which carries the ml_dtypes types that its DLPack does not."""
 
-import sys
+import mmap
 
 cimport cython
 cimport numpy as cnp
@@ -24,6 +24,7 @@ from interop.routing.framework cimport Framework, mark_copied, moved_under
 
 from interop.errors import DTypeError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
+from interop.routing.framework import is_immutable
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -57,10 +58,7 @@ cdef class NumPy(Framework):
             if isinstance(obj, np.character):  # An array of it would drop trailing NULs.
                 return mark_copied(from_nested(obj, as_dtype("string")))
             return mark_copied(read_array(np.asarray(obj)))
-        masked = sys.modules.get("numpy.ma")
-        if masked is not None and isinstance(obj, masked.MaskedArray):
-            raise UnsupportedSourceError(
-                "a masked array would lose its mask; pass its .filled() or .data")
+        refuse_mask(obj)
         return read_array(obj)
 
     cdef Tensor read_another(self, object obj, Buffer first, bint to_write):
@@ -110,7 +108,7 @@ cpdef Tensor read_array(cnp.ndarray array):
     cdef Draft draft
     cdef Layout* layout = start_draft(&draft)
     cdef const cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
-    cdef int flags = 0 if cnp.PyArray_ISWRITEABLE(array) else READONLY
+    cdef int flags = 0 if cnp.PyArray_ISWRITEABLE(array) else unwritable_flags(array)
     cdef int shift = count_trailing_zeros(dtype.itemsize)
     cdef int axis
     if cnp.PyArray_ISBYTESWAPPED(array) and dtype.itemsize > 1:
@@ -123,6 +121,21 @@ cpdef Tensor read_array(cnp.ndarray array):
     for axis in range(layout.ndim):
         layout.strides[axis] = strides[axis] if flags & BYTE_STRIDES else strides[axis] >> shift
     return over_memory(cnp.PyArray_BYTES(array), dtype, layout, flags, CPU, array)
+
+
+# A read-only view of memory that its owner can write is not immutable.
+cdef int unwritable_flags(object owner) except -1:
+    while True:
+        if cnp.PyArray_Check(owner) and not cnp.PyArray_ISWRITEABLE(owner):
+            owner = owner.base
+        elif type(owner) is memoryview and owner.readonly:
+            owner = owner.obj
+        elif owner is None or cnp.PyArray_Check(owner) or type(owner) is memoryview:
+            return READONLY
+        elif isinstance(owner, mmap.mmap):
+            return UNWRITABLE if memoryview(owner).readonly else READONLY
+        else:
+            return UNWRITABLE if isinstance(owner, bytes) or is_immutable(owner) else READONLY
 
 
 # Making two Tensors costs more than a small copy does. False, with nothing written, for any pair
@@ -176,6 +189,14 @@ cdef object dtype_refusal(object descriptor):
             f"the structured dtype {descriptor} is not a tensor type; pass one field at a time")
     return UnsupportedSourceError(
         f"the NumPy dtype {descriptor.name} is not a tensor type; use .astype() or .view()")
+
+
+def refuse_mask(obj):
+    """For np.ma's arrays and their like. A data frame's `mask` is a method, and masks nothing."""
+    mask = getattr(obj, "mask", None)
+    if mask is not None and not callable(mask):
+        raise UnsupportedSourceError(
+            f"a {type(obj).__name__} is masked, and would lose its mask; pass .filled(value)")
 
 
 def has_buffer(obj):

@@ -8,7 +8,7 @@ import numpy as np
 
 from interop.core.tensor import Tensor
 from interop.errors import DTypeError, ExchangeError, UnsupportedSourceError
-from interop.frameworks.numpy import has_buffer, read_array
+from interop.frameworks.numpy import has_buffer, read_array, refuse_mask
 from interop.routing.framework import Framework
 
 
@@ -33,11 +33,17 @@ class BufferProtocol(Framework):
         return has_buffer(obj)
 
     def read(self, obj: Any, stream: object) -> Tensor:
+        refuse_mask(obj)
         try:
             # The memoryview's export also stops a bytearray or an mmap from resizing or closing.
-            array = np.asarray(memoryview(obj))
+            view = memoryview(obj)
+            array = np.asarray(view)
         except (ValueError, TypeError, BufferError, NotImplementedError) as error:
             raise ExchangeError(f"cannot read this {type(obj).__name__}: {error}") from None
+        # NumPy takes single characters for strings, which would lose their NULs.
+        if (code := view.format.lstrip("@=<>!")) in ("c", "w"):
+            unsigned = np.dtype(np.uint8 if code == "c" else np.uint32)
+            array = array.view(unsigned.newbyteorder(array.dtype.byteorder))
         return read_array(array)
 
 
@@ -57,6 +63,7 @@ def read_interface(obj: object, name: str, view: Callable[[Any, Any], Tensor]) -
     interface = getattr(obj, name)
     if isinstance(interface, dict) and interface.get("mask") is not None:
         raise UnsupportedSourceError(f"the {name} has a mask, which would be lost")
+    refuse_mask(obj)
     try:
         return view(obj, interface)
     except (DTypeError, UnsupportedSourceError):

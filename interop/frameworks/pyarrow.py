@@ -26,10 +26,10 @@ _STRINGS = (
 )
 
 
-def _shaped(flat: Tensor, array: Any) -> Tensor:
+def _shaped(flat: Tensor, kind: Any, rows: int) -> Tensor:
     # Arrow's own export computes wrong strides for some permutations of three or more axes.
-    stored = flat.reshape((len(array), *array.type.shape))
-    order = array.type.permutation
+    stored = flat.reshape((rows, *kind.shape))
+    order = kind.permutation
     return stored if order is None else stored.permute(0, *(axis + 1 for axis in order))
 
 
@@ -52,13 +52,16 @@ class Arrow(Framework):
         if isinstance(obj, pa.ChunkedArray):
             if obj.num_chunks == 1:
                 return self.read(obj.chunk(0), stream)
-            return mark_copied(self.read(obj.combine_chunks(), stream))
+            whole = obj.combine_chunks() if obj.num_chunks else pa.nulls(0, obj.type)
+            return mark_copied(self.read(whole, stream))
+        if isinstance(obj, pa.Scalar):
+            return self._read_scalar(obj, stream)
         if obj.null_count:
             raise UnsupportedSourceError(
                 f"the Arrow array has {obj.null_count} nulls; call .fill_null() or .drop_null()"
             )
         if isinstance(obj, pa.FixedShapeTensorArray):
-            return _shaped(self.read(obj.storage.flatten(), stream), obj)
+            return _shaped(self.read(obj.storage.flatten(), stream), obj.type, len(obj))
         if isinstance(obj, _STRINGS) or pa.types.is_fixed_size_binary(obj.type):
             strings = obj.cast(pa.large_binary()).to_pylist()
             return mark_copied(adopt_list(strings, as_dtype("string"), [len(obj)]))
@@ -68,8 +71,27 @@ class Arrow(Framework):
             raise UnsupportedSourceError(f"Arrow's {obj.type} is not a tensor type")
         return super().read(obj, stream)
 
+    def _read_scalar(self, obj: Any, stream: object) -> Tensor:
+        if not obj.is_valid:
+            raise UnsupportedSourceError("this Arrow scalar is null")
+        if isinstance(obj, pa.FixedShapeTensorScalar):
+            return _shaped(self.read(obj.value.values, stream), obj.type, 1)[0]
+        return mark_copied(self.read(pa.repeat(obj, 1), stream)[0])
+
+    def is_leaf(self, obj: Any) -> bool:
+        return not isinstance(obj, pa.Scalar) or isinstance(obj, pa.FixedShapeTensorScalar)
+
     def as_is(self, obj: Any, tensor: Tensor) -> Any:
-        return obj if isinstance(obj, (pa.Tensor, *_STRINGS)) else None
+        return obj if isinstance(obj, pa.Tensor) or tensor.dtype.name == "string" else None
+
+    def traits(self, obj: Any, device: Any) -> Any:
+        """The source's own type, which says whether its strings are text."""
+        return getattr(obj, "type", None)
+
+    def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
+        result = self.wrap(tensor)
+        is_column = tensor.dtype.name == "string" and tensor.ndim == 1 and traits is not None
+        return result.cast(traits) if is_column else result
 
     def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
         if dtype.name == "string" and (not tensor.ndim or math.prod(tensor.shape[1:]) >= 2**31):
@@ -86,9 +108,11 @@ class Arrow(Framework):
 
 ADAPTER = Arrow(
     "pyarrow",
-    (pa.Array, pa.ChunkedArray, pa.Tensor, *_SPARSE),
+    (pa.Array, pa.ChunkedArray, pa.Tensor, pa.Scalar, *_SPARSE),
     dtypes=(*groups.INTEGERS, *groups.FLOATS, "string"),
     copied=("string",),
     strides="non-negative",
     readonly="honoured",
+    immutable=True,
+    has_traits=True,
 )

@@ -55,6 +55,9 @@ class TensorFlow(Framework):
             )
         return super().read(obj, stream)
 
+    def keep(self, obj: Any, device: Any, copy: bool) -> Any:
+        return obj if device is None and not copy and not isinstance(obj, tf.Variable) else None
+
     def as_is(self, obj: Any, tensor: Tensor) -> Any:
         return tf.convert_to_tensor(obj)
 
@@ -76,5 +79,5 @@ ADAPTER = TensorFlow(
     copied=(*_WITHOUT_DLPACK, "string"),
     alignment=64,
     strides="row-major",
-    readonly="forgotten",
+    immutable=True,
 )

@@ -19,6 +19,9 @@ cdef enum Reason:
     STRIDES
     ALIGNMENT
     WOULD_WRITE
+    UNSAFE
+    ORDER
+    ODD_BOOLS
     ASKED
 
 # DTypes and Devices are never freed, so these are borrowed.
@@ -32,3 +35,4 @@ cdef struct Decision:
 
 cdef int decide(Request request, Tensor tensor, bint native, Decision* decision) except -1
 cdef str in_words(Request request, Tensor tensor, const Decision* decision)
+cdef bint normalises_bools(Request request, Tensor tensor) noexcept

@@ -1,13 +1,14 @@
 """The one place where a tensor is compared with a target, for `convert` and `explain` alike."""
 
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
 
 from interop.copying.checks cimport check_cast, check_repack
 from interop.core.allocator cimport choose_allocator
 from interop.core.backend cimport can_go_as, is_host_visible, is_opaque, resolve_device
 from interop.core.device cimport CPU, Device
 from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
-from interop.core.dtype cimport DType
+from interop.core.dtype cimport DType, as_dtype
 from interop.core.layout cimport Draft, draft_from, has_negative_stride, is_dense, is_row_major
 from interop.core.objects cimport check_on_host
 from interop.core.tensor cimport (
@@ -25,7 +26,7 @@ from interop.core.views cimport rescale
 from interop.routing.framework cimport (
     ANY_STRIDES,
     DENSE,
-    FORGOTTEN,
+    HONOURED,
     IGNORED,
     NON_NEGATIVE,
     ON_CPU,
@@ -40,18 +41,16 @@ from interop.routing.framework cimport (
 
 from interop.errors import CopyRequiredError, DeviceError, DTypeError
 
+cdef DType boolean = as_dtype("bool")
+
 
 cdef int decide(Request request, Tensor tensor, bint native, Decision* decision) except -1:
     cdef Framework target = request.target
-    cdef DType dtype = tensor.dtype if request.dtype is None else request.dtype
-    if request.dtype_map is not None:
-        dtype = request.dtype_map.get(dtype, dtype)
+    cdef DType dtype = request.dtype_for(tensor.dtype)
     if dtype is not tensor.dtype:
         check_cast(tensor.dtype, dtype)
     if not dtype.mask & target.accepts.dtypes:
-        remedy = ("interop.formats.to_tensor_proto serialises it" if dtype.is_object
-                  else "pass dtype= to cast it, or view it as an integer type")
-        raise DTypeError(f"{target.name} cannot hold {dtype}; {remedy}")
+        raise DTypeError(f"{target.name} cannot hold {dtype}; {remedy_for(tensor.dtype, target)}")
     decision.dtype = <PyObject*>dtype
     decision.packed = (dtype.mask & target.accepts.packed != 0 if target is not tensors
                        else tensor.flags & PACKED != 0 and dtype is tensor.dtype)
@@ -71,6 +70,20 @@ cdef int decide(Request request, Tensor tensor, bint native, Decision* decision)
                               f"{<Device>decision.device}, and "
                               f"{in_words(request, tensor, decision)}")
     return 0
+
+
+# It names a mapping, which is as safe on a tree as on one tensor, to a type that loses nothing.
+cdef str remedy_for(DType source, Framework target):
+    if source.is_object:
+        return "interop.formats.to_tensor_proto serialises it"
+    wider = {"float": "float32", "complex": "complex64", "integer": "int8", "bool": "uint8"}
+    cdef DType exact = as_dtype(wider.get(source.kind, source))
+    if source.mask & target.accepts.dtypes:
+        return "ask for a type that it holds"
+    if not (source.castable and exact.bits > source.bits - (source.kind == "bool")
+            and exact.mask & target.accepts.dtypes):
+        return "view it as a type that it holds"
+    return f"pass dtype={{'{source}': '{exact}'}} to cast it, or view it as an integer type"
 
 
 cdef int place(Request request, Tensor tensor, Decision* decision) except -1:
@@ -110,6 +123,8 @@ cdef Reason find_reason(Request request, Tensor tensor, bint native,
         return BYTE_ORDER
     if flags & (CONJUGATE | NEGATE):
         return LAZY_BIT
+    if request.row_major and not is_row_major(&tensor.layout):
+        return ORDER
     if native and request.copy is not True and decision.label == <PyObject*>tensor.device:
         return ALREADY_THERE
     if flags & BYTE_STRIDES:
@@ -125,9 +140,58 @@ cdef Reason find_reason(Request request, Tensor tensor, bint native,
             return ALIGNMENT
         if flags & READONLY and accepts.readonly == IGNORED and not request.ignore_readonly:
             return WOULD_WRITE
+        if request.copy is None and is_unsafe(request, tensor):
+            return UNSAFE
+        # Libraries built on JAX take its arrays to be row-major, whatever their layout is.
+        if request.copy is None and accepts.strides == DENSE and accepts.immutable and (
+                not is_row_major(&tensor.layout)):
+            return ORDER
+        if (request.copy is not True or flags & COPIED) and normalises_bools(request, tensor) and (
+                has_odd_bools(tensor)):
+            return ODD_BOOLS
     if request.copy is True and (flags & UNWRITABLE or not flags & COPIED):
         return ASKED
     return SOURCE_COPIES if flags & COPIED else SHARED
+
+
+# Whether either side could break what the other assumes, if they shared this memory.
+cdef bint is_unsafe(Request request, Tensor tensor) noexcept:
+    cdef const Accepts* accepts = &request.target.accepts
+    if tensor.flags & IMMUTABLE:
+        return accepts.readonly == IGNORED and not request.ignore_readonly
+    return accepts.immutable and not tensor.flags & COPIED
+
+
+# NumPy and we take any byte but 0 as true. Other frameworks may add the bytes up.
+cdef bint normalises_bools(Request request, Tensor tensor) noexcept:
+    return tensor.dtype is boolean and request.target.accepts.readonly != HONOURED
+
+
+cdef bint has_odd_bools(Tensor tensor) noexcept:
+    cdef int64_t stride = 1
+    if tensor.buffer.device is not CPU or tensor.buffer._pending is not None:
+        return False
+    if is_dense(&tensor.layout):
+        return union_of_bytes(<uint8_t*>tensor.data, 1, &tensor.layout.size, &stride) > 1
+    return union_of_bytes(<uint8_t*>tensor.data, tensor.layout.ndim, tensor.layout.shape,
+                          tensor.layout.strides) > 1
+
+
+cdef uint8_t union_of_bytes(const uint8_t* data, int ndim, const int64_t* shape,
+                            const int64_t* strides) noexcept:
+    cdef int64_t i, start = 0, count = shape[0] if strides[0] else 1
+    cdef uint64_t words = 0, word = 0
+    cdef uint8_t found = 0
+    if ndim == 1 and strides[0] == 1:
+        start = count & ~7
+        for i in range(0, start, 8):
+            memcpy(&word, data + i, 8)
+            words |= word
+        found = 2 if words & ~(<uint64_t>0x0101010101010101) else 0
+    for i in range(start, count):
+        found |= data[i * strides[0]] if ndim == 1 else union_of_bytes(
+            data + i * strides[0], ndim - 1, shape + 1, strides + 1)
+    return found
 
 
 cdef bint takes_strides(const Accepts* accepts, Tensor tensor) noexcept:
@@ -149,19 +213,27 @@ cdef size_t alignment_for(Request request, Tensor tensor, Device label) noexcept
     return accepts.alignment
 
 
+# An obstacle that depends on luck, as alignment does, comes after a reason that always holds.
 cdef str in_words(Request request, Tensor tensor, const Decision* decision):
+    if not (STRIDES <= decision.reason <= UNSAFE and request.copy is None
+            and is_unsafe(request, tensor)):
+        return obstacle_in_words(request, tensor, decision)
+    name = request.target.name
+    danger = (f"the source is immutable, and {name} could write to it" if tensor.flags & IMMUTABLE
+              else f"{name} assumes that a tensor never changes, and the source can be written")
+    if decision.reason == UNSAFE:
+        return f"{danger}; if nothing will write, pass copy=False to share it"
+    return f"{danger}; besides, {obstacle_in_words(request, tensor, decision)}"
+
+
+cdef str obstacle_in_words(Request request, Tensor tensor, const Decision* decision):
     cdef Reason reason = decision.reason
-    cdef const Accepts* accepts = &request.target.accepts
     cdef size_t alignment
     name = request.target.name
     if reason == ALREADY_THERE:
         return f"it is already what {name} takes"
     if reason == SHARED:
-        words = f"{name} takes this dtype, layout and device"
-        if accepts.readonly == FORGOTTEN and not tensor.flags & IMMUTABLE:
-            words += ("; it treats the memory as immutable, but later writes to the source show "
-                      "through, even in a computation that is still running")
-        return words
+        return f"{name} takes this dtype, layout and device"
     if reason == SOURCE_COPIES:
         return "the source gives out its values only as a copy"
     if reason == TARGET_COPIES:
@@ -188,4 +260,11 @@ cdef str in_words(Request request, Tensor tensor, const Decision* decision):
                 f"{<uintptr_t>tensor.data % alignment} bytes past that")
     if reason == WOULD_WRITE:
         return f"the memory is read-only and {name} could write to it (see ignore_readonly)"
+    if reason == ORDER:
+        if request.row_major:
+            return f"order='C' was asked for, and the strides are {tensor.strides}"
+        return (f"code that reads {name}'s arrays may assume that they are row-major; pass "
+                f"copy=False to share strides {tensor.strides}")
+    if reason == ODD_BOOLS:
+        return f"some booleans are stored as bytes above 1, which {name} may misread"
     return "copy=True was asked for"

@@ -15,7 +15,7 @@ cdef enum Strides:
 cdef enum ReadOnly:
     HONOURED
     IGNORED    # It can write, and would.
-    FORGOTTEN  # It never writes, but its exports do not say so.
+    FORGOTTEN  # It is immutable, but its exports do not say so.
 
 cdef enum:
     ON_CPU = 1
@@ -34,6 +34,8 @@ cdef struct Accepts:
     int devices
     Strides strides
     ReadOnly readonly
+    bint immutable
+    bint has_traits
     bint locks_source
 
 
@@ -49,6 +51,11 @@ cdef class Framework:
     cpdef Tensor read_near(self, object obj, object stream, Device near, bint needs_values)
     cpdef Tensor read_destination(self, object obj, object stream)
     cpdef object wrap(self, Tensor tensor)
+    cpdef object traits(self, object obj, object device)
+    cpdef object wrap_with(self, Tensor tensor, object traits)
+    cpdef tuple allocate(self, Tensor like, DType dtype, Device device, object traits)
+    cpdef object keep(self, object obj, object device, bint copy)
+    cpdef bint is_leaf(self, object obj) except -1
     cpdef object as_is(self, object obj, Tensor tensor)
     cpdef check(self, Tensor tensor, DType dtype, Device device)
     cpdef object current_stream(self, Device device)
@@ -65,3 +72,4 @@ cdef Tensor moved_under(Buffer first, Tensor tensor, object owner)
 cdef int lock_source(Buffer buffer) except -1
 cdef int note_write(Buffer buffer) except -1
 cdef Framework tensors
+cdef Framework producers

@@ -2,11 +2,9 @@
 
 cimport cython
 from cpython.pycapsule cimport PyCapsule_CheckExact
-from libc.stdint cimport uintptr_t
 
 from interop.core.dlpack_abi cimport kDLCUDA
 from interop.core.dtype cimport all_dtypes, as_dtype
-from interop.core.loans cimport is_on_loan
 from interop.core.tensor cimport COPIED, IMMUTABLE, READONLY, held, live, with_flags
 from interop.dlpack.importing cimport from_producer, peek_capsule
 
@@ -39,21 +37,26 @@ cdef class Framework:
     strides: "any", "non-negative", "dense" (row-major in some order of axes) or "row-major".
     readonly: "honoured", "ignored" (it writes anyway) or "forgotten" (it is immutable, and its
         exports drop the flag).
+    immutable: whether it assumes that a tensor never changes. "forgotten" implies this.
+    has_traits: whether it defines `traits`, and so `wrap_with` and `allocate` are called.
     devices: of "cpu", "cuda", "pinned", "managed" and "other".
     locks_source: whether sharing with it must stop the source's framework from moving the memory.
     """
 
     def __init__(self, str name, types=(), *, dtypes=(), packed=(), copied=(), item_aligned=(),
                  alignment=1, strides="row-major", readonly="ignored", devices=("cpu",),
-                 locks_source=False):
+                 bint immutable=False, bint has_traits=False, locks_source=False):
         if not isinstance(alignment, int) or alignment not in (1, 2, 4, 8, 16, 32, 64):
             raise ArgumentError(f"alignment must be a power of two up to 64, not {alignment!r}")
+        if immutable and readonly == "ignored":
+            readonly = "forgotten"
         self.name = name
         self.types = tuple(types)
         self.accepts = Accepts(
             dtype_set(all_dtypes() if dtypes is None else dtypes), dtype_set(packed),
             dtype_set(copied), dtype_set(item_aligned), alignment, 0,
-            <Strides>choice(strides, _STRIDES), <ReadOnly>choice(readonly, _READONLY), locks_source)
+            <Strides>choice(strides, _STRIDES), <ReadOnly>choice(readonly, _READONLY),
+            immutable or readonly == "forgotten", has_traits, locks_source)
         for device in devices:
             self.accepts.devices |= 1 << choice(device, _DEVICES)
 
@@ -68,18 +71,19 @@ cdef class Framework:
             "strides": _STRIDES[self.accepts.strides],
             "alignment": self.accepts.alignment,
             "readonly": _READONLY[self.accepts.readonly],
+            "immutable": self.accepts.immutable,
             "devices": [name for i, name in enumerate(_DEVICES) if self.accepts.devices >> i & 1],
         }
 
     cdef Tensor load(self, object obj, object stream):
         cdef Tensor tensor = self.read(obj, stream)
-        if self.accepts.readonly != FORGOTTEN or tensor.flags & COPIED:
+        if not self.accepts.immutable or tensor.flags & COPIED:
             return tensor
         if tensor.buffer.users == 1:  # Otherwise it is the buffer of a user's own Tensor.
             tensor.buffer.readonly = True
-        # The framework's own flag says only that its arrays are immutable.
-        return with_flags(tensor, tensor.flags & ~READONLY | (
-            READONLY if is_on_loan(<uintptr_t>tensor.data) else IMMUTABLE))
+        # From a framework that forgets the flag, it says only that the arrays are immutable.
+        cdef int dropped = READONLY if self.accepts.readonly == FORGOTTEN else 0
+        return with_flags(tensor, tensor.flags & ~dropped | IMMUTABLE)
 
     cpdef bint recognises(self, object obj) except -1:
         """For a protocol: whether `obj` speaks it."""
@@ -106,6 +110,32 @@ cdef class Framework:
     cpdef object wrap(self, Tensor tensor):
         """The framework's own tensor over memory that it accepts."""
         return tensor
+
+    cpdef object traits(self, object obj, object device):
+        """What a result must have that a Tensor cannot say, such as which of JAX's CPU devices.
+
+        `obj` is the source if it is this framework's, and `device` is as the caller gave it. Either
+        may be None. `obj` is returned as it is only if `device` leaves its traits equal.
+        """
+        return None
+
+    cpdef object wrap_with(self, Tensor tensor, object traits):
+        return self.wrap(tensor)
+
+    cpdef tuple allocate(self, Tensor like, DType dtype, Device device, object traits):
+        """A new tensor of its own, in the shape of `like`, and a view through which to fill that.
+
+        None leaves the memory to our allocators.
+        """
+        return None
+
+    cpdef object keep(self, object obj, object device, bint copy):
+        """The result for its own `obj`, which `read` refuses, and needs no cast. None to refuse."""
+        return None
+
+    cpdef bint is_leaf(self, object obj) except -1:
+        """Whether `obj` is converted inside a tree. Otherwise it passes through, as a str does."""
+        return True
 
     cpdef object as_is(self, object obj, Tensor tensor):
         """`obj`, read as `tensor`, if it is already what `wrap` makes. Otherwise None."""
@@ -159,6 +189,7 @@ cdef class Capsules(Framework):
 
 
 tensors = Tensors("interop", dtypes=None, strides="any", readonly="honoured", devices=_DEVICES)
+producers = DLPACK_PRODUCERS = Framework("a DLPack producer")
 cdef Framework capsules = Capsules("a capsule")
 
 
@@ -247,12 +278,17 @@ cdef Framework source_for(object obj):
     return source
 
 
-def reread(Framework reader, obj, stream):
+def reread(obj, stream):
     """For `read`: a new view of another framework's tensor."""
-    cdef Tensor tensor = held(source_for(obj).load(obj, stream))
-    if tensor.flags & READONLY and reader.accepts.readonly == FORGOTTEN:
-        tensor.buffer.lend_readonly()  # This flag is the memory's own, so `load` must keep it.
-    return tensor
+    return held(source_for(obj).load(obj, stream))
+
+
+def is_immutable(obj):
+    """Whether `obj` is a tensor whose memory is never changed."""
+    if type(obj) is Tensor:
+        return (<Tensor>obj).flags & IMMUTABLE != 0
+    cdef Framework framework = framework_of(obj)
+    return framework is not None and framework.accepts.immutable
 
 
 cpdef Tensor mark_copied(Tensor tensor):

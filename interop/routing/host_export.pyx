@@ -26,6 +26,7 @@ from interop.core.methods cimport methods
 from interop.core.objects cimport elements_of
 from interop.core.tensor cimport PACKED, UNWRITABLE, dense_bytes, new_tensor
 from interop.core.views cimport view as view_as
+from interop.dlpack.consumers cimport is_for_torch_asarray
 from interop.routing.framework cimport lock_source, target_named
 from interop.routing.router cimport hand_to
 
@@ -40,6 +41,8 @@ cdef int fill_buffer(Tensor tensor, Py_buffer* view, int flags) except -1:
         raise ExchangeError(f"the buffer protocol has no format for {tensor.dtype}; use {remedy}")
     if flags & PyBUF_WRITABLE and tensor.flags & UNWRITABLE:
         raise ExchangeError("the tensor is read-only")
+    if not flags & PyBUF_FORMAT and is_for_torch_asarray():
+        raise ExchangeError("torch.asarray would read these bytes as float32; use interop.convert")
     if not has_order(tensor, flags):
         raise ExchangeError("the consumer needs contiguous memory; call .contiguous() first")
     wait_for_host(tensor.buffer)
@@ -160,7 +163,6 @@ cdef str show(Tensor tensor):
 
 methods.array_interface = array_interface
 methods.fill_buffer = fill_buffer
-methods.peek = peek
 methods.show = show
 methods.to_array = to_array
 methods.to_bytes = to_bytes

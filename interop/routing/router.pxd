@@ -13,8 +13,10 @@ cdef class Deferred:
     cdef public Tensor source  # Until the result has been written.
     cdef readonly object stream
     cdef Device label
+    cdef object traits
 
 
 cpdef object convert_one(Request request, Framework source, object obj, Tensor tensor)
 cpdef object explain_one(Request request, Framework source, object obj, Tensor tensor)
+cpdef object keep(Request request, Framework source, object obj)
 cdef object hand_to(Tensor tensor, str target, object copy)

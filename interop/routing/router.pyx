@@ -6,13 +6,15 @@ Its functions take the request, the object, that object's adapter, and the view 
 cimport cython
 
 from interop.copying.readiness cimport make_ready, ready_on
-from interop.copying.writing cimport duplicate
-from interop.core.backend cimport Backend, backend_between, is_opaque
+from interop.copying.writing cimport duplicate, write
+from interop.core.allocator cimport choose_allocator
+from interop.core.backend cimport Backend, backend_between, is_opaque, new_copy
 from interop.core.creation cimport allocate_tensor
 from interop.core.device cimport CPU
-from interop.core.dtype cimport DType
+from interop.core.dtype cimport DType, as_dtype
 from interop.core.methods cimport methods
-from interop.core.tensor cimport LASTING, PACKED, READONLY, UNWRITABLE, held, relabelled
+from interop.core.tensor cimport LASTING, PACKED, UNWRITABLE, held, relabelled
+from interop.core.views cimport view
 from interop.dlpack.importing cimport claim
 from interop.routing.decision cimport (
     ALREADY_THERE,
@@ -21,18 +23,13 @@ from interop.routing.decision cimport (
     Decision,
     decide,
     in_words,
+    normalises_bools,
 )
-from interop.routing.framework cimport (
-    FORGOTTEN,
-    HONOURED,
-    Accepts,
-    lock_source,
-    target_named,
-    tensors,
-)
+from interop.routing.framework cimport HONOURED, Accepts, lock_source, target_named, tensors
 from interop.routing.request cimport new_request
 
 from interop.core.route import Route
+from interop.errors import DTypeError
 
 
 cpdef object convert_one(Request request, Framework source, object obj, Tensor tensor):
@@ -41,7 +38,7 @@ cpdef object convert_one(Request request, Framework source, object obj, Tensor t
     if tensor is obj:
         tensor = held(tensor)
     decide(request, tensor, same is not None, &decision)
-    return carry_out(request, tensor, same, &decision)
+    return carry_out(request, tensor, same, traits_of(request, source, obj), &decision)
 
 
 cpdef object explain_one(Request request, Framework source, object obj, Tensor tensor):
@@ -49,6 +46,30 @@ cpdef object explain_one(Request request, Framework source, object obj, Tensor t
     tensor = held(tensor)
     decide(request, tensor, as_is(request, source, obj, tensor) is not None, &decision)
     return Route(decision.reason > SHARED, in_words(request, tensor, &decision))
+
+
+cpdef object keep(Request request, Framework source, object obj):
+    """The result for an object that has no values we can read, if its own framework was asked for.
+
+    None if we would have to read it.
+    """
+    if source is not request.target or request.row_major:
+        return None
+    if request.dtype is not None or request.dtype_map is not None:
+        try:
+            dtype = as_dtype(getattr(obj, "dtype", None))
+        except DTypeError:
+            dtype = None
+        if (request.dtype_for(dtype) is not dtype if dtype is not None
+                else request.dtype is not None and not request.in_tree):
+            return None
+    result = source.keep(obj, request.device_given, request.copy is True)
+    if result is None or (result is not obj and request.copy is False):
+        return None
+    if not request.explaining:
+        return result
+    return Route(result is not obj, f"it is already what {source.name} takes" if result is obj
+                 else f"{source.name} copies it")
 
 
 @cython.final
@@ -73,10 +94,12 @@ def convert_or_defer(Request request not None, Framework source, obj, Tensor ten
         decision.reason > TARGET_COPIES and not decision.packed and not tensor.flags & PACKED
         and backend.gains_from_batching(tensor, dtype, device))
     if not batched and not request.runs_ahead:
-        return carry_out(request, tensor, same, &decision)
+        return carry_out(request, tensor, same, traits_of(request, source, obj), &decision)
     cdef Deferred deferred = Deferred.__new__(Deferred)
     deferred.label, deferred.stream = <Device>decision.label, work_stream(request, tensor, device)
+    deferred.traits = traits_of(request, source, obj)
     claim(tensor)
+    tensor = as_copy_source(request, tensor)
     if batched:
         deferred.source = tensor
         deferred.result = allocate_tensor(&tensor.layout, dtype, device, False, deferred.stream,
@@ -92,7 +115,7 @@ def deliver(Request request not None, Deferred deferred not None):
     cdef Tensor tensor = deferred.result
     if request.runs_ahead:  # What a target takes can depend on the thread, as JAX's x64 mode does.
         request.target.check(tensor, tensor.dtype, deferred.label)
-    return hand_over(request, tensor, deferred.label)
+    return hand_over(request, tensor, deferred.label, deferred.traits)
 
 
 cdef object hand_to(Tensor tensor, str target, object copy):
@@ -111,32 +134,62 @@ cdef Tensor as_tensor(Tensor tensor, object dtype, object device, object copy, o
 
 # `obj`, if it is already what the target would make of `tensor`. Otherwise None.
 cdef inline object as_is(Request request, Framework source, object obj, Tensor tensor):
-    return source.as_is(obj, tensor) if source is request.target else None
+    if source is not request.target or (request.device_given is not None and (
+            traits_of(request, source, obj) != source.traits(obj, None))):
+        return None
+    return source.as_is(obj, tensor)
 
 
-# `tensor` is no user's, since lending it changes its flags.
-cdef object carry_out(Request request, Tensor tensor, object same, const Decision* decision):
-    cdef Device device = <Device>decision.device
+cdef inline object traits_of(Request request, Framework source, object obj):
+    if not request.target.accepts.has_traits:
+        return None
+    return request.target.traits(obj if source is request.target else None, request.device_given)
+
+
+# `tensor` is no user's, since sharing it changes its flags.
+cdef object carry_out(Request request, Tensor tensor, object same, object traits,
+                      const Decision* decision):
     if decision.reason <= TARGET_COPIES and request.stream is not None:
         ready_on(tensor, request.stream, request.non_blocking)
     if decision.reason == ALREADY_THERE:
         return same
     claim(tensor)
     if decision.reason > TARGET_COPIES:
-        tensor = duplicate(tensor, <DType>decision.dtype, device, decision.packed,
-                           work_stream(request, tensor, device), request.non_blocking,
-                           request.saturate, request.label, request.allocator)
-    else:
-        lend(tensor, &request.target.accepts)
-    return hand_over(request, tensor, <Device>decision.label)
+        return copy_over(request, as_copy_source(request, tensor), traits, decision)
+    prepare_view(tensor, &request.target.accepts)
+    return hand_over(request, tensor, <Device>decision.label, traits)
+
+
+cdef object copy_over(Request request, Tensor src, object traits, const Decision* decision):
+    cdef Device device = <Device>decision.device, label = <Device>decision.label
+    cdef DType dtype = <DType>decision.dtype
+    cdef Tensor dst
+    stream = work_stream(request, src, device)
+    if request.target.accepts.has_traits and device is label and (
+            choose_allocator(request.allocator, device) is None):
+        allocated = request.target.allocate(src, dtype, device, traits)
+        if allocated is not None:
+            result, dst = allocated
+            write(new_copy(dst, src, stream, False, request.saturate))
+            if device.has_streams:  # Nothing else orders the framework's work after ours.
+                dst.synchronize()
+            return result
+    dst = duplicate(src, dtype, device, decision.packed, stream, request.non_blocking,
+                    request.saturate, request.label, request.allocator)
+    return hand_over(request, dst, label, traits)
+
+
+# A cast from bytes makes every true a 1, where a copy would keep its bits.
+cdef inline Tensor as_copy_source(Request request, Tensor tensor):
+    if normalises_bools(request, tensor) and request.dtype_for(tensor.dtype) is tensor.dtype:
+        return view(tensor, as_dtype("uint8"))
+    return tensor
 
 
 # Readies a view for a target: it loses the flags of the import, and those that the target lacks.
-cdef int lend(Tensor tensor, const Accepts* accepts) except -1:
+cdef int prepare_view(Tensor tensor, const Accepts* accepts) except -1:
     if accepts.locks_source:
         lock_source(tensor.buffer)
-    if accepts.readonly == FORGOTTEN and tensor.flags & READONLY:
-        tensor.buffer.lend_readonly()
     tensor.flags &= LASTING if accepts.readonly == HONOURED else LASTING & ~UNWRITABLE
     return 0
 
@@ -147,10 +200,12 @@ cdef inline object work_stream(Request request, Tensor tensor, Device device):
     return request.target.stream_for_copy(device, tensor.device)
 
 
-cdef inline object hand_over(Request request, Tensor tensor, Device label):
+cdef inline object hand_over(Request request, Tensor tensor, Device label, object traits):
     if tensor.buffer.device is not CPU or tensor.buffer._pending is not None:
         tensor = relabelled(tensor, label)
         ready_for_target(request, tensor)
+    if request.target.accepts.has_traits:
+        return request.target.wrap_with(tensor, traits)
     return request.target.wrap(tensor)
 
 

@@ -6,13 +6,13 @@ from typing import Any
 from interop.copying.batching import write_new
 from interop.core.device import Device
 from interop.core.tensor import Tensor, view_key
-from interop.errors import ArgumentTypeError
+from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
 from interop.routing import router
 from interop.routing.containers import container_of
 from interop.routing.framework import Framework, framework_of
 from interop.routing.request import Request
 from interop.routing.router import Deferred
-from interop.routing.trees import Leaf, flatten, locate_at
+from interop.routing.trees import Leaf, Structure, flatten, locate_at
 
 _Step = Callable[[Request, Framework, object, Tensor], object]
 
@@ -24,16 +24,17 @@ def convert_tree(tree: object, request: Request) -> Any:
 
 def map_tensors(tree: object, request: Request, step: _Step) -> Any:
     """The same containers around what `step` makes of each tensor."""
-    leaves, structure = flatten(_checked(tree))
-    return structure.rebuild(_for_each_tensor(leaves, request, step))
+    _, structure, results = _for_each_tensor(tree, request, step)
+    return structure.rebuild(results)
 
 
 class CopiedTree:
     """A tree, or one tensor, whose copies have all been made. Its sources may now change."""
 
     def __init__(self, tree: object, request: Request) -> None:
-        leaves, self._structure = flatten(_checked(tree))
-        self._results = _for_each_tensor(leaves, request, router.convert_or_defer)
+        leaves, self._structure, self._results = _for_each_tensor(
+            tree, request, router.convert_or_defer
+        )
         self._paths = [leaf.path for leaf in leaves]
         _fill([result for result in self._results if type(result) is Deferred], request)
 
@@ -53,32 +54,65 @@ class CopiedTree:
         return self._structure.rebuild(results)
 
 
-def _checked(tree: object) -> object:
-    if container_of(tree) is None and framework_of(tree) is None:
+def _for_each_tensor(
+    tree: object, request: Request, step: _Step
+) -> tuple[list[Leaf], Structure, list[object]]:
+    """Gives what `step` makes of each tensor, once for tied ones, and other leaves as they are."""
+    request.in_tree = framework_of(tree) is None
+    if request.in_tree and container_of(tree) is None:
         raise ArgumentTypeError(
             f"a {type(tree).__name__} is neither a tensor nor a dict, list, tuple or dataclass"
         )
-    return tree
+    leaves, structure = flatten(tree)
+    tensors, results = _load(leaves, request)
+    if structure.has_repeats and not all(map(request.keeps_tied, tensors.values())):
+        leaves, structure = flatten(tree, expand=True)
+        tensors, results = _load(leaves, request)
+    _check_kinds(tensors, request)
+    tied: dict[Hashable, object] = {}
+    for index, tensor in tensors.items():
+        value, framework, path = leaves[index]
+        assert framework is not None
+        key: Hashable = index
+        if request.keeps_tied(tensor):
+            key = view_key(tensor) if tensor.size else (id(value),)
+        try:
+            if key not in tied:
+                tied[key] = step(request, framework, value, tensor)
+        except Exception as error:
+            locate_at(error, path)
+            raise
+        results[index] = tied[key]
+    return leaves, structure, results
 
 
-def _for_each_tensor(leaves: list[Leaf], request: Request, step: _Step) -> list[object]:
-    """What `step` makes of each distinct tensor, and the other leaves as they are."""
-    # An entry holds its tensor, so that no address in a key is reused.
-    done: dict[Hashable, tuple[Tensor, object]] = {}
-    results = []
-    for value, framework, path in leaves:
-        if framework is not None and id(value) not in done:
-            try:
-                tensor = request.load(framework, value)
-                key = view_key(tensor)
-                if key not in done or tensor.size == 0:
-                    done[key] = tensor, step(request, framework, value, tensor)
-                done[id(value)] = done[key]
-            except Exception as error:
+def _load(leaves: list[Leaf], request: Request) -> tuple[dict[int, Tensor], list[object]]:
+    """A view of each leaf that has one, by its place, and the result for each of the others."""
+    tensors, results = {}, [leaf.value for leaf in leaves]
+    for index, (value, framework, path) in enumerate(leaves):
+        if framework is None:
+            continue
+        try:
+            tensors[index] = request.load(framework, value)
+        except Exception as error:
+            refused = isinstance(error, UnsupportedSourceError)
+            results[index] = router.keep(request, framework, value) if refused else None
+            if results[index] is None:
                 locate_at(error, path)
                 raise
-        results.append(value if framework is None else done[id(value)][1])
-    return results
+    return tensors, results
+
+
+def _check_kinds(tensors: dict[int, Tensor], request: Request) -> None:
+    if not request.in_tree or (wanted := request.dtype) is None:
+        return
+    found = dict.fromkeys(tensor.dtype for tensor in tensors.values())
+    if found and all(dtype.kind != wanted.kind for dtype in found):
+        mapping = {dtype.name: wanted.name for dtype in found}
+        raise DTypeError(
+            f"in a tree, dtype={wanted.name!r} casts only {wanted.kind} tensors, and there are "
+            f"none; to cast other kinds, name them, as in dtype={mapping}"
+        )
 
 
 def _fill(results: list[Deferred], request: Request) -> None:

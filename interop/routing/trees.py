@@ -9,6 +9,7 @@ from interop.routing.containers import Container, container_of
 from interop.routing.framework import Framework, framework_of
 
 MAX_DEPTH = 100
+MAX_REPEATS = 1 << 16  # Each level of `[x, x]` doubles what must be expanded.
 # In a container, bytes are more often a name or an encoded file than a tensor.
 _NEVER_TENSORS = (str, bytes, type, type(None))
 
@@ -40,16 +41,20 @@ class Structure:
     """A tree without its leaves."""
 
     _root: _Branch | int
+    has_repeats: bool  # Whether a container that is not empty stands in several places.
 
     def rebuild(self, leaves: Sequence[object]) -> Any:
         """New containers around one value for each leaf."""
         return _rebuild(self._root, leaves, {})
 
 
-def flatten(tree: object) -> tuple[list[Leaf], Structure]:
-    """All that is no container, in order. A container that is met twice is listed once."""
-    walk = _Walk()
-    return walk.leaves, Structure(walk.visit(tree, None))
+def flatten(tree: object, *, expand: bool = False) -> tuple[list[Leaf], Structure]:
+    """All that is no container, in order.
+
+    A container that is met twice is listed and rebuilt once, or with `expand`, twice.
+    """
+    walk = _Walk(expand)
+    return walk.leaves, Structure(walk.visit(tree, None), walk.repeats > 0)
 
 
 def locate_at(error: Exception, path: Path | None) -> None:
@@ -63,17 +68,25 @@ def locate_at(error: Exception, path: Path | None) -> None:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, expand: bool) -> None:
+        self._expand = expand
+        self.repeats = 0
         self.leaves: list[Leaf] = []
         self._open: set[int] = set()
         # Each entry holds its container, so that no id is reused.
         self._seen: dict[int, tuple[object, _Branch]] = {}
 
     def visit(self, node: object, path: Path | None) -> _Branch | int:
-        if id(node) in self._seen:
-            return self._seen[id(node)][1]
+        if (seen := self._seen.get(id(node))) and seen[1].children:
+            self.repeats += 1
+        if seen and not self._expand:
+            return seen[1]
         try:
+            if self.repeats > MAX_REPEATS and self._expand:
+                raise ArgumentError(f"containers are repeated more than {MAX_REPEATS:,} times")
             framework = None if path and isinstance(node, _NEVER_TENSORS) else framework_of(node)
+            if framework and path and not framework.is_leaf(node):
+                framework = None
             if framework or not (container := container_of(node)):
                 self.leaves.append(Leaf(node, framework, path))
                 return len(self.leaves) - 1

@@ -70,6 +70,7 @@ PRODUCED = {
     "pyarrow": (*STRIDED, "misaligned", "read-only"),
     "onnxruntime": PLAIN,
 }
+IMMUTABLE = ("jax", "tensorflow", "pyarrow", "an Arrow array")
 
 
 def sample(name):
@@ -168,6 +169,16 @@ def can_share(source, consumer):
     return forwards or consumer == "numpy"
 
 
+def shares_by_default(source, consumer):
+    """Only if neither side can break what the other assumes."""
+    if source.framework == consumer:
+        return True
+    if source.framework not in IMMUTABLE:
+        return consumer not in IMMUTABLE
+    row_major = consumer != "jax" or source.memory.flags.c_contiguous
+    return row_major and (consumer in IMMUTABLE or consumer == "numpy")
+
+
 def bits_of(array):
     raw = np.frombuffer(array.tobytes(), np.uint8)
     return array.dtype, array.shape, (raw & (2 ** BITS.get(array.dtype.name, 8) - 1)).tobytes()
@@ -198,7 +209,8 @@ def check_cell(source, consumer, copy):
     assert bits_of(native.read(result)) == bits_of(source.values)
     if source.values.size:
         shared = native.address(result) == source.address
-        assert shared == (copy is not True and can_share(source, consumer)), route
+        wanted = copy is False or (copy is None and shares_by_default(source, consumer))
+        assert shared == (wanted and can_share(source, consumer)), route
         assert shared != route.copies, route
         assert shared or copy is not False
     if operation := operation_for(consumer, source.dtype):

@@ -1,9 +1,12 @@
+import ast
 import gc
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import safetensors.flax
 import torch
 
 import interop
@@ -26,14 +29,10 @@ def test_copy_true_is_untouched_by_later_writes():
     assert result.sum() == 64
 
 
-def test_explain_warns_that_writes_show_through():
-    assert "later writes" in interop.explain(torch.ones(64), "jax").reason
-
-
-def test_its_arrays_are_never_written_but_are_shared_with_torch():
+def test_its_arrays_are_never_written_and_torch_shares_them_only_on_request():
     array = jnp.ones(4)
     assert not interop.convert(array, "numpy").flags.writeable
-    assert interop.convert(array, "torch").data_ptr() == array.unsafe_buffer_pointer()
+    assert interop.convert(array, "torch", copy=False).data_ptr() == array.unsafe_buffer_pointer()
     with pytest.raises(ValueError, match="immutable"):
         interop.copy(array, 0)
 
@@ -42,17 +41,10 @@ def test_its_arrays_are_never_written_but_are_shared_with_torch():
 def test_read_only_memory_stays_so_through_a_framework_that_forgets(through):
     source = aligned(np.ones(16, np.float32))
     source.flags.writeable = False
-    lent = interop.convert(source, through, copy=False)
+    shared = interop.convert(source, through, copy=False)
     gc.collect()
-    interop.convert(lent, "torch").zero_()
+    interop.convert(shared, "torch").zero_()
     assert source.all()
-
-
-def test_the_loan_ends_with_the_frameworks_array():
-    source = aligned(np.ones(16, np.float32))
-    interop.convert(np.broadcast_to(source, (16,)), "jax", copy=False)
-    gc.collect()
-    assert not interop.explain(interop.convert(source, "jax"), "torch").copies
 
 
 def test_a_pending_computation_is_waited_for():
@@ -62,7 +54,8 @@ def test_a_pending_computation_is_waited_for():
 
 def test_donating_a_shared_array_does_not_write_to_its_source():
     source = torch.ones(1024)
-    jax.jit(lambda x: x + 1, donate_argnums=0)(interop.convert(source, "jax")).block_until_ready()
+    shared = interop.convert(source, "jax", copy=False)
+    jax.jit(lambda x: x + 1, donate_argnums=0)(shared).block_until_ready()
     assert source.sum() == 1024
 
 
@@ -85,12 +78,28 @@ def test_what_has_no_plain_values_is_refused(action, cause):
         action()
 
 
-def test_a_sharded_array_is_refused():
+def test_several_devices():
     assert "sharded" in run_script("""
-        import interop, jax
+        import interop, jax, numpy as np
         jax.config.update("jax_num_cpu_devices", 2)
-        mesh = jax.sharding.Mesh(jax.devices("cpu"), ["x"])
+        first, second = jax.devices("cpu")
+        small, large = interop.zeros((4, 4), "float32"), np.ones(1 << 22, "f4")
+        for source, copy in [(small, None), (small, False), (small.T, False), (large, None),
+                             (jax.numpy.ones(4), None), (small.astype("int4"), None)]:
+            placed = interop.convert(source, "jax", device=second, copy=copy)
+            assert placed.committed and placed.device == second
+            assert interop.convert(placed, "jax", dtype="float16").device == second
+            assert interop.convert(placed, "jax", device="cpu") is placed
+            assert interop.convert(placed, "jax", device=first).device == first
+            free = interop.convert(source, "jax", copy=copy)
+            assert (free.astype("f4") + placed.astype("f4")).device == second
+        with jax.default_device(second):
+            assert interop.convert(small, "jax").device == second
+        assert interop.convert(jax.random.key(0), "jax", device=second).device == second
+
+        mesh = jax.sharding.Mesh([first, second], ["x"])
         array = jax.device_put(jax.numpy.ones(4), jax.NamedSharding(mesh, jax.P("x")))
+        assert interop.convert(array, "jax") is array
         try:
             interop.asarray(array)
         except interop.InteropError as error:
@@ -110,3 +119,53 @@ def test_exports_and_imports_are_alive_at_exit():
 def test_a_constant_can_be_converted_inside_jit():
     values = interop.asarray([1, -2], dtype="int4")
     assert jax.jit(lambda: interop.convert(values, "jax").astype("int8"))().tolist() == [1, -2]
+
+
+def test_the_advice_for_64_bit_data_is_safe_to_follow():
+    tree = {"ids": np.arange(3), "w": np.float32([0.5])}
+    with pytest.raises(TypeError, match=r"dtype=(\{.*\})") as caught:
+        interop.convert(tree, "jax")
+    advice = ast.literal_eval(re.search(r"dtype=(\{.*\})", str(caught.value))[1])
+    assert interop.convert(tree, "jax", dtype=advice)["w"].tolist() == [0.5]
+    with pytest.raises(TypeError, match="would change it"):
+        interop.convert(np.array([2**40 + 5]), "jax")
+
+
+@pytest.mark.parametrize("source", [aligned(np.arange(6, dtype="f4")), jnp.arange(6.0)])
+def test_it_gets_row_major_memory_unless_sharing_is_demanded(source):
+    transposed = interop.asarray(source).reshape((2, 3)).T
+    saved = safetensors.flax.save({"w": interop.convert(transposed, "jax")})
+    assert safetensors.flax.load(saved)["w"].tolist() == transposed.tolist()
+    shared = interop.convert(transposed, "jax", copy=False)
+    assert shared.unsafe_buffer_pointer() == transposed.data_ptr and not shared.committed
+    assert shared.tolist() == transposed.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_large_copy_can_be_donated(dtype):
+    source = np.arange(1 << 23, dtype=np.float32).reshape(2048, -1).T
+    with jax.debug_nans():
+        array = interop.convert(source, "jax", dtype=dtype)
+    address = array.unsafe_buffer_pointer()
+    result = jax.jit(jnp.negative, donate_argnums=0)(array)
+    assert result.unsafe_buffer_pointer() == address
+    assert np.array_equal(result[::97], -source[::97].astype(dtype))
+
+
+def test_a_large_copy_comes_from_the_allocator_that_was_named_and_works_inside_jit():
+    counted, source = interop.memory.Statistics("pool"), np.ones(1 << 22, np.float32)
+    kept = interop.convert(source, "jax", allocator=counted)
+    assert counted.live_bytes == kept.nbytes
+    assert jax.jit(lambda: interop.convert(source, "jax")[-1])() == 1
+
+
+@pytest.mark.parametrize("copy", [None, True])
+def test_what_we_cannot_read_still_goes_from_jax_to_jax(copy):
+    tree = {"key": jax.random.key(3), "w": jnp.ones(2)}
+    result = interop.convert(tree, "jax", dtype="bfloat16", copy=copy)
+    assert result["w"].dtype == jnp.bfloat16 and result["key"] == tree["key"]
+    assert (result["key"] is tree["key"]) == (copy is None)
+    assert interop.explain(tree, "jax", copy=copy)["key"].copies == bool(copy)
+    assert jax.grad(lambda x: interop.convert(x, "jax", copy=copy) * 3)(1.0) == 3
+    with pytest.raises(interop.InteropError, match="random key"):
+        interop.convert(tree["key"], "jax", dtype="uint32")

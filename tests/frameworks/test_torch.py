@@ -161,7 +161,9 @@ def test_a_tensor_inside_vmap_is_refused():
 
 
 def test_a_named_result_keeps_its_type():
-    result = interop.convert(torch.ones(2, 2).max(0), "torch", dtype="int8")
+    result = interop.convert(
+        torch.ones(2, 2).max(0), "torch", dtype={"float32": "int8", "int64": "int8"}
+    )
     assert result.values.dtype == result.indices.dtype == torch.int8
 
 

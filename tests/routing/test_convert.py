@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -41,6 +43,8 @@ def test_a_dtype_mapping_leaves_other_types_alone():
         ("numpy", {"dtype": {"float31": "int8"}}, TypeError, "unknown dtype"),
         ("numpy", {"device": "gpu"}, ValueError, "unknown device"),
         ("numpy", {"device": "metal"}, RuntimeError, "cannot hold memory on metal"),
+        ("numpy", {"device": "cpu:99"}, ValueError, "there is no cpu:99"),
+        ("numpy", {"stream": "banana"}, TypeError, "a stream is"),
         ("numpy", {"copy": "yes"}, TypeError, "copy must be"),
     ],
 )
@@ -74,6 +78,11 @@ def test_wide_python_integers_are_never_rounded(values):
         ([2**70, None], "float64", "NoneType is mixed with numbers"),
         ([2**70, 1j], "float64", "imaginary"),
         ([2**63, -1], None, "cannot make a tensor"),
+        ([2**40 + 5], "int32", "does not fit in int32"),
+        ([[1], [-1]], "uint64", "does not fit"),
+        ([np.int64(8)], "int4", "does not fit"),
+        ([256.0], "uint8", "does not fit"),
+        ([1.0, float("nan")], "int8", "does not fit"),
         (2**70, None, "cannot make a tensor"),
         ([np.ma.array([1, 2], mask=[0, 1])], None, "masked"),
     ],
@@ -81,3 +90,47 @@ def test_wide_python_integers_are_never_rounded(values):
 def test_a_list_that_would_lose_something_is_refused(values, dtype, cause):
     with pytest.raises(interop.InteropError, match=cause):
         interop.asarray(values, dtype=dtype)
+
+
+def test_a_number_that_does_not_fit_is_written_only_with_saturate():
+    destination = np.zeros(2, np.int8)
+    with pytest.raises(ValueError, match="300 does not fit"):
+        interop.copy(destination, [1, 300])
+    assert not destination.any()
+    interop.copy(destination, [1, 300], saturate=True)
+    assert destination.tolist() == [1, 127]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda **stream: interop.empty(1, "int8", **stream),
+        lambda **stream: interop.zeros(1, "int8", **stream),
+        lambda **stream: interop.asarray(np.ones(1), **stream),
+        lambda **stream: interop.copy(np.ones(1), np.ones(1), **stream),
+        lambda **stream: interop.copy_many([], [], **stream),
+        lambda **stream: interop.zeros(1, "int8").contiguous(**stream),
+        lambda **stream: interop.zeros(1, "int8").bitcast("uint8", **stream),
+    ],
+)
+def test_what_is_no_stream_is_refused_even_where_none_is_needed(call):
+    with pytest.raises(TypeError, match="a stream is"):
+        call(stream="banana")
+
+
+@pytest.mark.parametrize(
+    "take", [interop.from_dlpack, interop.asarray, partial(interop.convert, to="numpy")]
+)
+def test_a_producer_is_told_not_to_copy(take):
+    class Copier:
+        def __dlpack_device__(self):
+            return 1, 0
+
+        def __dlpack__(self, *, copy=None, **keywords):
+            if copy is False:
+                raise BufferError("this producer can only copy")
+            return np.ones(1).__dlpack__()
+
+    assert take(Copier()).tolist() == [1]
+    with pytest.raises(BufferError, match="can only copy"):
+        take(Copier(), copy=False)

@@ -89,3 +89,23 @@ def test_a_framework_that_forgets_the_flag_neither_drops_nor_adds_it():
     own = interop.zeros(2, "int8")
     interop.asarray(interop.convert(own, "frozen"))
     assert not own.buffer.readonly
+
+
+def test_an_immutable_framework_shares_only_with_its_like():
+    class Constant(Matrix):
+        pass
+
+    interop.register_framework(
+        "constants",
+        Constant,
+        wrap=Constant,
+        unwrap=lambda constant: constant.values,
+        dtypes=["uint8"],
+        immutable=True,
+    )
+    source = np.ones(2, np.uint8)
+    constant = interop.convert(source, "constants")
+    source[:] = 0
+    assert constant.values.tolist() == [1, 1]
+    assert not interop.convert(constant, "numpy").flags.writeable
+    assert not interop.explain(b"ab", "constants").copies

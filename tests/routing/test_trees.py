@@ -61,7 +61,8 @@ def test_explain_gives_a_route_for_each_tensor():
 
 def test_an_error_names_the_path_of_its_leaf():
     with pytest.raises(TypeError, match=r"at \['x'\]\[1\]\.images: casting complex128"):
-        halved({"x": [np.ones(1), Batch(np.ones(1, complex))]})
+        tree = {"x": [np.ones(1), Batch(np.ones(1, complex))]}
+        interop.convert(tree, "numpy", dtype={complex: "float16"})
 
 
 def test_cyclic_and_over_deep_containers_are_refused():
@@ -147,3 +148,24 @@ def test_the_stride_of_a_unit_axis_does_not_untie():
     row = np.ones((1, 4))
     first, second = halved([row, row[0][None]])
     assert first is second
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [
+        ("bfloat16", ["bfloat16", "int64", "uint8", "bool", "complex128"]),
+        ("int32", ["float32", "int32", "int32", "bool", "complex128"]),
+        ("complex64", ["float32", "int64", "uint8", "bool", "complex64"]),
+    ],
+)
+def test_one_dtype_casts_only_the_leaves_of_its_kind(dtype, expected):
+    tree = [np.ones(1, name) for name in ("float32", "int64", "uint8", "bool", "complex128")]
+    assert [leaf.dtype.name for leaf in interop.convert(tree, "numpy", dtype=dtype)] == expected
+    assert interop.convert(tree[1], "numpy", dtype=dtype).dtype.name == dtype
+
+
+@pytest.mark.parametrize("function", [interop.convert, interop.explain])
+def test_a_dtype_that_would_cast_no_leaf_is_refused_with_the_mapping_form(function):
+    with pytest.raises(TypeError, match=r"dtype=\{'uint8': 'float16'\}"):
+        function({"image": np.ones(1, np.uint8)}, "numpy", dtype="float16")
+    assert function({"name": "x"}, "numpy", dtype="float16") == {"name": "x"}
