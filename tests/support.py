@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import resource
 import subprocess
 import sys
@@ -37,6 +38,18 @@ def resident_bytes():
     """Resident memory without mapped files, whose pages come and go with the machine's load."""
     resident, shared = map(int, Path("/proc/self/statm").read_text().split()[1:3])
     return (resident - shared) * resource.getpagesize()
+
+
+def limit_address_space(spare_bytes):
+    """Lets this process map only this much more. Start it with `prompt_frees()`."""
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + spare_bytes, resource.RLIM_INFINITY))
+
+
+def prompt_frees():
+    """An environment in which ASan, if it runs, does not hold on to freed memory."""
+    options = f"{os.environ.get('ASAN_OPTIONS', '')}:quarantine_size_mb=0"
+    return os.environ | {"ASAN_OPTIONS": options}
 
 
 @contextlib.contextmanager

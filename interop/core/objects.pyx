@@ -17,6 +17,7 @@ from interop.core.device cimport CPU
 from interop.core.layout cimport MAX_AXES, Draft, parse_dense, start_draft
 from interop.core.tensor cimport new_tensor
 
+from interop.core.host_memory import trim_caches, with_room
 from interop.core.resource import ResourceHandle
 from interop.errors import ArgumentError, DTypeError, LayoutError, OutOfMemoryError
 
@@ -34,6 +35,10 @@ cdef Tensor over_list(list elements, DType dtype, const Layout* layout):
 
 
 cdef list repeated(object element, int64_t count, DType dtype):
+    try:
+        return [element] * count
+    except MemoryError:
+        trim_caches()
     try:
         return [element] * count
     except MemoryError:
@@ -57,13 +62,18 @@ cpdef Tensor adopt_list(list elements, DType dtype, object shape):
 
 cpdef Tensor from_elements(list elements, DType dtype, object shape):
     """A tensor of these elements in row-major order, checked. Text is encoded as UTF-8."""
+    return adopt_list(with_room(f"{len(elements):,} {dtype} elements", checked, elements, dtype),
+                      dtype, shape)
+
+
+cdef list checked(list elements, DType dtype):
     if dtype.name == "string":
-        return adopt_list([as_string(element) for element in elements], dtype, shape)
+        return [as_string(element) for element in elements]
     elements = list(elements)
     for element in elements if dtype.name == "resource" else ():
         if not isinstance(element, ResourceHandle):
             raise DTypeError(f"a resource is a ResourceHandle, not a {type(element).__name__}")
-    return adopt_list(elements, dtype, shape)
+    return elements
 
 
 cdef bytes as_string(object element):
@@ -152,4 +162,5 @@ cdef int copy_objects(Tensor dst, Tensor src) except -1:
 
 
 cdef object to_object_array(Tensor tensor):
-    return np.fromiter(elements_of(tensor), object, tensor.layout.size).reshape(tensor.shape)
+    return with_room("an array of objects", np.fromiter, elements_of(tensor), object,
+                     tensor.layout.size).reshape(tensor.shape)

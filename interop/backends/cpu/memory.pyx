@@ -1,7 +1,5 @@
 """The host allocators: aligned blocks from malloc, and a pool that keeps large mappings."""
 
-import os
-
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free, malloc
@@ -23,6 +21,7 @@ from interop.core.buffer cimport Release, new_buffer
 from interop.core.device cimport CPU, Device
 from interop.core.layout cimport as_int64
 
+from interop.core.host_memory import register_cache, trim_caches, usable_bytes
 from interop.errors import ArgumentError, OutOfMemoryError
 
 
@@ -75,7 +74,9 @@ cdef inline Buffer allocate_aligned(Py_ssize_t nbytes, size_t alignment):
     # Aligning by hand keeps small blocks in malloc's thread cache, which posix_memalign bypasses.
     cdef Buffer buffer = new_buffer(NULL, nbytes, CPU, None)
     buffer.capacity = nbytes + alignment
-    give_block(buffer, malloc(buffer.capacity) if nbytes >= 0 else NULL, alignment, release_aligned)
+    if nbytes < 0:
+        raise no_room(nbytes)
+    give_block(buffer, malloc(buffer.capacity), alignment, release_aligned)
     return buffer
 
 
@@ -96,6 +97,9 @@ cdef inline Buffer allocate_unpooled(Py_ssize_t nbytes):
 
 
 cdef inline int give_block(Buffer buffer, void* block, size_t alignment, Release release) except -1:
+    if block == NULL:
+        trim_caches()
+        block = malloc(buffer.capacity)
     if block == NULL:
         raise no_room(buffer.nbytes)
     buffer.data = <char*>round_up(<uintptr_t>block, alignment)
@@ -148,7 +152,7 @@ cdef class Aligned(Allocator):
 cdef class Pool(Allocator):
     """Keeps large blocks for reuse, since touching fresh pages costs more than copying into them.
 
-    Nothing here lets go of the GIL, which is the pool's lock.
+    The GIL is the pool's lock, and nothing lets go of it while the cache is being changed.
     """
 
     cdef vector[Mapping] cache  # Oldest first.
@@ -158,11 +162,11 @@ cdef class Pool(Allocator):
     def __init__(self, *, max_cached_bytes=None):
         super().__init__("pool")
         if max_cached_bytes is None:
-            installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-            max_cached_bytes = min(installed // 16, 512 << 20)
+            max_cached_bytes = min(usable_bytes() // 16, 512 << 20)
         if as_int64(max_cached_bytes, "max_cached_bytes") < 0:
             raise ArgumentError(f"max_cached_bytes cannot be {max_cached_bytes}")
         self.max_cached_bytes = max_cached_bytes
+        register_cache(self)
 
     def __dealloc__(self):
         self.shrink_to(0)
@@ -174,7 +178,7 @@ cdef class Pool(Allocator):
         cdef size_t needed = round_up(nbytes, LARGEST_PAGE)
         block.pool = self
         if not (self.reuse(needed, &block.mapping) or map_pages(needed, &block.mapping)):
-            self.shrink_to(0)
+            trim_caches()
             if not map_pages(needed, &block.mapping):
                 raise no_room(nbytes)
         track(TRACEMALLOC_DOMAIN, <uintptr_t>block.mapping.data, nbytes)

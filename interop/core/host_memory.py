@@ -1,0 +1,69 @@
+"""How much host memory the process may use, and what is done before an allocation fails."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from interop.errors import OutOfMemoryError
+
+T = TypeVar("T")
+
+
+class _Cache(Protocol):
+    def trim(self) -> None: ...
+
+
+# Only our own: a user's allocator may hold its lock while the one that it wraps runs out.
+_caches: weakref.WeakValueDictionary[int, _Cache] = weakref.WeakValueDictionary()
+
+
+def register_cache(cache: _Cache) -> None:
+    _caches[id(cache)] = cache
+
+
+def trim_caches() -> None:
+    for reference in _caches.valuerefs():
+        if (cache := reference()) is not None:
+            cache.trim()
+
+
+def with_room(what: str, make: Callable[..., T], *arguments: object) -> T:
+    """`make(*arguments)`, tried again with the caches empty if Python runs out of memory."""
+    for is_last in (False, True):
+        try:
+            return make(*arguments)
+        except OutOfMemoryError:
+            raise
+        except MemoryError:
+            pass  # Leaving this block frees what the failed call had made.
+        if not is_last:
+            trim_caches()
+    raise OutOfMemoryError(f"there is not enough host memory for {what}")
+
+
+def usable_bytes(root: Path = Path("/")) -> int:
+    """The installed memory, or the lowest limit of the process's cgroups if that is less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with contextlib.suppress(OSError):
+        for file in _limit_files(root):
+            with contextlib.suppress(OSError, ValueError):  # It may be absent, or say "max".
+                limits.append(int(file.read_bytes()))
+    return min(limits)
+
+
+def _limit_files(root: Path) -> Iterator[Path]:
+    for line in os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers:
+            mount, files = "sys/fs/cgroup", ["memory.max", "memory.high"]
+        elif "memory" in controllers.split(","):
+            mount, files = "sys/fs/cgroup/memory", ["memory.limit_in_bytes"]
+        else:
+            continue
+        # An ancestor's limit binds too, and a container sees its own group as the top one.
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            yield from (root / mount / folder / file for file in files)
