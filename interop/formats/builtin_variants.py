@@ -9,10 +9,12 @@ import numpy as np
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import DTypeError, FormatError
-from interop.formats import partial, schema, wire
+from interop.formats import partial, wire
 from interop.formats.raw import INT32_MAX, checked_int
 from interop.formats.type_numbers import TfDataType
 from interop.formats.variants import as_sequence, as_tensor, register_variant
+
+_LIST_NAME = "tensorflow::TensorList"
 
 
 @dataclass(frozen=True, slots=True, init=False, eq=False)
@@ -56,6 +58,11 @@ class Optional:
         object.__setattr__(self, "components", components)
 
 
+def decoding_bytes(type_name: str, metadata_bytes: int) -> int:
+    """A bound on what decoding makes of metadata. Each byte of a list's may be a size or a hole."""
+    return metadata_bytes * (32 if type_name == _LIST_NAME else 1)
+
+
 def _one_dtype(elements: Iterable[Tensor | None], declared: object) -> DType | None:
     dtypes = {element.dtype for element in elements if element is not None}
     if declared is not None:
@@ -88,11 +95,12 @@ def _decode_list(metadata: bytes, tensors: tuple[Tensor, ...]) -> TensorList:
         elements += [*tensors[placed : hole - holes_before], None]
         placed = hole - holes_before
     dtype, bound = partial.read_dtype(cursor.read_varint()), cursor.read_varint()
-    shape = schema.parse("Shape", metadata[cursor.position :], "the element shape")
     return TensorList(
         [*elements, *tensors[placed:]],
         element_dtype=dtype,
-        element_shape=partial.read_shape(shape),
+        element_shape=partial.read_shape(
+            [memoryview(metadata)[cursor.position :]], "the element shape"
+        ),
         max_elements=None if bound == 2**64 - 1 else bound,
     )
 
@@ -132,7 +140,7 @@ def _register_scalar(type_name: str, cls: type[Any], stored_as: str) -> None:
     register_variant(type_name, cls, encode=encode, decode=decode)
 
 
-register_variant("tensorflow::TensorList", TensorList, encode=_encode_list, decode=_decode_list)
+register_variant(_LIST_NAME, TensorList, encode=_encode_list, decode=_decode_list)
 register_variant(
     "tensorflow::data::Optional", Optional, encode=_encode_optional, decode=_decode_optional
 )

@@ -7,13 +7,21 @@ from dataclasses import dataclass, fields
 from interop.errors import ArgumentError, ArgumentTypeError, LimitError
 
 _REFERENCE_BYTES = 8
+_TEXT_GROWTH = 6  # One wide character makes every other take four bytes, beside a narrow copy.
+
+# Upper bounds on what Python's objects take, apart from their contents.
+TENSOR_BYTES = 1280
+VARIANT_BYTES = 384
+RESOURCE_BYTES = 512
+SHAPE_BYTES = 128
+AXIS_BYTES = 48
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
     """Bounds on one call, summed over all the tensors nested in it.
 
-    max_bytes: the decoded size. A string, variant or resource counts 8 bytes and its payload.
+    max_bytes: the memory that the result takes, with Python's own for each object in it.
     max_elements: the number of strings, variants, resources and tensors inside variants.
     max_depth: how deep variants may nest.
     """
@@ -49,6 +57,10 @@ class Budget:
         self._elements += count
         self._check(self._elements, "max_elements", "a count of {:,} elements")
         self.charge_bytes(count * _REFERENCE_BYTES)
+
+    def read_text(self, encoded: memoryview) -> str:
+        self.charge_bytes(len(encoded) * _TEXT_GROWTH)
+        return str(encoded, "utf-8", "replace")
 
     @contextmanager
     def nested(self) -> Iterator[None]:

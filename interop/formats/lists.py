@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from interop.core.buffer import Buffer
+from interop.core.host_memory import with_room
 from interop.errors import ArgumentTypeError
 from interop.formats import raw, wire
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
@@ -28,6 +29,6 @@ def decode_list(data: object, count: int, *, limits: Limits = DEFAULT_LIMITS) ->
 
 
 def read_items(data: memoryview, count: int, budget: Budget) -> list[bytes]:
-    payload_size = wire.measure_list(data, count)
-    budget.charge_bytes(payload_size)
-    return wire.read_list(data, count, payload_size)
+    payload_size, needed = wire.measure_list(data, count)
+    budget.charge_bytes(needed)
+    return with_room(f"{count:,} strings", wire.read_list, data, count, payload_size)

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from interop.core.buffer import Buffer
-from interop.errors import ArgumentTypeError, FormatError, LimitError, OutOfMemoryError
+from interop.core.host_memory import with_room
+from interop.errors import ArgumentTypeError, FormatError, LimitError
 from interop.formats import schema
 from interop.formats.raw import INT32_MAX, byte_view
 
@@ -28,9 +29,7 @@ def is_message(obj: object) -> bool:
 def serialised(message: "Message") -> bytes:
     name = message.DESCRIPTOR.full_name
     try:
-        encoded = message.SerializeToString()
-    except MemoryError:
-        raise OutOfMemoryError(f"there is not enough memory to serialise this {name}") from None
+        encoded = with_room(f"the bytes of this {name}", message.SerializeToString)
     except (schema.protobuf("message").EncodeError, ValueError) as error:
         hint = " (a message must be under 2 GiB)" if message.IsInitialized() else ""
         raise FormatError(f"cannot serialise this {name}: {error}{hint}") from None
@@ -55,7 +54,10 @@ def buffer_to_message(data: object, message_type: type[MessageT]) -> MessageT:
     view, message = byte_view(data), message_type()
     name = f"this {message.DESCRIPTOR.full_name}"
     check_message_size(len(view), name)
-    schema.parse_into(message, view, name)
+    try:
+        with_room(name, message.ParseFromString, view)
+    except (schema.protobuf("message").DecodeError, UnicodeDecodeError) as error:
+        raise FormatError(f"the bytes of {name} are not valid protobuf: {error}") from None
     if not message.IsInitialized():
         missing = cast(Any, message).FindInitializationErrors()
         raise FormatError(f"{name} lacks the required fields {', '.join(missing)}")

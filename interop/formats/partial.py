@@ -1,11 +1,13 @@
 """Dtypes and shapes that may be unknown, as resources and TensorLists describe their contents."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, TypeAlias
 
 from interop.core.dtype import DType
 from interop.errors import DTypeError, FormatError
 from interop.formats import schema
+from interop.formats.fields import Message
 from interop.formats.type_numbers import TfDataType
 
 PartialShape: TypeAlias = tuple[int | None, ...] | None
@@ -24,12 +26,27 @@ def dtype_number(dtype: object) -> int:
     return 0 if dtype is None else TfDataType.of(dtype).value
 
 
-def read_shape(message: Any) -> PartialShape:
-    if message.unknown_rank and message.dim:
+def read_sizes(parts: Iterable[memoryview], most: int, what: str) -> tuple[list[int], bool]:
+    """The sizes in a shape message, which may come in parts, and whether its rank is unknown."""
+    sizes: list[int] = []
+    unknown_rank = False
+    for part in parts:
+        shape = Message("Shape", part, what)
+        if (rank := len(sizes) + shape.count("dim")) > most:
+            raise FormatError(f"{what} has {rank:,} axes, and at most {most} are allowed")
+        sizes += [Message("Dim", dim, "a size").integer("size") for dim in shape.entries("dim")]
+        if shape.count("unknown_rank"):
+            unknown_rank = bool(shape.integer("unknown_rank"))
+    return sizes, unknown_rank
+
+
+def read_shape(parts: Iterable[memoryview], what: str) -> PartialShape:
+    sizes, unknown_rank = read_sizes(parts, MAX_RANK, what)
+    if unknown_rank and sizes:
         raise FormatError("a shape of unknown rank has sizes")
-    if message.unknown_rank:
+    if unknown_rank:
         return None
-    return checked_partial_shape([None if dim.size == -1 else dim.size for dim in message.dim])
+    return checked_partial_shape([None if size == -1 else size for size in sizes])
 
 
 def shape_message(shape: PartialShape) -> Any:

@@ -1,25 +1,30 @@
 """TensorFlow's messages, in a private descriptor pool so that they live beside any TensorFlow.
 
 Only the wire format matters, so fields take the type that suits the reader. Floats are read as
-their bits, which keeps NaN payloads. Nested tensors stay bytes, for our own scan and limits.
+their bits, which keeps NaN payloads. Nested tensors stay bytes, for the limits to count.
 """
 
 import threading
+from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from interop.errors import FormatError, MissingFrameworkError
+from interop.errors import MissingFrameworkError
 
 # Each field is a number, a type and a name. "*" marks one that repeats.
-_MESSAGES = {
+MESSAGES = {
     "Dim": ["1 int64 size", "2 string name"],
     "Shape": ["2 *Dim dim", "3 bool unknown_rank"],
     "DtypeAndShape": ["1 int32 dtype", "2 Shape shape"],
-    "TypedFields": [
+    "Tensor": [
+        "1 int32 dtype",
+        "2 *bytes shape",
+        "4 bytes tensor_content",
         "5 *fixed32 float_val",
         "6 *fixed64 double_val",
         "7 *int32 int_val",
+        "8 *bytes string_val",
         "9 *fixed32 scomplex_val",
         "10 *int64 int64_val",
         "11 *bool bool_val",
@@ -42,10 +47,10 @@ _MESSAGES = {
     ],
 }
 # The same with nothing left as bytes, to check entries that are not decoded.
-_MESSAGES["WholeVariant"] = [*_MESSAGES["Variant"][:2], "3 *WholeTensor tensors"]
-_MESSAGES["WholeTensor"] = [
-    *_MESSAGES["DtypeAndShape"],
-    *(field for field in _MESSAGES["TypedFields"] if "*bytes" not in field),
+MESSAGES["WholeVariant"] = [*MESSAGES["Variant"][:2], "3 *WholeTensor tensors"]
+MESSAGES["WholeTensor"] = [
+    *(field for field in MESSAGES["Tensor"] if "*bytes" not in field),
+    "2 Shape shape",
     "14 *ResourceHandle resource_handle_val",
     "15 *WholeVariant variant_val",
 ]
@@ -53,6 +58,12 @@ _MESSAGES["WholeTensor"] = [
 
 _classes: dict[str, Any] = {}
 _building = threading.Lock()
+
+
+def fields_of(message_name: str) -> Iterator[tuple[int, bool, str, str]]:
+    """Each field's number, whether it repeats, its type and its name."""
+    for number, kind, name in map(str.split, MESSAGES[message_name]):
+        yield int(number), kind[0] == "*", kind.removeprefix("*"), name
 
 
 def protobuf(module: str) -> ModuleType:
@@ -66,20 +77,19 @@ def protobuf(module: str) -> ModuleType:
 
 def _build_classes() -> dict[str, Any]:
     file = protobuf("descriptor_pb2").FileDescriptorProto(name="interop.proto", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
+    for message_name in MESSAGES:
         described = file.message_type.add(name=message_name)
-        for number, kind, name in map(str.split, fields):
-            field = described.field.add(name=name, number=int(number))
-            field.label = field.LABEL_REPEATED if kind[0] == "*" else field.LABEL_OPTIONAL
-            kind = kind.removeprefix("*")
-            if kind in _MESSAGES:
+        for number, repeats, kind, name in fields_of(message_name):
+            field = described.field.add(name=name, number=number)
+            field.label = field.LABEL_REPEATED if repeats else field.LABEL_OPTIONAL
+            if kind in MESSAGES:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
             else:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
     pool = protobuf("descriptor_pool").DescriptorPool()
     pool.Add(file)
     class_for = protobuf("message_factory").GetMessageClass
-    return {name: class_for(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
+    return {name: class_for(pool.FindMessageTypeByName(name)) for name in MESSAGES}
 
 
 def new(name: str, /, **fields: object) -> Any:
@@ -92,16 +102,3 @@ def new(name: str, /, **fields: object) -> Any:
 def serialise(name: str, /, **fields: object) -> bytes:
     encoded: bytes = new(name, **fields).SerializeToString()
     return encoded
-
-
-def parse(name: str, data: bytes | bytearray | memoryview, what: str) -> Any:
-    message = new(name)
-    parse_into(message, data, what)
-    return message
-
-
-def parse_into(message: Any, data: bytes | bytearray | memoryview, what: str) -> None:
-    try:
-        message.ParseFromString(memoryview(data))
-    except (protobuf("message").DecodeError, UnicodeDecodeError) as error:
-        raise FormatError(f"the bytes of {what} are not valid protobuf: {error}") from None

@@ -1,4 +1,4 @@
-"""The loops over raw bytes: varints, a TensorProto's top level, and three layouts of byte strings.
+"""The loops over raw bytes: varints, and three layouts of byte strings.
 
 Every read and write is checked against the end of its buffer, in each pass, since the bytes may
 change between passes.
@@ -6,7 +6,6 @@ change between passes.
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
@@ -14,28 +13,13 @@ from libc.string cimport memcpy
 from interop.errors import FormatError
 
 cdef enum:
-    VARINT = 0
-    FIXED64 = 1
-    DELIMITED = 2
-    GROUP_START = 3
-    GROUP_END = 4
-    FIXED32 = 5
-
-    DTYPE_FIELD = 1
-    SHAPE_FIELD = 2
-    CONTENT_TAG = 4 << 3 | DELIMITED
     STRING_TAG = 8 << 3 | DELIMITED
-    MAX_GROUP_DEPTH = 100  # As in the protobuf runtimes.
+    BYTES_HEADER = 33  # What a bytes object takes besides its payload.
 
 
 @cython.final
 cdef class Cursor:
     """A position in contiguous bytes."""
-
-    cdef Py_buffer view
-    cdef uint8_t* data
-    cdef Py_ssize_t size
-    cdef readonly Py_ssize_t position
 
     def __cinit__(self, data, bint writable=False):
         PyObject_GetBuffer(data, &self.view, PyBUF_WRITABLE if writable else PyBUF_SIMPLE)
@@ -59,7 +43,7 @@ cdef class Cursor:
                 return value
         raise FormatError(f"the varint at byte {self.position - 10} is longer than 10 bytes")
 
-    cdef inline int64_t read_varint32(self) except -1:
+    cdef int64_t read_varint32(self) except -1:
         cdef Py_ssize_t start = self.position
         if start < self.size and self.data[start] < 0x80:
             self.position += 1
@@ -69,19 +53,19 @@ cdef class Cursor:
             raise FormatError(f"the tag or length at byte {start} does not fit in 32 bits")
         return value
 
-    cdef inline int64_t read_int32(self) except? -1:
+    cdef int64_t read_int32(self) except? -1:
         cdef int32_t value
         memcpy(&value, self.take(4), 4)
         return value
 
-    cdef inline uint8_t* take(self, int64_t count) except NULL:
+    cdef uint8_t* take(self, int64_t count) except NULL:
         if not 0 <= count <= self.size - self.position:
             raise FormatError(f"the bytes are truncated: {count:,} are needed at "
                               f"{self.position:,}, but {self.size - self.position:,} remain")
         self.position += count
         return self.data + self.position - count if self.data != NULL else <uint8_t*>&self.view
 
-    cdef inline bytes read_bytes(self, int64_t count):
+    cdef bytes read_bytes(self, int64_t count):
         return PyBytes_FromStringAndSize(<char*>self.take(count), count)
 
     cdef int skip_value(self, int64_t tag, int depth) except -1:
@@ -98,15 +82,15 @@ cdef class Cursor:
         return 0
 
     cdef int skip_group(self, int64_t end_tag, int depth) except -1:
-        if depth > MAX_GROUP_DEPTH:
-            raise FormatError(f"protobuf groups nest more than {<int>MAX_GROUP_DEPTH} deep")
+        if depth > MAX_DEPTH:
+            raise FormatError(f"protobuf groups nest more than {<int>MAX_DEPTH} deep")
         cdef int64_t tag = self.read_varint32()
         while tag != end_tag:
             self.skip_value(tag, depth)
             tag = self.read_varint32()
         return 0
 
-    cdef inline int write_varint(self, uint64_t value) except -1:
+    cdef int write_varint(self, uint64_t value) except -1:
         cdef uint8_t* out = self.take(varint_size(value))
         while value >= 0x80:
             out[0] = value & 0x7F | 0x80
@@ -115,11 +99,11 @@ cdef class Cursor:
         out[0] = value
         return 0
 
-    cdef inline int write_int32(self, int32_t value) except -1:
+    cdef int write_int32(self, int value) except -1:
         memcpy(self.take(4), &value, 4)
         return 0
 
-    cdef inline int write_bytes(self, bytes item) except -1:
+    cdef int write_bytes(self, bytes item) except -1:
         memcpy(self.take(len(item)), <const char*>item, len(item))
         return 0
 
@@ -140,48 +124,12 @@ def varint(value):
     return bytes(encoded)
 
 
-@cython.final
-cdef class Scan:
-    """A TensorProto, split so that the protobuf runtime never copies its bulk.
-
-    header: the dtype and shape fields.
-    content: the slice of the input that holds `tensor_content`.
-    string_count: how many `string_val` entries there are.
-    rest: every other field.
-    """
-
-    cdef readonly bytearray header, rest
-    cdef readonly slice content
-    cdef readonly int64_t string_count
-
-    def __cinit__(self, data):
-        cdef Cursor cursor = Cursor(data)
-        cdef Py_ssize_t start, length, content_end = 0, content_length = 0
-        cdef int64_t tag
-        self.header, self.rest = bytearray(), bytearray()
-        while cursor.position < cursor.size:
-            start = cursor.position
-            tag = cursor.read_varint32()
-            if tag == STRING_TAG:
-                cursor.take(cursor.read_varint32())
-                self.string_count += 1
-            elif tag == CONTENT_TAG:
-                content_length = cursor.read_varint32()
-                cursor.take(content_length)
-                content_end = cursor.position
-            else:
-                cursor.skip_value(tag, 0)
-                length = cursor.position - start
-                extend(self.header if tag >> 3 in (DTYPE_FIELD, SHAPE_FIELD) else self.rest,
-                       cursor.data + start, length)
-        self.content = slice(content_end - content_length, content_end)
-
-
-cdef int extend(bytearray target, const uint8_t* data, Py_ssize_t count) except -1:
-    cdef Py_ssize_t size = len(target)
-    PyByteArray_Resize(target, size + count)
-    memcpy(PyByteArray_AS_STRING(target) + size, data, count)
-    return 0
+# The memory of a bytes object, with its allocator's rounding. Python shares the shortest ones.
+cdef inline int64_t footprint(int64_t length) noexcept:
+    if length <= 1:
+        return length
+    length = (BYTES_HEADER + length + 15) & -16
+    return length + length // 32 if length <= 512 else length + 16
 
 
 # Moves to the payload of the next `string_val` entry, and returns its length.
@@ -194,21 +142,27 @@ cdef inline int64_t next_string(Cursor cursor) except -1:
 
 
 def measure_string_fields(data, int64_t count):
-    """The total length of the first `count` entries of `string_val`, and that of the last one."""
+    """The memory that the first `count` entries of `string_val` need, and the last's length."""
     cdef Cursor cursor = Cursor(data)
     cdef int64_t total = 0, length = 0, _i
     for _i in range(count):
         length = next_string(cursor)
         cursor.take(length)
-        total += length
+        total += footprint(length)
     return total, length
 
 
-def read_string_fields(data, int64_t count):
-    """The first `count` entries of `string_val`."""
+def read_string_fields(data, int64_t given, int64_t count):
+    """The first `given` entries of `string_val`, with the last repeated up to `count`."""
     cdef Cursor cursor = Cursor(data)
-    cdef int64_t _i
-    return [cursor.read_bytes(next_string(cursor)) for _i in range(count)]
+    cdef list items = [None] * count
+    cdef bytes item = b""
+    cdef int64_t i
+    for i in range(count):
+        if i < given:
+            item = cursor.read_bytes(next_string(cursor))
+        items[i] = item
+    return items
 
 
 def write_string_fields(target, list items):
@@ -230,28 +184,43 @@ def list_size(list items):
 
 
 def measure_list(data, int64_t count):
-    """Checks a list coding of `count` items, and returns the total length of their payloads."""
+    """Checks a list coding of `count` items. Returns their total length, and the memory needed."""
     cdef Cursor lengths = Cursor(data)
-    cdef int64_t total = 0, _i
+    cdef int64_t total = 0, needed = 0, length, _i
     if count > lengths.size:
         raise FormatError(f"the list is truncated: {lengths.size:,} bytes cannot hold the lengths "
                           f"of {count:,} items")
     for _i in range(count):
-        total += lengths.read_varint32()
+        length = lengths.read_varint32()
+        total += length
+        needed += footprint(length)
         if total > lengths.size:
             raise FormatError(f"the list's lengths add up to more than its {lengths.size:,} bytes")
     if total != lengths.size - lengths.position:
         raise FormatError(f"the list's lengths add up to {total:,} bytes, but "
                           f"{lengths.size - lengths.position:,} follow them")
-    return total
+    return total, needed
 
 
 def read_list(data, int64_t count, int64_t payload_size):
     """The items of a list coding that `measure_list` has checked."""
     cdef Cursor lengths = Cursor(data), payloads = Cursor(data)
-    cdef int64_t _i
+    cdef list items = [None] * count
+    cdef int64_t i
     payloads.take(payloads.size - payload_size)
-    return [payloads.read_bytes(lengths.read_varint32()) for _i in range(count)]
+    for i in range(count):
+        items[i] = payloads.read_bytes(lengths.read_varint32())
+    return items
+
+
+def view_list(data, int64_t count, int64_t payload_size):
+    """As `read_list`, but yields a slice of `data` for each item."""
+    cdef Cursor lengths = Cursor(data)
+    cdef int64_t start, end = lengths.size - payload_size, _i
+    for _i in range(count):
+        start = end
+        end += lengths.read_varint32()
+        yield data[start:end]
 
 
 def write_list(target, list items):
@@ -266,9 +235,10 @@ def write_list(target, list items):
 
 
 def measure_offset_table(data):
-    """Checks TFLite's string layout, and returns the count and the payloads' total length."""
+    """Checks TFLite's string layout, and returns the count and the memory that they need."""
     cdef Cursor table = Cursor(data)
     cdef int64_t count = table.read_int32(), first = 4 * (count + 2), offset, previous, i
+    cdef int64_t needed = 0
     if count < 0 or first > table.size:
         raise FormatError(f"{table.size:,} bytes cannot hold the offsets of {count:,} strings")
     previous = table.read_int32()
@@ -278,20 +248,24 @@ def measure_offset_table(data):
         offset = table.read_int32()
         if offset < previous:
             raise FormatError(f"string {i} starts at offset {previous:,} but ends at {offset:,}")
+        needed += footprint(offset - previous)
         previous = offset
     if previous != table.size:
         raise FormatError(f"the strings end at offset {previous:,}, but there are "
                           f"{table.size:,} bytes")
-    return count, table.size - first
+    return count, needed
 
 
 def read_offset_table(data, int64_t count):
     """The strings of a table that `measure_offset_table` has checked."""
     cdef Cursor table = Cursor(data), payloads = Cursor(data)
-    cdef int64_t _i
+    cdef list items = [None] * count
+    cdef int64_t i
     table.take(8)
     payloads.take(4 * (count + 2))
-    return [payloads.read_bytes(table.read_int32() - payloads.position) for _i in range(count)]
+    for i in range(count):
+        items[i] = payloads.read_bytes(table.read_int32() - payloads.position)
+    return items
 
 
 def write_offset_table(target, list items):

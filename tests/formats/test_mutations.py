@@ -2,8 +2,13 @@
 
 import random
 
+import pytest
+from google.protobuf.message import DecodeError
+
+from interop.formats import FormatError, schema
+from interop.formats.fields import Message
 from tests.formats import decoders
-from tests.formats.support import varint
+from tests.formats.support import ENCODINGS, varint
 
 EXTREMES = [varint(value) for value in (0, 127, 128, 2**31 - 1, 2**31, 2**32, 2**62, -1)]
 
@@ -27,3 +32,17 @@ def test_mutated_bytes_round_trip_or_get_a_format_error():
 def test_the_seeds_reach_every_decoder():
     reached = {decoders.CHECKS[seed[0]] for seed in decoders.seeds() if decoders.check(seed)}
     assert reached == set(decoders.CHECKS)
+
+
+def test_our_check_of_a_message_agrees_with_the_protobuf_runtime():
+    rng = random.Random(0)
+    for _, encoded, _ in ENCODINGS * 20:
+        data = bytearray(encoded[:300])
+        data[rng.randrange(len(data))] = rng.randrange(256)
+        try:
+            schema.new("WholeTensor").ParseFromString(bytes(data))
+        except DecodeError:
+            with pytest.raises(FormatError):
+                Message("WholeTensor", data, "it")
+        else:
+            Message("WholeTensor", data, "it")

@@ -135,7 +135,7 @@ def test_a_few_bytes_cannot_ask_for_much_memory(data, limit):
 
 def test_limits_are_exact_and_span_nested_tensors():
     data = variant_proto(OPTIONAL, b"\1", [proto("int8", [10_000])] * 3)
-    assert from_tensor_proto(data, limits=Limits(max_bytes=31_000, max_elements=4)).size == 1
+    assert from_tensor_proto(data, limits=Limits(max_bytes=35_000, max_elements=4)).size == 1
     for limits in (Limits(max_bytes=29_000), Limits(max_elements=3), Limits(max_depth=0)):
         with pytest.raises(LimitError):
             from_tensor_proto(data, limits=limits)
@@ -153,9 +153,9 @@ def nested(depth, nbytes=0):
     return data
 
 
-def test_nesting_takes_about_the_memory_that_is_charged():
+def test_nesting_copies_the_values_once():
     data = nested(32, 100_000)
-    assert peak_bytes(lambda: from_tensor_proto(data)) < 1.25 * 32 * len(data)
+    assert peak_bytes(lambda: from_tensor_proto(data)) < 3 * len(data)
 
 
 def test_nesting_is_limited_both_ways():
