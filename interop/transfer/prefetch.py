@@ -1,27 +1,13 @@
 """Converts the items of an iterable ahead of their consumer."""
 
-import atexit
-import contextlib
-import contextvars
-import itertools
 import operator
-import os
-import queue
-import threading
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, Self
 
-from interop.core.device import Device
-from interop.errors import ArgumentError, ArgumentTypeError, ExchangeError
+from interop.errors import ArgumentError, ArgumentTypeError
 from interop.routing.request import Request, request_ahead
-from interop.routing.tree_conversion import CopiedTree
-
-if TYPE_CHECKING:
-    from interop.backends.cuda.streams import Event
-
-_EXIT_SECONDS = 1.0  # How long the interpreter's exit waits for a source that is not yielding.
+from interop.transfer.read_ahead import Pass, Settings
 
 
 def prefetch(
@@ -39,6 +25,10 @@ def prefetch(
     A thread pulls the items and copies them, on side streams if they go to a GPU. An item has been
     read before the next is pulled, so the source may reuse its buffers. Each result is ready on
     the stream that is current when it is yielded, and an error is raised in its item's place.
+
+    The source runs in the loop's torch and JAX modes. If it keeps drawing from a global random
+    generator, or shares one with the loop, it is not read ahead, so seeded results stay the same.
+    Over a list, a DataLoader or any other iterable that can start again, each `for` does.
     """
     try:
         depth = operator.index(depth)
@@ -52,50 +42,65 @@ def prefetch(
     if device is None and "cpu" not in request.target.describe()["devices"]:
         request = request_ahead(to, dtype, "cuda", allocator, saturate)
     delivery = request_ahead(to, None, None, None, False)
-    return Prefetcher(_Worker(iter(iterable), request, depth), delivery)
+    return Prefetcher(
+        iterable,
+        lambda: request_ahead(to, dtype, request.device, allocator, saturate),
+        Settings(request.device, delivery, depth),
+    )
 
 
 class Prefetcher(Iterator[Any]):
-    """The iterator that `prefetch` returns. Closing or dropping it stops its thread."""
+    """What `prefetch` returns. `next` takes from the latest pass, which the first `for` joins."""
 
-    def __init__(self, worker: "_Worker", delivery: Request) -> None:
-        self._worker = worker
-        self._delivery = delivery
-        self._process = os.getpid()
-        worker.start()
-        weakref.finalize(self, worker.stop)
+    def __init__(
+        self, iterable: Iterable[object], new_request: Callable[[], Request], settings: Settings
+    ) -> None:
+        self._restarts: bool = (
+            iterable._restarts
+            if isinstance(iterable, Prefetcher)
+            else not isinstance(iterable, Iterator)
+        )
+        # A generator is left to its pass, whose thread must be the last to hold it.
+        self._iterable = iterable if self._restarts or isinstance(iterable, Sized) else None
+        self._new_request, self._settings = new_request, settings
+        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
+        self._has_looped = self._is_closed = False
+        self._begin(iterable)
+
+    def _begin(self, iterable: Iterable[object]) -> None:
+        self._latest = Pass(iterable, self._new_request(), self._settings)
+        self._passes.add(self._latest)
+
+    def __iter__(self) -> "Loop":
+        self._settings.check_process()
+        if self._has_looped and not self._is_closed:
+            # An iterator that has run out may start again too, if its `__iter__` resets it.
+            again = self._iterable if self._restarts else self._latest.exhausted
+            if again is not None:
+                self._begin(again)
+        self._has_looped = True
+        self._latest.open()
+        return Loop(self._latest)
 
     def __next__(self) -> Any:
-        worker = self._worker
-        if os.getpid() != self._process:
-            raise ExchangeError("a prefetcher cannot be used across a fork; make one in the child")
-        if worker.stopping:
-            raise StopIteration
-        item = worker.ready.get()
-        try:
-            if isinstance(item, BaseException):
-                raise item
-            result = item.deliver(self._delivery)
-            worker.permits.put(self._consumer_progress())
-        except BaseException:
-            worker.stop()
-            raise
-        finally:
-            del item  # An error's traceback would hold this frame, and so the error itself.
-        return result
+        return self._latest.take()
 
-    def _consumer_progress(self) -> "Event | None":
-        if (gpu := self._worker.gpu) is None:
-            return None
-        from interop.backends.cuda.side_streams import progress_of
+    def __len__(self) -> int:
+        if not isinstance(self._iterable, Sized):
+            raise ArgumentTypeError("the source of this prefetcher has no length")
+        return len(self._iterable)
 
-        return progress_of(self._delivery.target.current_stream(gpu), gpu.index)
+    def __bool__(self) -> bool:
+        return True
 
     def close(self) -> None:
         """Drops what was made ahead, and waits until the thread has left the source."""
-        self._worker.stop()
-        if threading.current_thread() is not self._worker:
-            self._worker.join()
+        self._is_closed = True
+        passes = list(self._passes)
+        for each in passes:
+            each.stop()
+        for each in passes:
+            each.join()
 
     def __enter__(self) -> Self:
         return self
@@ -104,84 +109,19 @@ class Prefetcher(Iterator[Any]):
         self.close()
 
 
-class _Worker(threading.Thread):
-    """Holds no reference to its Prefetcher, which can therefore be dropped."""
+class Loop(Iterator[Any]):
+    """What a `for` holds. When the loop is left, the thread leaves the source to the program."""
 
-    def __init__(self, source: Iterator[object], request: Request, depth: int) -> None:
-        super().__init__(name="interop-prefetch", daemon=True)
-        device = request.device
-        self.gpu: Device | None = device if device and device.type == "cuda" else None
-        self.ready: queue.SimpleQueue[CopiedTree | BaseException] = queue.SimpleQueue()
-        # One for each item taken. Its event keeps the copies from outrunning the consumer's GPU.
-        self.permits: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        self.converting = threading.Lock()
-        self.stopping = False
-        self._source = source
-        self._request = request
-        self._depth = depth
-        self._streams = _streams_for(self.gpu, depth)
-        self._variables = contextvars.copy_context()
+    def __init__(self, current: Pass) -> None:
+        self._pass = current
 
-    def stop(self) -> None:
-        """Takes no lock, since the collector may call it from anywhere."""
-        self.stopping = True
-        self.permits.put(None)
-        with contextlib.suppress(queue.Empty):
-            while True:
-                self.ready.get_nowait()
-        self.ready.put(StopIteration())
+    def __next__(self) -> Any:
+        return self._pass.take()
 
-    def run(self) -> None:
-        # The source is also dropped in there, since a generator may then reset a variable.
-        self._variables.run(self._use_source)
+    def __del__(self) -> None:
+        if current := vars(self).get("_pass"):
+            current.pause()
 
-    def _use_source(self) -> None:
-        try:
-            self._produce()
-        except BaseException as error:
-            self.ready.put(error)
-        finally:
-            self._source = iter(())
-        if self.stopping:
-            self.stop()
-
-    def _produce(self) -> None:
-        with self._streams as streams:
-            for index, stream in enumerate(streams):
-                if index >= self._depth and (progress := self.permits.get()):
-                    with self.converting:
-                        if not self.stopping:
-                            progress.wait()
-                if self.stopping:
-                    return
-                self._convert(next(self._source), stream)
-
-    def _convert(self, item: object, stream: object) -> None:
-        request = self._request
-        with self.converting:
-            if self.stopping:
-                return
-            request.stream = stream
-            converted = CopiedTree(item, request)
-        self.ready.put(converted)
-
-
-def _streams_for(gpu: Device | None, depth: int) -> AbstractContextManager[Iterator[object]]:
-    if gpu is None:
-        return contextlib.nullcontext(itertools.repeat(None))
-    from interop.backends.cuda.side_streams import side_streams
-
-    # An item is handed over by waiting for its stream, so later items need other streams.
-    return side_streams(gpu.index, depth + 1)
-
-
-@atexit.register
-def _stop_workers() -> None:
-    """Python ends a daemon thread by unwinding it, which native code does not survive."""
-    workers = [thread for thread in threading.enumerate() if isinstance(thread, _Worker)]
-    for worker in workers:
-        worker.stop()
-    for worker in workers:
-        with worker.converting:
-            pass
-        worker.join(_EXIT_SECONDS)
+    def close(self) -> None:
+        self._pass.stop()
+        self._pass.join()

@@ -161,9 +161,9 @@ def test_the_consumer_waits_only_for_its_own_item(a):
 
     # Closing it returns its side streams now, and not in the middle of another test.
     with a, prefetch(source(), "cupy", depth=4) as items:
+        first = next(items)
         if not all_made.wait(240):
             raise TimeoutError
-        first = next(items)
         a.synchronize()
         second = next(items)
     # Nothing has waited for the second item's stream, so the simulator has not run it.

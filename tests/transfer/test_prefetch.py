@@ -86,8 +86,9 @@ def test_a_source_may_reuse_its_buffer_and_its_container(to, dtype):
         finished.set()
 
     items = prefetch(source(), to, depth=7)
+    first = next(items)
     assert finished.wait(WAIT)
-    found = [(item["i"], np.asarray(item["values"]).astype(int).sum()) for item in items]
+    found = [(item["i"], np.asarray(item["values"]).astype(int).sum()) for item in [first, *items]]
     assert found == [(i, 63 - i) for i in range(6)]
 
 
@@ -95,7 +96,10 @@ def test_a_source_may_reuse_its_buffer_and_its_container(to, dtype):
 def test_it_runs_exactly_depth_items_ahead(depth):
     source = Counting()
     with prefetch(source, "numpy", depth=depth) as items:
-        for taken in range(3):
+        time.sleep(0.02)
+        assert source.pulled == 0
+        assert next(items)[0] == 1
+        for taken in range(1, 4):
             eventually(lambda taken=taken: source.pulled >= taken + depth)
             time.sleep(0.02)
             assert source.pulled == taken + depth
@@ -179,9 +183,11 @@ def test_an_abandoned_source_ends_in_the_context_that_it_ran_in():
 
 def test_closing_wakes_a_waiting_consumer():
     release = threading.Event()
-    items = prefetch(iter(lambda: release.wait() and np.ones(1), None), "numpy")
-    consumer = threading.Thread(target=lambda: (list(items), release.set()))
+    entered = threading.Event()
+    items = prefetch(iter(lambda: (entered.set(), release.wait()), None), "numpy")
+    consumer = threading.Thread(target=lambda: (next(items, None), release.set()))
     consumer.start()
+    assert entered.wait(WAIT)
     items.close()
     consumer.join()
 
@@ -209,7 +215,8 @@ def test_exit_and_fork_with_prefetchers_running():
         from interop.transfer import prefetch
         warnings.simplefilter("ignore", DeprecationWarning)
         busy = prefetch(itertools.repeat(np.ones((1024, 1024)).T), "numpy", depth=10)
-        stuck = prefetch(iter(threading.Event().wait, None), "numpy")
+        stuck = prefetch(itertools.chain([np.ones(1)], iter(threading.Event().wait, None)), "numpy")
+        next(stuck)
         next(busy)
         if os.fork() == 0:
             try:

@@ -1,9 +1,11 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from interop.backends.cuda.streams import Event
 
 MOST_STREAMS: int
 
-def side_streams(ordinal: int, count: int) -> AbstractContextManager[Iterator[object]]: ...
+def side_streams(
+    ordinal: int, count: int
+) -> Callable[[], AbstractContextManager[Iterator[object]]]: ...
 def progress_of(stream: object, ordinal: int) -> Event | None: ...

@@ -1,6 +1,7 @@
 """Streams of our own, for work that runs beside the user's."""
 
 import contextlib
+import functools
 import itertools
 
 import cupy
@@ -16,15 +17,15 @@ cdef dict idle = {}
 
 
 def side_streams(int ordinal, count):
-    """A context for another thread, which gives it streams to take in turn for ever.
+    """Makes contexts for other threads. Each gives its thread streams to take in turn for ever.
 
     It also gives that thread this device, and the CuPy allocator of the thread that calls this.
     """
-    return _lend(ordinal, count, cupy.cuda.get_allocator())
+    return functools.partial(_in_use, ordinal, count, cupy.cuda.get_allocator())
 
 
 @contextlib.contextmanager
-def _lend(int ordinal, count, allocator):
+def _in_use(int ordinal, count, allocator):
     spare, streams = idle.setdefault(ordinal, []), []
     try:
         try:

@@ -1,0 +1,68 @@
+"""What a source shares with the loop that reads it, and would lose or race for on another thread."""
+
+import contextlib
+import functools
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+Mode = Callable[[], AbstractContextManager[object]]
+
+_AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
+_JAX_OPTIONS = (
+    "default_device",
+    "default_matmul_precision",
+    "default_prng_impl",
+    "enable_x64",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "threefry_partitionable",
+)
+
+
+def current_modes() -> list[Mode]:
+    """Contexts that give another thread this one's framework settings. It imports no framework."""
+    modes: list[Mode] = []
+    if torch := sys.modules.get("torch"):
+        modes += _torch_modes(torch)
+    if jax := sys.modules.get("jax"):
+        modes += [
+            functools.partial(_jax_option, jax, name, getattr(jax.config, f"jax_{name}"))
+            for name in _JAX_OPTIONS
+            if hasattr(jax, name)
+        ]
+    return modes
+
+
+def _torch_modes(torch: Any) -> Iterator[Mode]:
+    if torch.is_inference_mode_enabled():
+        yield torch.inference_mode
+    yield torch.enable_grad if torch.is_grad_enabled() else torch.no_grad
+    for device in filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES):
+        dtype, cached = torch.get_autocast_dtype(device), torch.is_autocast_cache_enabled()
+        yield functools.partial(torch.autocast, device, dtype, cache_enabled=cached)
+    if (default := torch.get_default_device()).type != "cpu":
+        yield lambda: default
+    if torch.cuda.is_initialized():
+        yield functools.partial(torch.cuda.device, torch.cuda.current_device())
+
+
+def _jax_option(jax: Any, name: str, value: object) -> AbstractContextManager[object]:
+    # A setting that is global must stay so, since the source may change it.
+    is_global = getattr(jax.config, f"jax_{name}") == value
+    return contextlib.nullcontext() if is_global else getattr(jax, name)(value)
+
+
+def random_states() -> dict[str, object]:
+    """For each global random generator, a value that changes whenever it is drawn from."""
+    states: dict[str, object] = {}
+    if random := sys.modules.get("random"):
+        states["random"] = random.getstate()
+    if numpy_random := sys.modules.get("numpy.random"):
+        states["numpy"] = pickle.dumps(numpy_random.get_state(legacy=False))
+    if torch := sys.modules.get("torch"):
+        for generator in (torch.default_generator, *torch.cuda.default_generators):
+            states[f"torch {generator.device}"] = generator.get_state().numpy().tobytes()
+    return states
