@@ -44,19 +44,19 @@ def rivals(
     connection: Connection, arrays: list[Any], *, already_shared: bool, by_value: bool
 ) -> dict[str, Callable[[], None]]:
     """torch shares a tensor in place, so each turn views the arrays anew."""
-    makers: dict[str, Callable[[], list[Any]]] = {
+    ways: dict[str, Callable[[], list[Any]]] = {
         "interop": lambda: share(arrays),
         "torch": lambda: [torch.from_numpy(array) for array in arrays],
     }
     if already_shared:
-        ours, theirs = makers["interop"](), [each.share_memory_() for each in makers["torch"]()]
-        makers = {"interop": lambda: ours, "torch": lambda: theirs}
+        ours, theirs = ways["interop"](), [each.share_memory_() for each in ways["torch"]()]
+        ways = {"interop": lambda: ours, "torch": lambda: theirs}
     if by_value:
-        makers["numpy"] = lambda: arrays
+        ways["numpy"] = lambda: arrays
     expected = [int(array[-1]) for array in arrays]
     return {
         name: functools.partial(hand_over, connection, make, expected)
-        for name, make in makers.items()
+        for name, make in ways.items()
     }
 
 

@@ -7,56 +7,40 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <chrono>
-#include <cstddef>
 #include <cstdio>
 #include <map>
+#include <memory>
+#include <utility>
+
+#include "interop/transfer/references.h"
 
 namespace interop::shared {
+
+struct Arena {
+  uint64_t id;
+  int fd;  // -1 in a forked child that could not be given references.
+  uint32_t holder = 0;
+  ReferenceTable table;
+  std::map<int64_t, Chunk*> chunks;
+  std::vector<Handle> sent;  // Some of these have been received since.
+  int child_fd = -1;
+  uint32_t child_holder = 0;
+};
+
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-using Count = std::atomic<uint32_t>;
-static_assert(Count::is_always_lock_free);
+using Count = std::atomic<uint64_t>;
 
-constexpr int kSenderSlots = 1000;
-constexpr int64_t kMaxCachedBytes = 128 << 20;
-constexpr size_t kMaxCachedChunks = 64;
+constexpr size_t kMaxCachedChunks = 256;
 constexpr int64_t kLargestChunk = int64_t{1} << 46;
 // Some kernels undo a whole fallocate when a signal arrives, so a long one might never end.
 constexpr int64_t kReserveStep = 4 << 20;
-
-// The first page of an arena. Senders that share a slot only keep the file open for longer.
-struct Ledger {
-  uint64_t id;
-  Count in_flight[kSenderSlots];
-};
-static_assert(sizeof(Ledger) <= 4096);
-
-struct Header {
-  uint64_t arena_id;
-  int64_t offset;
-  int64_t size;
-  uint64_t generation;  // Counts reuses, so that a stale handle never finds another's data.
-  Count in_flight;
-};
-static_assert(sizeof(Header) <= kHeaderBytes);
-
-}  // namespace
-
-struct Arena {
-  uint64_t id;
-  int fd;  // -1 in a forked child that could not be given locks.
-  Ledger* ledger;
-  std::map<int64_t, Chunk*> chunks;
-  bool has_sent = false;
-  int child_fd = -1;
-};
-
-namespace {
+// Looking at a slot takes less time than filling this much of a chunk did.
+constexpr int64_t kBytesWorthASlot = 256;
 
 struct Process {
   std::map<uint64_t, Arena*> arenas;
@@ -65,6 +49,7 @@ struct Process {
   int64_t own_end = 0;
   std::vector<Chunk*> cache;  // Oldest first. Other processes may still be using these.
   int64_t cached_bytes = 0;
+  int64_t cache_limit = 0;
   Clock::time_point next_sweep;
 };
 
@@ -82,61 +67,66 @@ std::nullptr_t fail(int error) {
   return nullptr;
 }
 
-Header& header_of(const Chunk* chunk) { return *reinterpret_cast<Header*>(chunk->base); }
+Count& count_at(void* header) { return *static_cast<Count*>(header); }
 
-Count& sent_by(const Arena* arena, int pid) {
-  return arena->ledger->in_flight[static_cast<unsigned>(pid) % kSenderSlots];
-}
-
-bool awaits_delivery(const Arena* arena) { return arena->has_sent && sent_by(arena, getpid()); }
-
-// Stops at zero, since a pickle can be loaded twice.
-void count_down(Count& count) {
-  uint32_t seen = count;
-  while (seen && !count.compare_exchange_weak(seen, seen - 1)) {
-  }
-}
-
-bool lock(int fd, short type, int64_t offset, int64_t size) {
-  struct flock range = {};
-  range.l_type = type;
-  range.l_whence = SEEK_SET;
-  range.l_start = offset;
-  range.l_len = size;
-  return fcntl(fd, F_OFD_SETLK, &range) == 0;
-}
-
-// Through the file, since touching a hole in a mapping needs a page, and raises SIGBUS without one.
-bool read_header(const Arena* arena, int64_t offset, Header* header) {
-  return pread(arena->fd, header, sizeof *header, offset) == sizeof *header &&
-         header->arena_id == arena->id && header->offset == offset;
-}
-
-// Frees a chunk that this process has no lock on, unless somebody needs it.
-void reclaim(const Arena* arena, int64_t offset, int64_t size) {
-  if (!lock(arena->fd, F_WRLCK, offset, size)) return;
-  Header header;
-  if (read_header(arena, offset, &header) && header.size == size && !header.in_flight) {
-    fallocate(arena->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
-  }
-  lock(arena->fd, F_UNLCK, offset, size);
-}
-
-void unlock_and_reclaim(const Arena* arena, int64_t offset, int64_t size) {
-  KeepErrno keep;
-  // Unlocking first means that, of two processes that let go at once, one finds the chunk free.
-  lock(arena->fd, F_UNLCK, offset, size);
-  reclaim(arena, offset, size);
-}
-
-Chunk* map_chunk(Arena* arena, int64_t offset, int64_t size, bool reserved) {
+char* map(const Arena* arena, int64_t offset, int64_t size) {
   void* base = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, offset);
-  if (base == MAP_FAILED) {
-    unlock_and_reclaim(arena, offset, size);
-    return nullptr;
+  return base == MAP_FAILED ? nullptr : static_cast<char*>(base);
+}
+
+void punch(const Arena* arena, int64_t offset, int64_t size) {
+  KeepErrno keep;
+  fallocate(arena->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
+// The count rises before the reference exists and falls after it has gone. A process that is killed
+// in between therefore leaves the chunk until the file closes, and never frees it early.
+uint32_t add_reference(const Chunk& chunk, uint64_t state, uint64_t channel = 0) {
+  ReferenceTable& table = chunk.arena->table;
+  const uint32_t slot = table.claim(chunk.arena->fd, holder_of(state));
+  if (!slot) return 0;
+  Reference& reference = table[slot];
+  reference.offset = chunk.offset, reference.size = chunk.size, reference.channel = channel;
+  ++count_at(chunk.base);
+  reference.state = state;
+  return slot;
+}
+
+// Does nothing if the slot's state has changed. Returns whether the chunk was freed.
+bool drop_reference(Arena* arena, uint32_t slot, uint64_t state) {
+  const int64_t offset = arena->table[slot].offset, size = arena->table[slot].size;
+  const auto mapped = arena->chunks.find(offset);
+  const bool is_mapped = mapped != arena->chunks.end();
+  char* header = is_mapped ? mapped->second->base : map(arena, offset, page);
+  const bool was_last = header && arena->table.free(slot, state) && --count_at(header) == 0;
+  if (header && !is_mapped) munmap(header, page);
+  if (was_last) punch(arena, offset, size);
+  return was_last;
+}
+
+// Calls `visit(slot, state)` for each reference whose holder has ended.
+template <class Visit>
+void for_each_orphan(Arena* arena, Visit visit) {
+  std::map<std::pair<uint32_t, bool>, bool> alive;
+  for (uint32_t slot = 1, end = arena->table.end(); slot < end; ++slot) {
+    const uint64_t state = arena->table[slot].state;
+    if (!state || holder_of(state) == arena->holder) continue;
+    const auto [known, is_new] = alive.try_emplace({holder_of(state), is_handle(state)});
+    if (is_new) known->second = is_alive(arena->fd, state);
+    if (!known->second) visit(slot, state);
   }
-  auto* chunk = new Chunk{arena, offset, size, static_cast<char*>(base), reserved, nullptr};
-  return process.by_address[chunk->base] = arena->chunks[offset] = chunk;
+}
+
+void drop_orphaned_mappings(Arena* arena) {
+  for_each_orphan(arena, [&](uint32_t slot, uint64_t state) {
+    if (serial_of(state) == kMapped) drop_reference(arena, slot, state);
+    if (serial_of(state) == kUnfilled) arena->table.free(slot, state);
+  });
+}
+
+Chunk* remember(const Chunk& mapped) {
+  auto* chunk = new Chunk(mapped);
+  return process.by_address[chunk->base] = chunk->arena->chunks[chunk->offset] = chunk;
 }
 
 void unmap_chunk(Chunk* chunk) {
@@ -147,9 +137,29 @@ void unmap_chunk(Chunk* chunk) {
 }
 
 void discard(Chunk* chunk) {
-  const Chunk gone = *chunk;
+  Arena* arena = chunk->arena;
+  // Freed now, and not at the next sweep, if those who still refer to it have ended.
+  if (arena->fd >= 0 && !drop_reference(arena, chunk->slot, state_of(arena->holder, kMapped)) &&
+      chunk->size >= kBytesWorthASlot * arena->table.end()) {
+    drop_orphaned_mappings(arena);
+  }
   unmap_chunk(chunk);
-  if (gone.arena->fd >= 0) unlock_and_reclaim(gone.arena, gone.offset, gone.size);
+}
+
+bool is_on_its_way(Arena* arena, const Handle& handle) {
+  return arena->table[handle.slot].state == handle.state;
+}
+
+void forget_received(Arena* arena) {
+  const auto has_arrived = [&](const Handle& handle) { return !is_on_its_way(arena, handle); };
+  auto& sent = arena->sent;
+  sent.erase(std::remove_if(sent.begin(), sent.end(), has_arrived), sent.end());
+}
+
+bool awaits_delivery(Arena* arena) {
+  auto& sent = arena->sent;
+  while (!sent.empty() && !is_on_its_way(arena, sent.back())) sent.pop_back();
+  return !sent.empty();
 }
 
 void close_if_idle(Arena* arena) {
@@ -159,7 +169,6 @@ void close_if_idle(Arena* arena) {
     process.arenas.erase(arena->id);
     close(arena->fd);
   }
-  munmap(arena->ledger, page);
   delete arena;
 }
 
@@ -169,19 +178,10 @@ std::vector<Arena*> open_arenas() {
   return arenas;
 }
 
-// Finds the chunks whose last user ended without releasing them.
 void sweep() {
   const auto start = Clock::now();
   for (Arena* arena : open_arenas()) {
-    Header header;
-    for (int64_t offset = page; (offset = lseek(arena->fd, offset, SEEK_DATA)) >= 0;) {
-      if (!read_header(arena, offset, &header)) {
-        offset += page;  // A chunk came or went under the search.
-        continue;
-      }
-      if (!header.in_flight && !arena->chunks.count(offset)) reclaim(arena, offset, header.size);
-      offset += std::max(header.size, page);
-    }
+    drop_orphaned_mappings(arena);
     close_if_idle(arena);
   }
   const auto end = Clock::now();
@@ -208,15 +208,9 @@ void shrink_cache(int64_t nbytes, size_t count) {
 // Fresh pages cost several times more than copying into them.
 Chunk* reuse(int64_t size) {
   for (Chunk* chunk : process.cache) {
-    Header& header = header_of(chunk);
-    if (chunk->size < size || chunk->size > size + size / 4 || header.in_flight ||
-        !lock(chunk->arena->fd, F_WRLCK, chunk->offset, chunk->size)) {
-      continue;
+    if (size <= chunk->size && chunk->size <= size + size / 4 && count_at(chunk->base) == 1) {
+      return uncache(chunk);
     }
-    const bool unused = !header.in_flight;
-    header.generation += unused;
-    lock(chunk->arena->fd, F_RDLCK, chunk->offset, chunk->size);
-    if (unused) return uncache(chunk);
   }
   return nullptr;
 }
@@ -228,47 +222,47 @@ bool has_room(int fd, int64_t nbytes, double share) {
          (space.f_bavail - share * space.f_blocks) * space.f_frsize >= nbytes;
 }
 
-Arena* register_arena(int fd, uint64_t id) {
-  void* ledger = mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  if (ledger == MAP_FAILED) return nullptr;
-  return process.arenas[id] = new Arena{id, fd, static_cast<Ledger*>(ledger), {}};
-}
-
 bool close_and_fail(int fd) {
   KeepErrno keep;
   close(fd);
   return false;
 }
 
+// A second open file description, with no locks.
+int reopen(const Arena* arena) {
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", arena->fd);
+  return open(path, O_RDWR | O_CLOEXEC);
+}
+
+// Makes the reference of a handle this process's own. Nothing is lost if that fails.
 Chunk* attach(Arena* arena, const Handle& handle) {
-  Header header;
-  const auto is_current = [&] {
-    return read_header(arena, handle.offset, &header) && header.size == handle.size &&
-           header.generation == handle.generation;
-  };
-  if (!is_current()) return fail(ESTALE);
-  if (auto found = arena->chunks.find(handle.offset); found != arena->chunks.end()) {
-    return found->second->holder ? found->second : uncache(found->second);
+  if (handle.slot >= arena->table.end()) return fail(ENOMEM);
+  if (!is_handle(handle.state) || !is_on_its_way(arena, handle)) return fail(ESTALE);
+  Reference& reference = arena->table[handle.slot];
+  Chunk chunk{arena, reference.offset, reference.size, nullptr, true, nullptr, handle.slot};
+  if (auto found = arena->chunks.find(chunk.offset); found != arena->chunks.end()) {
+    if (!arena->table.free(handle.slot, handle.state)) return fail(ESTALE);
+    --count_at(found->second->base);
+    return found->second->owner ? found->second : uncache(found->second);
   }
-  if (!lock(arena->fd, F_RDLCK, handle.offset, handle.size)) return nullptr;
-  if (is_current()) return map_chunk(arena, handle.offset, handle.size, true);
-  unlock_and_reclaim(arena, handle.offset, handle.size);
+  if (!(chunk.base = map(arena, chunk.offset, chunk.size))) return nullptr;
+  uint64_t state = handle.state;
+  if (reference.state.compare_exchange_strong(state, state_of(arena->holder, kMapped))) {
+    return remember(chunk);
+  }
+  munmap(chunk.base, chunk.size);
   return fail(ESTALE);
 }
 
-// A second description of the arena's file, with a lock on each chunk in use.
-int duplicate_locks(const Arena* arena) {
-  char path[32];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", arena->fd);
-  const int fd = open(path, O_RDWR | O_CLOEXEC);
-  if (fd < 0) return -1;
+bool add_child_references(Arena* arena) {
+  if ((arena->child_fd = reopen(arena)) < 0) return false;
+  if (!(arena->child_holder = arena->table.new_holder(arena->child_fd))) return false;
+  const uint64_t state = state_of(arena->child_holder, kMapped);
   for (auto [offset, chunk] : arena->chunks) {
-    if (chunk->holder && !lock(fd, F_RDLCK, offset, chunk->size)) {
-      close(fd);
-      return -1;
-    }
+    if (chunk->owner && !(chunk->child_slot = add_reference(*chunk, state))) return false;
   }
-  return fd;
+  return true;
 }
 
 }  // namespace
@@ -280,22 +274,24 @@ bool has_arena(uint64_t id) { return process.arenas.count(id); }
 bool create_arena(int fd) {
   if (process.own) return close(fd), true;
   uint64_t id;
-  if (getrandom(&id, sizeof id, 0) != sizeof id || pwrite(fd, &id, sizeof id, 0) != sizeof id ||
-      ftruncate(fd, page) != 0 || !(process.own = register_arena(fd, id))) {
+  if (getrandom(&id, sizeof id, 0) != sizeof id || !ReferenceTable::create(fd, id)) {
     return close_and_fail(fd);
   }
-  process.own_end = page;
+  if (!adopt_arena(fd, id)) return false;
+  process.own = process.arenas[id];
+  process.own_end = ReferenceTable::kBytes;
   return true;
 }
 
 bool adopt_arena(int fd, uint64_t id) {
   if (has_arena(id)) return close(fd), true;
-  uint64_t found;
-  if (pread(fd, &found, sizeof found, 0) != sizeof found || found != id) {
-    errno = ESTALE;
+  auto arena = std::make_unique<Arena>();
+  arena->id = id, arena->fd = fd;
+  if (!arena->table.open(fd, id) || !(arena->holder = arena->table.new_holder(fd))) {
     return close_and_fail(fd);
   }
-  return register_arena(fd, id) || close_and_fail(fd);
+  process.arenas[id] = arena.release();
+  return true;
 }
 
 Chunk* allocate(int64_t nbytes) {
@@ -305,15 +301,18 @@ Chunk* allocate(int64_t nbytes) {
   if (Chunk* chunk = reuse(size)) return chunk;
   Arena* arena = process.own;
   if (!has_room(arena->fd, size, 0)) return fail(ENOSPC);
-  const int64_t offset = process.own_end;
-  if (!lock(arena->fd, F_RDLCK, offset, size)) return nullptr;
+  Chunk chunk{arena, process.own_end, size, nullptr, false};
   process.own_end += size;
-  const Header header{arena->id, offset, size, 0, {0}};
+  // Written through the file, since touching a hole raises SIGBUS when there is no page for it.
+  const uint64_t count = 0;
   if (ftruncate(arena->fd, process.own_end) == 0 &&
-      pwrite(arena->fd, &header, sizeof header, offset) == sizeof header) {
-    return map_chunk(arena, offset, size, false);
+      pwrite(arena->fd, &count, sizeof count, chunk.offset) == sizeof count &&
+      (chunk.base = map(arena, chunk.offset, size)) &&
+      (chunk.slot = add_reference(chunk, state_of(arena->holder, kMapped)))) {
+    return remember(chunk);
   }
-  unlock_and_reclaim(arena, offset, size);
+  if (chunk.base) munmap(chunk.base, size);
+  punch(arena, chunk.offset, size);
   return nullptr;
 }
 
@@ -336,15 +335,15 @@ bool reserve(Chunk* chunk) {
 void release(Chunk* chunk) {
   KeepErrno keep;
   Arena* arena = chunk->arena;
-  chunk->holder = nullptr;
+  chunk->owner = nullptr;
   // Other processes cannot empty this cache, so it is kept only while there is plenty of room.
   if (arena == process.own && !has_room(arena->fd, 0, 0.5)) {
     shrink_cache(0, 0);
     discard(chunk);
-  } else if (arena == process.own && chunk->reserved && chunk->size <= kMaxCachedBytes) {
+  } else if (arena == process.own && chunk->reserved && chunk->size <= process.cache_limit) {
     process.cache.push_back(chunk);
     process.cached_bytes += chunk->size;
-    shrink_cache(kMaxCachedBytes, kMaxCachedChunks);
+    shrink_cache(process.cache_limit, kMaxCachedChunks);
   } else {
     discard(chunk);
     close_if_idle(arena);
@@ -358,45 +357,90 @@ Chunk* chunk_at(const char* address) {
   auto after = process.by_address.upper_bound(address);
   if (after == process.by_address.begin()) return nullptr;
   Chunk* chunk = std::prev(after)->second;
-  return address < chunk->base + chunk->size && chunk->holder ? chunk : nullptr;
+  return address < chunk->base + chunk->size && chunk->owner ? chunk : nullptr;
 }
 
-bool send(Chunk* chunk, Handle* handle) {
+bool send(Chunk* chunk, uint64_t channel, Handle* handle) {
   Arena* arena = chunk->arena;
   if (arena->fd < 0) return fail(EMFILE), false;
-  Header& header = header_of(chunk);
-  *handle = {arena->id, chunk->offset, chunk->size, header.generation, getpid(), arena->fd};
-  arena->has_sent = true;
-  ++header.in_flight;
-  ++sent_by(arena, handle->pid);
-  return true;
+  if (arena->sent.size() == arena->sent.capacity()) {
+    forget_received(arena);
+    arena->sent.reserve(2 * arena->sent.size() + 1);
+  }
+  const uint64_t state = state_of(arena->holder, arena->table.next_serial());
+  *handle = {arena->id, add_reference(*chunk, state, channel), state, getpid(), arena->fd};
+  if (handle->slot) arena->sent.push_back(*handle);
+  return handle->slot;
 }
 
 Chunk* receive(const Handle& handle) {
-  const auto found = process.arenas.find(handle.arena_id);
-  if (found == process.arenas.end()) return fail(EAGAIN);
-  Arena* arena = found->second;
+  Arena* arena = process.arenas.at(handle.arena_id);
   Chunk* chunk = attach(arena, handle);
-  if (!chunk) {
-    close_if_idle(arena);
-    return nullptr;
-  }
-  count_down(header_of(chunk).in_flight);
-  count_down(sent_by(arena, handle.pid));
+  if (!chunk) close_if_idle(arena);
   return chunk;
 }
 
-std::vector<std::pair<int, int64_t>> undelivered() {
-  std::vector<std::pair<int, int64_t>> counts;
+void cancel(const Handle& handle) {
+  const auto found = process.arenas.find(handle.arena_id);
+  if (found == process.arenas.end()) return;
+  drop_reference(found->second, handle.slot, handle.state);
+  close_if_idle(found->second);
+}
+
+Channels channels_sent_on() {
+  Channels channels;
   for (auto [id, arena] : process.arenas) {
-    if (!awaits_delivery(arena)) continue;
-    counts.emplace_back(arena->fd, reinterpret_cast<char*>(&sent_by(arena, getpid())) -
-                                       reinterpret_cast<char*>(arena->ledger));
+    forget_received(arena);
+    for (const Handle& handle : arena->sent) channels.insert(arena->table[handle.slot].channel);
   }
-  return counts;
+  return channels;
+}
+
+Channels channels_of_orphans() {
+  Channels channels;
+  for (Arena* arena : open_arenas()) {
+    for_each_orphan(arena, [&](uint32_t slot, uint64_t state) {
+      if (is_handle(state)) channels.insert(arena->table[slot].channel);
+    });
+  }
+  return channels;
+}
+
+void cancel_sent(const Channels& channels) {
+  for (Arena* arena : open_arenas()) {
+    for (const Handle& handle : arena->sent) {
+      if (is_on_its_way(arena, handle) && channels.count(arena->table[handle.slot].channel)) {
+        drop_reference(arena, handle.slot, handle.state);
+      }
+    }
+    close_if_idle(arena);
+  }
+}
+
+void cancel_orphans(const Channels& channels) {
+  for (Arena* arena : open_arenas()) {
+    for_each_orphan(arena, [&](uint32_t slot, uint64_t state) {
+      if (is_handle(state) && channels.count(arena->table[slot].channel)) {
+        drop_reference(arena, slot, state);
+      }
+    });
+  }
+}
+
+std::vector<StoredArena> store_arenas() {
+  std::vector<StoredArena> stored;
+  for (auto [id, arena] : process.arenas) {
+    const int fd = awaits_delivery(arena) ? reopen(arena) : -1;
+    if (fd >= 0 && (keep_handles_alive(fd, arena->holder) || close_and_fail(fd))) {
+      stored.push_back({id, fd, arena->holder});
+    }
+  }
+  return stored;
 }
 
 int64_t cached_bytes() { return process.cached_bytes; }
+
+void set_cache_limit(int64_t nbytes) { process.cache_limit = nbytes; }
 
 void trim() {
   shrink_cache(0, 0);
@@ -408,10 +452,10 @@ void trim() {
 
 void before_fork() {
   for (auto [id, arena] : process.arenas) {
-    arena->child_fd = duplicate_locks(arena);
-    if (arena->child_fd >= 0) continue;
-    // Out of descriptors. Keeping the chunks for good is better than freeing them under the child.
-    for (auto [offset, chunk] : arena->chunks) header_of(chunk).in_flight += !!chunk->holder;
+    if (add_child_references(arena)) continue;
+    // Out of descriptors or room. Keeping the chunks for good beats freeing them under the child.
+    if (arena->child_fd >= 0) close(std::exchange(arena->child_fd, -1));
+    for (auto [offset, chunk] : arena->chunks) count_at(chunk->base) += !!chunk->owner;
   }
 }
 
@@ -429,7 +473,9 @@ void after_fork(bool in_child) {
     }
     close(std::exchange(arena->fd, child_fd));
     if (child_fd < 0) process.arenas.erase(arena->id);
-    arena->has_sent = false;
+    arena->holder = arena->child_holder;
+    for (auto [offset, chunk] : arena->chunks) chunk->slot = chunk->child_slot;
+    arena->sent.clear();
     close_if_idle(arena);
   }
 }

@@ -5,9 +5,8 @@ from interop.core.dtype cimport as_dtype
 from interop.core.layout cimport Draft, is_dense, is_row_major, parse_dense, start_draft
 from interop.core.tensor cimport LASTING, PACKED, READONLY, dense_bytes, held, new_view
 from interop.core.views cimport as_bytes
-from interop.dlpack.importing cimport claim
-from interop.routing.framework cimport source_for
 
+from interop.api.functions import source_view
 from interop.errors import ExchangeError
 
 
@@ -45,8 +44,7 @@ def unflatten(Tensor data not None, dtype, shape, axes, bint packed, bint readon
 
 def view_frame(frame):
     """A Tensor over any object that holds bytes, on any device."""
-    cdef Tensor tensor = source_for(frame).load(frame, None)
-    claim(tensor)
+    cdef Tensor tensor = source_view(frame)
     if tensor.flags & ~LASTING or tensor.dtype.is_object:
         raise ExchangeError(f"this {type(frame).__name__} does not hold plain bytes")
     return tensor

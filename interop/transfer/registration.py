@@ -7,7 +7,7 @@ from importlib import import_module
 from interop.core.allocator import declare_allocator
 from interop.core.methods import declare_serializer
 
-_PICKLING, _SHARED_MEMORY = "interop.transfer.pickling", "interop.transfer.shared_memory"
+_PICKLING, _HANDLES = "interop.transfer.pickling", "interop.transfer.handles"
 
 
 def _finish_imports() -> None:
@@ -15,9 +15,9 @@ def _finish_imports() -> None:
     does to load its first tensor. Importing them now also keeps one from starting."""
     if threading.active_count() > 1:
         import_module(_PICKLING)
-        import_module(_SHARED_MEMORY)
+        import_module(_HANDLES)
 
 
 declare_serializer(lambda: import_module(_PICKLING))
-declare_allocator("shared", lambda: import_module(_SHARED_MEMORY).ALLOCATOR)
+declare_allocator("shared", lambda: import_module(_HANDLES).ALLOCATOR)
 os.register_at_fork(before=_finish_imports)

@@ -1,16 +1,14 @@
-"""The shared allocator, and the handles by which its tensors cross `multiprocessing`.
+"""The shared allocator, and both ends of a handle to its memory.
 
 The GIL is the lock that arena.h asks for. No Python code may run between getting a Chunk and
-giving it its Lease, since a collection could release it.
+giving it its Mapping, since a collection could release it.
 """
 
 import os
-import time
-from multiprocessing.reduction import ForkingPickler
 
 cimport cython
-from libc.errno cimport EAGAIN, EFBIG, ENOMEM, ENOSPC, ESTALE, errno
-from libc.stdint cimport int64_t
+from libc.errno cimport EFBIG, EMFILE, ENOMEM, ENOSPC, ESTALE, errno
+from libc.stdint cimport int64_t, uint64_t
 
 from interop.core.allocator cimport Allocator
 from interop.core.backend cimport is_host_visible, wait_for_host
@@ -27,8 +25,9 @@ cimport interop.transfer.arena as arena
 from interop.transfer.arena cimport Chunk, Handle, kHeaderBytes
 from interop.transfer.flat cimport copy_of
 
+from interop.core.host_memory import register_cache, trim_caches, usable_bytes
 from interop.errors import DeviceError, ExchangeError, OutOfMemoryError
-from interop.transfer import arena_files, farewell
+from interop.transfer import arena_files
 
 
 cdef extern from *:
@@ -50,11 +49,14 @@ cdef extern from *:
 
 cdef enum:
     ALIGNMENT = 64
-    # Small tensors are cut from slabs, which spares them system calls and a page each.
-    LARGEST_IN_SLAB = 64 << 10
-    SLAB_BYTES = 512 << 10
-    LOCK_WAIT_SECONDS = 5
+    # Small tensors are cut from slabs, which spares them system calls and a page each. A survivor
+    # keeps its whole slab, so a slab serves one size class and is only a few times that size.
+    SIZE_CLASSES = 11
+    LARGEST_IN_SLAB = ALIGNMENT << (SIZE_CLASSES - 1)
+    TENSORS_IN_SLAB = 16
+    LARGEST_SLAB = 512 << 10
 
+cdef object collect = lambda now: None
 cdef int64_t counted_cached_bytes = 0
 
 
@@ -66,8 +68,8 @@ cdef void count_cache() noexcept:
 
 @cython.final
 @cython.no_gc
-cdef class Lease:
-    """This process's use of a chunk. A message holds one handle for all its tensors in there."""
+cdef class Mapping:
+    """This process's reference to a chunk. A message has one handle for all its tensors there."""
 
     cdef Chunk* chunk
 
@@ -76,37 +78,44 @@ cdef class Lease:
             arena.release(self.chunk)
             count_cache()
 
-    def __reduce__(self):
+    def send(self, uint64_t channel, list sent not None):
+        """A new handle. It is also added to `sent`, before an interrupt can come between."""
         cdef Handle handle
-        if not arena.send(self.chunk, &handle):
+        cdef int error
+        if arena.send(self.chunk, channel, &handle):
+            sent.append(handle)
+            return handle
+        error = errno
+        if error == EMFILE:
             raise ExchangeError("this shared tensor cannot be sent on, as the process was forked "
                                 "with no file descriptor free; raise `ulimit -n`")
-        return receive, (handle, os.fstat(handle.fd).st_ino)
+        raise OutOfMemoryError(f"cannot make a handle in {arena_files.FOLDER}: "
+                               f"{os.strerror(error)}")
 
 
 # `spare` is made beforehand, so that nothing here can fail.
-cdef Lease lease_on(Chunk* chunk, Lease spare):
-    if chunk.holder == NULL:
-        spare.chunk, chunk.holder = chunk, <void*>spare
+cdef Mapping mapping_of(Chunk* chunk, Mapping spare):
+    if chunk.owner == NULL:
+        spare.chunk, chunk.owner = chunk, <void*>spare
     count_cache()
-    return <Lease>chunk.holder
+    return <Mapping>chunk.owner
 
 
-cdef Lease new_lease(int64_t nbytes):
-    cdef Lease lease = Lease.__new__(Lease)
+cdef Mapping new_mapping(int64_t nbytes):
+    cdef Mapping mapping = Mapping.__new__(Mapping)
     cdef Chunk* chunk = NULL
     if arena.has_own_arena() or arena.create_arena(arena_files.create()):
         chunk = arena.allocate(nbytes)
     cdef int error = errno
     if chunk != NULL:
-        lease_on(chunk, lease)
+        mapping_of(chunk, mapping)
         if not chunk.reserved:
             with nogil:
                 arena.reserve(chunk)
                 error = errno
         if chunk.reserved:
-            return lease
-    lease = None
+            return mapping
+    mapping = None
     raise OSError(error, os.strerror(error))
 
 
@@ -127,70 +136,74 @@ cdef object allocation_error(object error, Py_ssize_t nbytes):
 cdef class Shared(Allocator):
     """Host memory that other processes of this user can map."""
 
-    cdef Lease slab
-    cdef int64_t slab_used
+    cdef list slabs  # The one that is being cut, for each size class.
+    cdef int64_t slab_used[SIZE_CLASSES]
+
+    def __cinit__(self):
+        self.slabs = [None] * SIZE_CLASSES
 
     cpdef Buffer acquire(self, Py_ssize_t nbytes, Device device, object stream, str label):
-        cdef Lease lease
-        cdef int64_t start = kHeaderBytes, size = nbytes
+        cdef Mapping mapping
+        cdef int64_t start = kHeaderBytes, size = nbytes, slab_bytes
+        cdef int size_class = 0
         if nbytes > LARGEST_IN_SLAB:
-            lease = self.obtain(nbytes, nbytes)
+            mapping = self.obtain(nbytes, nbytes)
         else:
             size = (max(nbytes, 1) + ALIGNMENT - 1) & -ALIGNMENT
-            lease = self.slab
+            while size > ALIGNMENT << size_class:
+                size_class += 1
+            mapping = self.slabs[size_class]
             # After a fork, the parent goes on cutting from its slab.
-            if (lease is not None and arena.is_own(lease.chunk)
-                    and self.slab_used + size <= lease.chunk.size):
-                start = self.slab_used
+            if (mapping is not None and arena.is_own(mapping.chunk)
+                    and self.slab_used[size_class] + size <= mapping.chunk.size):
+                start = self.slab_used[size_class]
             else:
-                lease = self.obtain(SLAB_BYTES - kHeaderBytes, nbytes)
-            self.slab_used = start + size
-            self.slab = lease
-        cdef Buffer buffer = new_buffer(lease.chunk.base + start, nbytes, CPU, lease)
+                slab_bytes = min(TENSORS_IN_SLAB * ALIGNMENT << size_class, <int>LARGEST_SLAB)
+                mapping = self.obtain(slab_bytes, nbytes)
+            self.slab_used[size_class] = start + size
+            self.slabs[size_class] = mapping
+        cdef Buffer buffer = new_buffer(mapping.chunk.base + start, nbytes, CPU, mapping)
         buffer.capacity = size
         return buffer
 
-    cdef Lease obtain(self, int64_t nbytes, Py_ssize_t requested):
+    cdef Mapping obtain(self, int64_t nbytes, Py_ssize_t requested):
+        collect(False)
         try:
-            return new_lease(nbytes)
+            return new_mapping(nbytes)
         except OSError:
-            self.trim()
+            trim_caches()
         try:
-            return new_lease(nbytes)
+            return new_mapping(nbytes)
         except OSError as error:
             raise allocation_error(error, requested) from None
 
     cpdef trim(self):
-        self.slab = None
+        self.slabs = [None] * SIZE_CLASSES
+        collect(True)
         arena.trim()
         count_cache()
 
 
-def receive(Handle handle, inode):
-    cdef Lease spare = Lease.__new__(Lease)
+def attach(Handle handle, inode):
+    cdef Mapping spare = Mapping.__new__(Mapping)
     cdef Chunk* chunk = NULL
-    cdef int error
-    deadline = time.monotonic() + <int>LOCK_WAIT_SECONDS
-    while True:
-        if arena.has_arena(handle.arena_id) or arena.adopt_arena(
-                arena_files.find(handle.pid, handle.fd, inode), handle.arena_id):
-            chunk = arena.receive(handle)
-        if chunk != NULL:
-            return lease_on(chunk, spare)
-        error = errno
-        if error == ESTALE:
-            raise arena_files.gone(handle.pid)
-        if error == ENOMEM:
-            raise OutOfMemoryError(f"cannot map {handle.size:,} bytes of shared memory: the "
-                                   "process is out of memory, or of mappings (vm.max_map_count)")
-        if error != EAGAIN or time.monotonic() > deadline:
-            raise ExchangeError(f"cannot lock the shared memory of process {handle.pid}, as a "
-                                f"process that uses it may be stopped: {os.strerror(error)}")
-        time.sleep(1e-4)
+    if arena.has_arena(handle.arena_id) or arena.adopt_arena(
+            arena_files.find(handle.pid, handle.fd, inode, handle.arena_id), handle.arena_id):
+        chunk = arena.receive(handle)
+    if chunk != NULL:
+        return mapping_of(chunk, spare)
+    cdef int error = errno
+    if error == ESTALE:
+        raise arena_files.gone(handle.pid)
+    if error == ENOMEM:
+        raise OutOfMemoryError(f"cannot map the shared memory of process {handle.pid}: this "
+                               "process is out of memory, or of mappings (vm.max_map_count)")
+    raise ExchangeError(f"cannot use the shared memory of process {handle.pid}: "
+                        f"{os.strerror(error)}")
 
 
 # By address, so that a tensor is still shared after a trip through another framework.
-cdef Lease lease_under(Tensor tensor):
+cdef Mapping mapping_under(Tensor tensor):
     cdef Span span
     if tensor.dtype.is_object or tensor.layout.size == 0 or not is_host_visible(tensor.device):
         return None
@@ -198,28 +211,28 @@ cdef Lease lease_under(Tensor tensor):
     cdef Chunk* chunk = arena.chunk_at(tensor.data + span.begin)
     if chunk == NULL or tensor.data + span.end > chunk.base + chunk.size:
         return None
-    return <Lease>chunk.holder
+    return <Mapping>chunk.owner
 
 
 def reduce_tensor(Tensor tensor not None):
     cdef Buffer buffer = live(tensor).buffer
-    cdef Lease lease = lease_under(tensor)
-    if lease is None:
+    cdef Mapping mapping = mapping_under(tensor)
+    if mapping is None:
         return tensor.__reduce_ex__(4)  # A reducer is not told the protocol.
     wait_for_host(buffer)
     buffer.users += 1  # For good: nothing says when the other process lets go.
-    return view_lease, (lease, tensor.data - lease.chunk.base, tensor.dtype.name, tensor.shape,
-                        tensor.strides, tensor.flags)
+    return view_mapping, (mapping, tensor.data - mapping.chunk.base, tensor.dtype.name,
+                          tensor.shape, tensor.strides, tensor.flags)
 
 
-def view_lease(Lease lease not None, int64_t offset, dtype, shape, strides, int flags):
+def view_mapping(Mapping mapping not None, int64_t offset, dtype, shape, strides, int flags):
     cdef DType element = as_dtype(dtype)
     cdef Draft draft
     parse_dense(shape, element.itemsize, start_draft(&draft))
     parse_axes(strides, draft.layout.strides, "strides")
-    cdef Tensor tensor = over_memory(lease.chunk.base + offset, element, &draft.layout,
-                                     flags & LASTING, CPU, lease)
-    if lease_under(tensor) is not lease:
+    cdef Tensor tensor = over_memory(mapping.chunk.base + offset, element, &draft.layout,
+                                     flags & LASTING, CPU, mapping)
+    if mapping_under(tensor) is not mapping:
         raise ExchangeError("the handle is damaged: its tensor lies outside its memory")
     tensor.buffer.allocator_name = "shared"
     return tensor
@@ -233,19 +246,45 @@ def share_tensor(Request request not None, Framework source not None, obj, Tenso
     if tensor.device.type not in ("cpu", "pinned"):
         raise DeviceError(f"share takes host memory, but this tensor is on {tensor.device}; move "
                           "it with .to('cpu') first, or send it as it is, which copies it")
-    if tensor.dtype.is_object or (not tensor.flags & ~LASTING and lease_under(tensor) is not None):
+    if tensor.dtype.is_object or (not tensor.flags & ~LASTING
+                                  and mapping_under(tensor) is not None):
         return convert_one(request, source, obj, tensor)
     claim(tensor)
     return copy_of(tensor, ALLOCATOR, CPU)
 
 
-def undelivered():
-    """Each arena with handles from here on their way: its descriptor, and their count's offset."""
-    return arena.undelivered()
+def set_collector(function):
+    """`function(now)` cancels the handles that cannot arrive. The calls above give it its turns."""
+    global collect
+    collect = function
+
+
+def cancel(Handle handle):
+    arena.cancel(handle)
+
+
+def channels_sent_on():
+    return arena.channels_sent_on()
+
+
+def channels_of_orphans():
+    return arena.channels_of_orphans()
+
+
+def cancel_sent(channels):
+    arena.cancel_sent(channels)
+
+
+def cancel_orphans(channels):
+    arena.cancel_orphans(channels)
+
+
+def store_arenas():
+    return arena.store_arenas()
 
 
 ALLOCATOR = Shared("shared")
+register_cache(ALLOCATOR)
+arena.set_cache_limit(min(usable_bytes() // 16, 128 << 20))
 if watch_forks():
     raise MemoryError
-ForkingPickler.register(Tensor, reduce_tensor)
-farewell.install(undelivered)

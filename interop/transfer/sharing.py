@@ -12,7 +12,7 @@ def share(obj: object) -> Any:
     same memory. A tensor that is shared already is not copied. Strings and variants have no bytes
     to share, and travel by value.
     """
-    # This loads multiprocessing, which `import interop` should not pay for.
-    from interop.transfer.shared_memory import new_share_request, share_tensor
+    # These load multiprocessing, which `import interop` should not pay for.
+    from interop.transfer import handles, shared_memory  # noqa: F401 (importing it registers them)
 
-    return map_tensors(obj, new_share_request(), share_tensor)
+    return map_tensors(obj, shared_memory.new_share_request(), shared_memory.share_tensor)

@@ -254,7 +254,7 @@ def test_a_fork_while_another_thread_loads_its_first_tensor(module):
     """)
 
 
-def test_a_received_tensor_can_be_sent_on_after_its_maker_has_gone():
+def test_a_received_tensor_can_be_sent_on_after_the_process_that_allocated_it_has_gone():
     context = multiprocessing.get_context("forkserver")
     with context.Pool(1) as pool:
         tensor = pool.apply_async(filled, [3]).get(WAIT)

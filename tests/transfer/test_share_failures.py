@@ -12,7 +12,6 @@ import sys
 import textwrap
 import time
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import pytest
@@ -146,11 +145,12 @@ def test_the_receiver_frees_memory_while_the_sender_is_idle(start):
 
 
 def test_the_file_has_no_name_and_only_its_owner_may_open_it():
-    tensor = filled(1)
-    handle, inode = ForkingPickler._extra_reducers[interop.Tensor](tensor)[1][0].__reduce__()[1]
-    status = os.fstat(handle["fd"])
-    assert (status.st_ino, status.st_nlink, status.st_uid) == (inode, 0, os.geteuid())
-    assert stat.S_IMODE(status.st_mode) == 0o600
+    _tensor = filled(1)
+    statuses = [link.stat() for link in workers.arena_files()]
+    assert statuses
+    for status in statuses:
+        assert (status.st_nlink, status.st_uid) == (0, os.geteuid())
+        assert stat.S_IMODE(status.st_mode) == 0o600
 
 
 def test_a_refused_open_is_explained(start, monkeypatch):
@@ -201,11 +201,11 @@ def test_nothing_stays_in_dev_shm(ending):
         worker = context.Process(target=lambda: far.send(filled(2, 2 << 20)))
         worker.start()
         worker.join()
-        print("a keeper holds the unread tensor", flush=True)
+        print("a descriptor store holds the unread tensor", flush=True)
         input()
     """
     with own_dev_shm("16m", source) as (process, folder):
-        assert "keeper" in process.stdout.readline()
+        assert "store" in process.stdout.readline()
         assert used_bytes(folder) > LARGE + (2 << 20)
         assert not list(Path(f"/proc/{process.pid}/root/dev/shm").iterdir())
         if ending == "exit":
@@ -216,7 +216,7 @@ def test_nothing_stays_in_dev_shm(ending):
         eventually(lambda: used_bytes(folder) == 0)
 
 
-def test_the_keeper_goes_once_its_handles_have_arrived():
+def test_the_descriptor_store_goes_once_its_handles_have_arrived():
     source = """
         import multiprocessing
         import interop
@@ -235,7 +235,7 @@ def test_the_keeper_goes_once_its_handles_have_arrived():
         assert process.poll() is None
 
 
-def test_the_keeper_does_not_hold_what_its_worker_had_dropped():
+def test_the_descriptor_store_does_not_hold_what_its_worker_had_dropped():
     source = """
         import multiprocessing
         from tests.transfer.workers import filled

@@ -11,6 +11,7 @@ import numpy as np
 import interop
 
 WAIT = 60
+MIB = 1 << 20
 LARGE = 300_000  # Bytes: enough for a chunk of its own.
 
 
@@ -23,14 +24,30 @@ def values(tensor):
     return {int(array.min()), int(array.max())}
 
 
-def arena_bytes(pid="self"):
-    """The memory that the arenas which a process has open take in /dev/shm."""
-    total = 0
+def arena_files(pid="self"):
+    links = []
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            if str(link.readlink()).startswith("/dev/shm/"):
-                total += link.stat().st_blocks * 512
-    return total
+            if str(link.readlink()).startswith("/dev/shm/#"):
+                links.append(link)
+    return links
+
+
+def arena_bytes(pid="self"):
+    """The memory that the arenas which a process has open take in /dev/shm."""
+    return sum(link.stat().st_blocks * 512 for link in arena_files(pid))
+
+
+def descriptor_stores():
+    """The ids of those that this process's workers have left."""
+    mine, found = f"/proc/{os.getpid()}/stat", []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if b"fd_store.py" in (process / "cmdline").read_bytes() and any(
+                str(link.readlink()) == mine for link in (process / "fd").iterdir()
+            ):
+                found.append(int(process.name))
+    return found
 
 
 def eventually(condition):
@@ -97,3 +114,18 @@ def die_while_sending():
             os.kill(os.getpid(), signal.SIGKILL)
 
     return filled(2), Fatal()
+
+
+def send_all(put, count):
+    for value in range(count):
+        put(filled(value, MIB))
+
+
+def nap(_):
+    time.sleep(WAIT)
+
+
+def send_and_end(connection, count, ending):
+    send_all(connection.send, count)
+    if ending == "is killed":
+        os.kill(os.getpid(), signal.SIGKILL)
