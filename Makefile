@@ -107,11 +107,13 @@ bench: build
 	$(PY) -m benchmarks.batch_copy
 	$(PY) -m benchmarks.formats
 	$(PY) -m benchmarks.transfer
+	$(PY) -m benchmarks.growth
 
 SOAK_SECONDS ?= 300
 
 soak: build
 	$(PY) -m tests.soak $(SOAK_SECONDS)
+	$(PY) -m tests.transfer.soak 200
 	$(PY) -m tests.frameworks.leaks jax 1000000
 	$(PY) -m tests.frameworks.leaks tensorflow 1000000
 
