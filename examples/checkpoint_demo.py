@@ -163,7 +163,8 @@ def transpose_and_cast(weights: Checkpoint) -> None:
         check(name, result, values_of(matrix.T).T.astype(values_of(result).dtype))
         pairs.append((result, matrix))
     moved = sum(result.nbytes + matrix.nbytes for result, matrix in pairs)
-    print(f"\nTranspose and cast {len(pairs)} on the CPU (float32 to bfloat16, others to float32)")
+    print(f"\nTranspose and cast {len(pairs)} matrices on the CPU")
+    print("(float32 to bfloat16, others to float32)")
     for rival, function, operands in (
         ("interop", interop.copy, pairs),
         ("NumPy", lambda a, b: np.copyto(a, b, "unsafe"), interop.convert(pairs, "numpy")),

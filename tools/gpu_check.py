@@ -234,6 +234,8 @@ def plan(options: argparse.Namespace, stage: Path) -> list[Step]:
     if simulate:
         next(step for step in steps if step.name == "benchmarks").command.append("--quick")
     wanted = {"devices", *(options.steps or STEPS), *([] if options.installed else ["build"])}
+    if not simulate:
+        wanted.add("compile")  # Otherwise every test process would compile everything.
     return [step for step in steps if step.name in wanted]
 
 
