@@ -1,12 +1,12 @@
 """Builds kernels for the host with g++, and keeps the results under ``build/``."""
 
 import ctypes
+import fcntl
 import functools
 import hashlib
 import os
 import re
 import subprocess
-import tempfile
 from pathlib import Path
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -62,13 +62,16 @@ def _fingerprint(directory):
 def _build(source, flags, includes=HERE):
     key = repr((source, flags, _fingerprint(HERE), _fingerprint(includes)))
     library = CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
-    if not library.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            output = Path(scratch, "library.so")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    # Test workers often want the same library at once, and only one should build it.
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not library.exists():
+            partial = library.with_suffix(".partial")
             inputs = [f"-I{includes}", "-xc++", "-", "-xnone"]
-            _run("g++", *_LIBRARY, *inputs, *flags, "-o", output, stdin=source)
-            output.replace(library)
+            _run("g++", *_LIBRARY, *inputs, *flags, "-o", partial, stdin=source)
+            partial.replace(library)
+        fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough if the process has forked.
     return library
 
 
