@@ -30,6 +30,11 @@ GIVEN = {
         torch_batch, jax_array = torch.ones(2, 4), jax.numpy.ones(3)
         x, Labelled = torch_batch, collections.namedtuple("Labelled", "label values")
     """,
+    "memory.md": """
+        from tests import cudasim
+        cudasim.install()
+        import numpy as np
+    """,
     "pipelines.md": """
         import numpy as np
         loader, model, device = [{"image": np.ones(2, np.uint8)}] * 3, len, "cpu"

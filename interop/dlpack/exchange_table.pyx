@@ -18,7 +18,6 @@ from interop.core.dlpack_abi cimport (
     DLPackExchangeAPI,
     DLPackVersion,
     DLTensor,
-    kDLCUDA,
 )
 from interop.core.dtype cimport DType, dtype_from_dlpack
 from interop.core.layout cimport MAX_AXES, Layout
@@ -97,7 +96,7 @@ cdef int import_owning(DLManagedTensorVersioned* managed, void** out) except -1:
 cdef int current_stream(DLDeviceType device_type, int32_t device_id, void** out) except -1:
     cdef Device device = device_from_dlpack(<int>device_type, device_id)
     out[0] = NULL
-    if device_type == kDLCUDA:
+    if device.has_streams:
         out[0] = <void*><uintptr_t>backend_for(device).stream_handle(None, device)
     return 0
 

@@ -290,7 +290,7 @@ cdef const DLPackExchangeAPI* find_exchange_table(object cls) except? NULL:
 
 cdef object work_stream(const DLPackExchangeAPI* table, Device device):
     cdef void* stream = NULL
-    if device.dl.device_type != kDLCUDA:
+    if not device.has_streams:
         return None
     table.current_work_stream(device.dl.device_type, device.dl.device_id, &stream)
     return <uintptr_t>stream or 1

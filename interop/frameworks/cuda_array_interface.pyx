@@ -39,6 +39,7 @@ def _view(owner, interface):
     cdef Device device = device_of(address, all(shape))
     cdef Tensor tensor = view_memory(address, descriptor, shape, interface.get("strides"),
                                      READONLY if readonly else 0, device, owner)
+    tensor.buffer.source = owner  # The backend asks it for its stream at each use.
     backend_for(device).adopt(tensor.buffer, stream)
     return tensor
 

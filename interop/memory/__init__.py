@@ -3,6 +3,17 @@
 from interop.core.allocator import Allocator
 from interop.memory.adaptors import Limit, Statistics
 from interop.memory.control import allocator, stats, trim, use
+from interop.memory.pinning import pin
 from interop.memory.tracking import Tracker
 
-__all__ = ["Allocator", "Limit", "Statistics", "Tracker", "allocator", "stats", "trim", "use"]
+__all__ = [
+    "Allocator",
+    "Limit",
+    "Statistics",
+    "Tracker",
+    "allocator",
+    "pin",
+    "stats",
+    "trim",
+    "use",
+]

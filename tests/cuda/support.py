@@ -6,6 +6,7 @@ import ctypes
 import functools
 import inspect
 import textwrap
+import types
 
 import cupy
 import cupyx
@@ -85,6 +86,37 @@ def capture(stream):
             yield graphs
         finally:
             graphs.append(stream.end_capture())
+
+
+@functools.cache
+def _immortal_stream():
+    return new_stream()
+
+
+@contextlib.contextmanager
+def torch_stream(stream):
+    """Makes one of CuPy's streams torch's current one, or with None one of torch's own.
+
+    On the simulator, this stands in for the streams that torch's CPU build lacks.
+    """
+    import torch
+
+    if not simulated:
+        current = torch.cuda.ExternalStream(stream.ptr) if stream else torch.cuda.Stream()
+        with torch.cuda.stream(current):
+            yield stream or cupy.cuda.Stream.from_external(current)
+        return
+    stream_id = stream.ptr if stream else 3
+    stream = stream or _immortal_stream()
+    current = types.SimpleNamespace(cuda_stream=stream.ptr)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "is_available", lambda: True)
+        patch.setattr(torch.cuda, "_initialized", True)
+        patch.setattr(torch.cuda, "current_stream", lambda _: current)
+        patch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
+        patch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: stream.ptr, False)
+        patch.setattr(torch._C, "_cuda_getCurrentStream", lambda _: (stream_id, 0, 1), False)
+        yield stream
 
 
 def in_thread(function):

@@ -196,6 +196,20 @@ def test_a_forked_stream_must_rejoin_its_capture(a, b):
         fill(array, 1, b)
 
 
+def test_an_event_for_the_context_covers_every_stream_even_a_destroyed_one(a, b):
+    array, stream, event = filled(1), new_stream(), Event()
+    context = check(driver.cuCtxGetCurrent(), "get the context")
+    slow_fill(array, 2, stream)
+    del stream
+    check(driver.cuCtxRecordEvent(context, event.ptr), "record")
+    a.wait_event(event)
+    assert read(array.data.ptr, a) == {2}
+    slow_fill(array, 3, a)
+    event.record(a)
+    check(driver.cuCtxWaitEvent(context, event.ptr), "wait")
+    assert read(array.data.ptr, b) == {3}
+
+
 def test_a_new_thread_has_no_context():
     assert not int(in_thread(lambda: check(driver.cuCtxGetCurrent(), "get the context")))
 

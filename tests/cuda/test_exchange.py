@@ -7,8 +7,18 @@ import numpy as np
 import pytest
 
 import interop
-from tests.cuda.standins import WithInterface, raw_producer, table_of
-from tests.cuda.support import STREAM_WAITS, fails_without, filled, pinned_bytes, read, slow_fill
+from tests.cuda.standins import WithInterface, WithTable, raw_producer, table_of
+from tests.cuda.support import (
+    HOST_WAITS,
+    STREAM_WAITS,
+    fails_without,
+    filled,
+    in_thread,
+    pinned_bytes,
+    read,
+    slow_fill,
+    stall,
+)
 from tests.dlpack.producers import IS_COPIED, READ_ONLY, Versioned, contents
 from tests.support import assert_same, numpy_dtype
 
@@ -111,6 +121,33 @@ def test_the_c_table_names_the_stream_on_which_its_exports_are_ready(a, b):
         assert table.current_stream(2, 0, stream) == table.export(tensor, managed) == 0
     Versioned.from_address(managed.value).deleter(managed)
     assert stream.value == b.ptr and read(tensor.data_ptr, b) == {2}
+
+
+@fails_without(STREAM_WAITS)
+def test_the_c_table_names_that_stream_for_managed_memory_too(a, b):
+    table, stream, managed = table_of(interop.Tensor), ctypes.c_void_p(), ctypes.c_void_p()
+    tensor = interop.zeros(256, "uint8", device="managed")
+    source = filled(2)
+    stall(a)
+    interop.copy(tensor, source, stream=a, non_blocking=True)
+    with b:
+        assert table.current_stream(13, 0, stream) == table.export(tensor, managed) == 0
+    Versioned.from_address(managed.value).deleter(managed)
+    assert stream.value == b.ptr and read(tensor.data_ptr, b) == {2}
+
+
+@fails_without(HOST_WAITS)
+def test_managed_memory_from_a_c_table_follows_the_producers_stream(a):
+    memory = cupy.cuda.malloc_managed(256)
+    array, WithTable.stream = cupy.ndarray(256, np.uint8, memory), a
+    slow_fill(array, 2, a)
+    tensor = interop.asarray(WithTable(array))
+    assert tensor.device == "managed" and set(tensor.numpy()) == {2}
+
+
+def test_a_thread_with_no_context_imports_by_the_interface():
+    source = WithInterface(filled(3))
+    assert in_thread(lambda: set(interop.asarray(source).tolist())) == {3}
 
 
 def test_the_exported_interface():

@@ -9,8 +9,10 @@ from cuda.bindings import driver
 from cuda.bindings.driver import CUresult
 
 import interop
+from interop.backends.cuda.driver import shares_managed_memory
 from interop.memory import trim
 from tests import cudasim
+from tests.cuda.standins import WithInterface
 from tests.cuda.support import filled, in_thread, read, run_on_device, stall
 from tests.kernels.support import noise
 from tests.support import assert_same
@@ -151,7 +153,7 @@ def test_each_failed_driver_call_is_an_error_that_leaks_nothing(call, small_chun
     values, array = noise(600), filled(0, 600)
 
     def round_trip():
-        interop.copy(array, values, stream=a)
+        interop.copy(array, values, stream=a.ptr)
         with cupy.cuda.using_allocator(pool.malloc):
             copied = interop.asarray(array, copy=True, stream=a)
         return copied.to("cpu", stream=a).numpy()
@@ -181,10 +183,18 @@ def test_each_failed_driver_call_is_an_error_that_leaks_nothing(call, small_chun
 
 
 @pytest.mark.simulator
-def test_a_destroyed_stream_is_reported_once_and_its_memory_kept(pool, a):
-    interop.asarray(filled(1)).record_stream(a.ptr)
-    with cudasim.failing("cuStreamIsCapturing", CUresult.CUDA_ERROR_INVALID_HANDLE, times=99):
-        with pytest.raises(interop.InteropError, match="destroyed before"):
-            trim()
-        trim()
-    assert pool.used_bytes()
+def test_managed_memory_is_refused_where_the_host_would_fault_on_it(request):
+    memory, array = cupy.cuda.malloc_managed(256), filled(0)
+    shares_managed_memory.cache_clear()
+    request.addfinalizer(shares_managed_memory.cache_clear)
+    with cudasim.without_concurrent_managed_access():
+        for attempt in (
+            lambda: interop.empty(1, "uint8", device="managed"),
+            lambda: interop.explain(array, "torch", device="managed"),
+            lambda: interop.Buffer.wrap(memory.ptr, 256, device="managed"),
+            lambda: interop.from_dlpack(cupy.ndarray(256, "u1", memory).__dlpack__()),
+            lambda: interop.asarray(array).__dlpack__(dl_device=(13, 0)),
+        ):
+            with pytest.raises(interop.InteropError, match="managed memory is unsafe"):
+                attempt()
+        assert interop.asarray(WithInterface(array, data=(memory.ptr, False))).device == "cuda:0"

@@ -4,9 +4,6 @@ torch's CPU build can hold a pointer to a device, so on the simulator its real a
 only torch's current stream stood in for. JAX needs its CUDA plug-in.
 """
 
-import contextlib
-import types
-
 import cupy
 import numpy as np
 import pytest
@@ -33,22 +30,13 @@ VALUES = np.arange(24, dtype=np.float32).reshape(4, 6)
 
 
 @pytest.fixture
-def torch_on(monkeypatch):
+def torch_on():
     """`with torch_on(stream)` makes one of CuPy's streams torch's current stream."""
     if not support.simulated:
-        return lambda stream: torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr))
-    current = types.SimpleNamespace(handle=0)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "_initialized", True)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: current.handle, False)
-
-    @contextlib.contextmanager
-    def use(stream):
-        with monkeypatch.context() as patch:
-            patch.setattr(current, "handle", stream.ptr)
-            yield
-
-    return use
+        yield support.torch_stream
+        return
+    with support.torch_stream(cupy.cuda.Stream.null):
+        yield support.torch_stream
 
 
 def test_torch_and_cupy_share(torch_on):

@@ -34,8 +34,11 @@ SOURCES = {
     "cupy": interop.asarray,
     "dlpack": lambda array: interop.asarray(LikeJax(array, cupy.cuda.get_current_stream())),
     "interface": lambda array: interop.asarray(WithInterface(array)),
+    "interface with a stream": lambda array: interop.asarray(
+        WithInterface(array, stream=cupy.cuda.get_current_stream().ptr)
+    ),
 }
-LENDERS = {
+CONSUMERS = {
     "record_stream": lambda tensor, stream: tensor.record_stream(stream),
     "dlpack": lambda tensor, stream: tensor.__dlpack__(stream=stream.ptr),
     "convert": lambda tensor, stream: interop.convert(tensor, "cupy", stream=stream),
@@ -50,21 +53,30 @@ def scribble(stream):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("lender", LENDERS)
+@pytest.mark.parametrize("consumer", CONSUMERS)
 @fails_without(HOLDS)
-def test_dropped_memory_outlives_a_read_on_another_stream(source, lender, pool, a, b):
+def test_dropped_memory_outlives_a_read_on_another_stream(source, consumer, pool, a, b):
     with a:
         tensor = SOURCES[source](filled(1))
-        LENDERS[lender](tensor, b)
+        CONSUMERS[consumer](tensor, b)
     result = queue_read(tensor.data_ptr, b, slow=True)
     del tensor
     scribble(a)
     assert result() == {1}
 
 
-@pytest.mark.parametrize("source", ["cupy", "dlpack", "interface"])
+@pytest.mark.parametrize("source", ["cupy", "interface with a stream"])
 @fails_without(HOLDS)
 def test_imported_memory_outlives_our_own_read(source, pool, a, b):
+    read_and_drop(source, a, b)
+
+
+@pytest.mark.parametrize("source", ["dlpack", "interface"])
+def test_so_does_that_of_a_producer_that_hides_its_stream(source, pool, a, b):
+    read_and_drop(source, a, b)
+
+
+def read_and_drop(source, a, b):
     with a:
         array = filled(1)
     with b:
@@ -128,10 +140,10 @@ def test_the_collector_does_not_free_memory_in_use(pool, a, b):
 
 @fails_without(HOLDS)
 def test_an_import_is_released_once_and_only_when_its_work_has_ended(a):
-    array, dst = filled(1), filled(0)
-    producer = raw_producer(array.data.ptr, (2, 0))
+    array, dst = pinned_bytes(1), filled(0)
+    producer = raw_producer(array.ctypes.data, (3, 0))
     stall(a)
-    interop.copy(dst, producer, stream=a)
+    interop.copy(dst, producer, stream=a, non_blocking=True)
     poll()
     assert producer.releases == 0
     a.synchronize()

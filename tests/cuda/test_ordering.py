@@ -291,6 +291,29 @@ def test_a_producer_with_no_current_stream_is_told_ours(named, a, b):
     assert read(result.data.ptr, b if named else Stream.null) == {2}
 
 
+@pytest.mark.parametrize("kind", ["dlpack", "capsule", "interface"])
+@pytest.mark.parametrize("use", ["copy", "convert", "copy_many", "write"])
+@fails_without(HOST_WAITS)
+def test_a_producer_that_hides_its_stream_may_go_on_when_the_call_returns(kind, use, a, b):
+    array, other = filled(1), filled(2)
+    producer = {
+        "dlpack": LikeJax(array, a),
+        "capsule": array.__dlpack__(stream=-1),
+        "interface": WithInterface(array),
+    }[kind]
+    stall(b)
+    if use == "convert":
+        other = interop.convert(producer, "cupy", copy=True, stream=b)
+    elif use == "copy_many":
+        interop.copy_many([other, filled(0)], [producer, filled(0)], stream=b)
+    else:
+        interop.copy(*((producer, other) if use == "write" else (other, producer)), stream=b)
+    assert read(array.data.ptr, a) == {2 if use == "write" else 1}
+    fill(array, 3, a)
+    a.synchronize()
+    assert read(other.data.ptr, b) == {2 if use == "write" else 1}
+
+
 @fails_without(STREAM_WAITS)
 def test_a_consumer_with_no_current_stream_is_ordered_through_dlpack(a, b):
     consumer = LikeJax.from_dlpack(late(2, a), b)

@@ -79,7 +79,8 @@ def install():
 def count(name):
     """How often a driver function was called, by its exported name, such as ``cuMemAlloc_v2``.
 
-    Also counted: "all" calls, "device-wide wait", "pageable copy" and "stale handle".
+    Also counted: "all" calls, "device-wide wait", "pageable copy", "stale handle" and
+    "copy of released memory".
     """
     return _double().cudasim_count(name.encode())
 
@@ -92,6 +93,16 @@ def failing(name, error, *, skip=0, times=1):
         yield
     finally:
         _double().cudasim_inject(name.encode(), 0, 0, 0)
+
+
+@contextlib.contextmanager
+def without_concurrent_managed_access():
+    """The devices report what those of WSL2 and Jetson do."""
+    _double().cudasim_set_concurrent_managed_access(0)
+    try:
+        yield
+    finally:
+        _double().cudasim_set_concurrent_managed_access(1)
 
 
 def clear_faults():

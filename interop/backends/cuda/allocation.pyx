@@ -9,6 +9,7 @@ import cupy
 cimport interop.backends.cuda.context as context
 from interop.backends.cuda.context cimport Scope, enter, leave
 from interop.backends.cuda.lifetime cimport Pending, drain, drain_all, hold_for_graph, pending_of
+from interop.backends.cuda.pinned cimport empty_pinned_cache, take_pinned
 from interop.backends.cuda.streams cimport Stream, current_stream, stream_on
 from interop.core.buffer cimport new_buffer
 from interop.core.dlpack_abi cimport kDLCUDA, kDLCUDAHost
@@ -42,7 +43,9 @@ cpdef Buffer allocate(Py_ssize_t nbytes, Device device, object stream, object so
         mapping = block.mem if source is None else None
         if source is None:
             describe(buffer, mapping)
-        track(pending_of(buffer), mapping, home, on_device)
+        pending = pending_of(buffer)  # With one, no memory is freed inside a deleter.
+        if on_device:
+            track(pending, block, mapping, home)
         if home.is_capturing():
             hold_for_graph(buffer, home)
     finally:
@@ -62,13 +65,18 @@ cdef int describe(Buffer buffer, object mapping) except -1:
     return 0
 
 
-cdef int track(Pending pending, object mapping, Stream home, bint on_device) except -1:
-    if on_device:
-        # The block's last user may still be running there.
-        if type(mapping) is PooledMemory:
-            pending.pool_stream = home
-        pending.lend(home)
-    return 0
+# `mapping` is CuPy's memory object, or None for a block from one of `allocators.py`.
+cdef int track(Pending pending, object block, object mapping, Stream home) except -1:
+    if type(mapping) is PooledMemory or (mapping is None and block.is_pooled):
+        pending.pool_stream = home
+    elif mapping is None:
+        pending.free_stream, pending.free_on = home, block.free_on
+    elif home.lasting and home.thread is None and (
+            home.handle == 1 or type(home.owner) is cuda.Stream):
+        # CuPy drops arrays with work queued on their stream, so its allocators all allow that.
+        pending.free_stream = home
+    # The block's last user may still be running there.
+    return pending.record_stream(home)
 
 
 cdef object take_or_make_room(Py_ssize_t nbytes, Device device, Stream stream, object source):
@@ -93,7 +101,7 @@ cdef object take(Py_ssize_t nbytes, Device device, Stream stream, object source)
         if source is not None:
             return source(nbytes, stream)
         if device.dl.device_type == kDLCUDAHost:
-            return cuda.alloc_pinned_memory(nbytes)
+            return take_pinned(nbytes, stream)
         if device.dl.device_type != kDLCUDA:
             return managed_pool.malloc(nbytes)
         if stream.same_as(current_stream(stream.ordinal)):
@@ -122,7 +130,8 @@ cdef int make_room() except -1:
 
 
 def release_held():
-    """Gives dropped memory and idle staging chunks back to their allocators."""
+    """Gives back dropped memory, idle staging chunks and cached pinned blocks."""
     if not context.forked:
         RING.clear()
         drain_all()
+        empty_pinned_cache()

@@ -13,6 +13,7 @@ from interop.errors import DeviceError, MissingFrameworkError
 
 class _OverCuda(Allocator):
     # Gives an object that has the address as `ptr`, and frees it when dropped. None is CuPy.
+    # Unless it `is_pooled` on its stream, `free_on(handle)` frees it after a stream's work.
     take: Any = None
 
     def acquire(self, nbytes: int, device: Device, stream: object, label: str) -> Buffer:
@@ -32,13 +33,14 @@ def cupy() -> Allocator:
 
 @cache
 def _freeing_stream(ordinal: int) -> Any:
-    """A block is freed once its work has ended, when its own stream may be captured or gone."""
+    """For a block that several streams used. By its release, its own may be captured or gone."""
     non_blocking = int(driver.bindings().CUstream_flags.CU_STREAM_NON_BLOCKING)
     return driver.check(driver.bindings().cuStreamCreate(non_blocking), "create a stream")
 
 
 class _StreamOrderedBlock:
     ptr = 0
+    is_pooled = False
 
     def __init__(self, nbytes: int, stream: Any) -> None:
         if stream.is_capturing():
@@ -47,9 +49,13 @@ class _StreamOrderedBlock:
         result = driver.bindings().cuMemAllocAsync(nbytes, stream.handle)
         self.ptr = int(driver.check(result, f"allocate {nbytes:,} bytes"))
 
+    def free_on(self, stream: Any) -> None:
+        driver.check(driver.bindings().cuMemFreeAsync(self.ptr, stream), "free memory")
+        self.ptr = 0
+
     def __del__(self) -> None:
         if self.ptr:
-            driver.check(driver.bindings().cuMemFreeAsync(self.ptr, self._freeing), "free memory")
+            self.free_on(self._freeing)
 
 
 class StreamOrdered(_OverCuda):
@@ -63,6 +69,7 @@ class StreamOrdered(_OverCuda):
 
 class _TorchBlock:
     ptr = 0
+    is_pooled = True
 
     def __init__(self, nbytes: int, stream: Any) -> None:
         try:

@@ -6,6 +6,7 @@ cdef struct Scope:
     int outer
     int capture_mode
     bint pushed
+    bint relaxed
 
 cdef enum MemoryKind:
     PAGEABLE
@@ -26,6 +27,9 @@ cdef int check_result(int result, str what) except -1
 cdef int check_ordinal(int ordinal) except -1
 cdef int current_ordinal() except -1
 cdef int ordinal_of_context(uintptr_t context) except -1
+cdef list opened_ordinals()
+cdef int make_current(int ordinal, Scope* scope) except -1
+cdef int relax(Scope* scope) noexcept
 cdef int enter(int ordinal, Scope* scope) except -1
 cdef int leave(Scope* scope) except -1
 cdef int locate(uintptr_t address, size_t nbytes, Memory* memory) except -1

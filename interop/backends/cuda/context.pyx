@@ -9,8 +9,10 @@ from interop.errors import DeviceError
 cdef extern from *:
     """
     static thread_local int entered_ordinal = -1;
+    static thread_local bool is_relaxed = false;
     """
     int entered_ordinal
+    bint is_relaxed
 
 # The driver's own numbers, so that the build needs no CUDA headers.
 cdef enum:
@@ -22,6 +24,11 @@ cdef enum:
     POINTER_DEVICE_ORDINAL = 9
     POINTER_RANGE_START = 11
     POINTER_RANGE_SIZE = 12
+
+# How many of `look_up`'s attributes are asked for.
+cdef enum:
+    ATTRIBUTES_WITHOUT_CONTEXT = 3
+    ALL_ATTRIBUTES = 6
 
 ctypedef int (*GivesContext)(uintptr_t* context) noexcept nogil
 ctypedef int (*TakesContext)(uintptr_t context) noexcept nogil
@@ -97,14 +104,16 @@ cdef int ordinal_of_context(uintptr_t context) except -1:
     return ordinal
 
 
-# Makes a device current until `leave`. Meanwhile this thread's capture mode is relaxed, so that
-# allocating or waiting here does not spoil a capture on some other stream.
-cdef int enter(int ordinal, Scope* scope) except -1:
+cdef list opened_ordinals():
+    return list(primary_contexts)
+
+
+# Makes a device current until `leave`. That is enough for queueing work.
+cdef int make_current(int ordinal, Scope* scope) except -1:
     global entered_ordinal
     cdef uintptr_t current = 0, wanted
-    cdef int result
     check_ordinal(ordinal)
-    scope[0] = Scope(entered_ordinal, CAPTURE_MODE_RELAXED, False)
+    scope[0] = Scope(entered_ordinal, CAPTURE_MODE_RELAXED, False, False)
     if ordinal == entered_ordinal:
         return 0
     if ordinal not in primary_contexts:
@@ -114,26 +123,47 @@ cdef int enter(int ordinal, Scope* scope) except -1:
     if current != wanted:
         check_result(push_context(wanted), "make a device current")
         scope.pushed = True
-    if scope.outer < 0:
-        result = exchange_mode(&scope.capture_mode)
-        if result and scope.pushed:
-            pop_context(&current)
-        check_result(result, "relax the capture mode")
     entered_ordinal = ordinal
     return 0
 
 
+# Relaxes this thread's capture mode until `leave`, and returns the driver's result.
+cdef int relax(Scope* scope) noexcept:
+    global is_relaxed
+    cdef int result = 0
+    if not is_relaxed:
+        result = exchange_mode(&scope.capture_mode)
+        is_relaxed = scope.relaxed = result == 0
+    return result
+
+
+# As `make_current`, and allocating or waiting here then spoils no capture on some other stream.
+cdef int enter(int ordinal, Scope* scope) except -1:
+    make_current(ordinal, scope)
+    cdef int result = relax(scope)
+    if result:
+        leave(scope)
+    return check_result(result, "relax the capture mode")
+
+
 cdef int leave(Scope* scope) except -1:
-    global entered_ordinal
+    global entered_ordinal, is_relaxed
     cdef uintptr_t popped
-    cdef int result = exchange_mode(&scope.capture_mode) if scope.outer < 0 else 0
+    cdef int result = 0
+    if scope.relaxed:
+        result, is_relaxed = exchange_mode(&scope.capture_mode), False
     entered_ordinal = scope.outer
     if scope.pushed:
         result = pop_context(&popped) or result
     return check_result(result, "restore the current device")
 
 
+# A device must be current: the address that kernels use depends on it.
 cdef int locate(uintptr_t address, size_t nbytes, Memory* memory) except -1:
+    return look_up(address, nbytes, ALL_ATTRIBUTES, memory)
+
+
+cdef int look_up(uintptr_t address, size_t nbytes, unsigned count, Memory* memory) except -1:
     cdef unsigned memory_type = 0, managed = 0
     cdef uintptr_t on_device = 0, start = 0
     cdef size_t size = 0
@@ -142,7 +172,7 @@ cdef int locate(uintptr_t address, size_t nbytes, Memory* memory) except -1:
     cdef void* values[6]
     values[:] = [&memory_type, &managed, &memory.ordinal, &on_device, &start, &size]
     check_ordinal(0)
-    check_result(get_attributes(6, names, values, address), "look up an address")
+    check_result(get_attributes(count, names, values, address), "look up an address")
     memory.kind = (MANAGED if managed else PAGEABLE if not memory_type
                    else PINNED if memory_type == MEMORY_TYPE_HOST else ON_DEVICE)
     memory.covers = on_device == address and start <= address and address + nbytes <= start + size
@@ -152,7 +182,8 @@ cdef int locate(uintptr_t address, size_t nbytes, Memory* memory) except -1:
 def device_at(uintptr_t address):
     """The name of the device that holds an address, or None if CUDA does not know it."""
     cdef Memory memory
-    locate(address, 0, &memory)
-    if memory.kind == ON_DEVICE:
+    look_up(address, 0, ATTRIBUTES_WITHOUT_CONTEXT, &memory)
+    # Managed memory that the host cannot safely touch is only the GPU's.
+    if memory.kind == ON_DEVICE or (memory.kind == MANAGED and not driver.shares_managed_memory()):
         return f"cuda:{memory.ordinal}"
     return None if memory.kind == PAGEABLE else "pinned" if memory.kind == PINNED else "managed"

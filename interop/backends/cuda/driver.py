@@ -74,10 +74,15 @@ def _check_build(package: str, built_for: int, driver_version: int) -> None:
         )
 
 
-def address_of(name: str) -> int:
-    """A driver function as CUDA 12.0 declares it, for which stream 0 is the legacy stream."""
+def is_at_least(version: int) -> bool:
+    """Whether the driver runs a version of CUDA, given as 12050 for 12.5."""
+    return bool(check(bindings().cuDriverGetVersion(), "read its version") >= version)
+
+
+def address_of(name: str, version: int = _CUDA_12) -> int:
+    """A driver function as `version` declares it, for which stream 0 is the legacy stream."""
     flags = bindings().CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
-    found = bindings().cuGetProcAddress(name.encode(), _CUDA_12, flags)
+    found = bindings().cuGetProcAddress(name.encode(), version, flags)
     if not (address := int(check(found, f"find {name}")[0])):
         raise DeviceError(f"the NVIDIA driver lacks {name}")
     return address
@@ -101,6 +106,17 @@ def compute_capability(ordinal: int) -> tuple[int, int]:
         )
     )
     return major, minor
+
+
+@cache
+def shares_managed_memory() -> bool:
+    """Whether the host may touch managed memory while a GPU is busy: not on WSL2 or Jetson."""
+    driver = bindings()
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS
+    return all(
+        check(driver.cuDeviceGetAttribute(attribute, _device(ordinal)), "ask about managed memory")
+        for ordinal in range(device_count())
+    )
 
 
 @cache

@@ -9,8 +9,9 @@ cimport interop.backends.cuda.context as context
 cimport interop.backends.cuda.ordering as ordering
 cimport interop.backends.cuda.staging as staging
 cimport interop.backends.cuda.kernels.launch as launch
+from interop.backends.cuda.context cimport Scope, enter, leave
 from interop.backends.cuda.lifetime cimport Pending, drain, has_new_releases, pending_of
-from interop.backends.cuda.ordering cimport Work, framework_stream, ordinal_of
+from interop.backends.cuda.ordering cimport Work, ordinal_of, producer_stream
 from interop.backends.cuda.paths cimport (
     NO_ELEMENTS,
     ON_DEVICE,
@@ -24,12 +25,13 @@ from interop.backends.cuda.paths cimport (
     path_of,
     prepare,
 )
+from interop.backends.cuda.registration cimport pin_in_place
 from interop.backends.cuda.streams cimport Stream, as_stream, current_stream, stream_on
 from interop.copying.writing cimport duplicate
 from interop.core.backend cimport Backend, Copy, backend_for, new_copy
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, Device, device_from_dlpack
-from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost
+from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
 from interop.core.dtype cimport DType
 from interop.core.layout cimport is_row_major
 from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, Tensor, dense_bytes
@@ -51,6 +53,7 @@ cdef class CudaBackend(Backend):
         if device.dl.device_id < 0:
             return device_from_dlpack(kDLCUDA, context.current_ordinal())
         context.check_ordinal(device.dl.device_id)
+        check_managed(device)
         return device
 
     cpdef Buffer allocate(self, Py_ssize_t nbytes, Device device, object stream):
@@ -59,7 +62,8 @@ cdef class CudaBackend(Backend):
     cpdef Buffer allocate_temporary(self, Py_ssize_t nbytes, Device device, object stream):
         cdef Buffer buffer = allocation.allocate(nbytes, device, stream)
         # Our own events cover its use, and a bare handle may be gone by the time it is released.
-        pending_of(buffer).lent = ()
+        if pending_of(buffer).free_stream is None:
+            pending_of(buffer).recorded = ()
         return buffer
 
     cdef int run(self, Copy copy) except -1:
@@ -100,6 +104,7 @@ cdef class CudaBackend(Backend):
 
     cpdef adopt(self, Buffer buffer, object stream):
         cdef Stream home = stream_for(stream, buffer.device)
+        check_managed(buffer.device)
         if has_new_releases():
             drain(home)
         if buffer.device.dl.device_type != kDLCUDAHost or stream is not None:
@@ -109,7 +114,7 @@ cdef class CudaBackend(Backend):
         ordering.publish(buffer, as_stream(stream, ordinal_of(buffer)))
 
     cpdef record_stream(self, Buffer buffer, object stream):
-        pending_of(buffer).lend(as_stream(stream, ordinal_of(buffer)))
+        pending_of(buffer).record_stream(as_stream(stream, ordinal_of(buffer)))
 
     cpdef wait_for_stream(self, object stream):
         cdef Stream named = as_stream(stream, context.current_ordinal())
@@ -121,11 +126,21 @@ cdef class CudaBackend(Backend):
         release_held()
 
     cpdef synchronize(self, Buffer buffer):
-        cdef Stream stream = framework_stream(buffer)
+        cdef Stream stream = producer_stream(buffer)
         if stream is not None:
             pending_of(buffer).add_stream(stream)
-        pending_of(buffer).wait()
+        pending_of(buffer).wait(stream)
         drain(current_stream(ordinal_of(buffer)))
+
+    def pin(self, Tensor tensor not None):
+        return pin_in_place(tensor)
+
+
+cdef int check_managed(Device device) except -1:
+    if device.dl.device_type == kDLCUDAManaged and not driver.shares_managed_memory():
+        raise DeviceError("managed memory is unsafe on this system, where the host faults if it "
+                          "touches any while a GPU is busy; use device='cuda' or 'pinned'")
+    return 0
 
 
 cdef Stream stream_for(object stream, Device device):
@@ -142,7 +157,7 @@ cdef int wait_for_operands(Copy copy) except -1:
         named.record().wait()
     for operand in (copy.dst, copy.src):
         if operand is not None and operand.buffer._pending is not None:
-            operand.buffer._pending.wait()
+            operand.buffer._pending.wait(named)
     return drain(named)
 
 
@@ -160,9 +175,18 @@ cdef int queue_copy(Path path, Tensor dst, Tensor src, bint saturate, Stream str
     if path == STAGED_DOWN:
         return staging.download(dst, src, saturate, stream)
     if path == PEER:
-        peer = ordinal_of(dst.buffer) + ordinal_of(src.buffer) - stream.ordinal
-        driver.enable_peer_access(stream.ordinal, peer)
+        reach_peer(stream.ordinal, ordinal_of(dst.buffer) + ordinal_of(src.buffer) - stream.ordinal)
     return staging.move(dst, src, saturate, stream)
+
+
+cdef int reach_peer(int ordinal, int peer) except -1:
+    cdef Scope scope
+    enter(ordinal, &scope)
+    try:
+        driver.enable_peer_access(ordinal, peer)
+    finally:
+        leave(&scope)
+    return 0
 
 
 cdef int launch_with_scratch(Tensor dst, Tensor src, bint saturate, Stream stream) except -1:
@@ -174,8 +198,9 @@ cdef int launch_with_scratch(Tensor dst, Tensor src, bint saturate, Stream strea
     scratch = allocation.allocate(nbytes, device_from_dlpack(kDLCUDA, stream.ordinal), stream)
     launch.launch_copy(dst, src, saturate, stream.ordinal, stream.handle, <uintptr_t>scratch.data)
     cdef Pending pending = pending_of(scratch)
-    if pending.lent and not stream.is_capturing():  # A bare handle may be gone by its release.
-        pending.events, pending.lent = (stream.record(),), ()
+    # An event spares its release a wait for the whole device.
+    if pending.recorded and not stream.lasting and not stream.is_capturing():
+        pending.events, pending.recorded = (stream.record(),), ()
     return 0
 
 

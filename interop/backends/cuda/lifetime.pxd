@@ -8,16 +8,20 @@ from interop.core.buffer cimport Buffer
 @cython.no_gc
 cdef class Pending:
     # Each tuple is replaced, never changed, so a thread may walk it while others run.
-    cdef tuple streams  # Where others may queue work on the memory. Ours is ordered with all.
-    cdef tuple lent     # Those of them whose work the memory must outlive.
-    cdef tuple events   # The end of our own work.
-    cdef Stream pool_stream  # Where its pool will reuse it, and so no event is needed. Or None.
+    cdef tuple streams   # Where others may queue work on the memory. Ours is ordered with all.
+    cdef tuple recorded  # Those of them whose work the memory must outlive.
+    cdef tuple events    # The end of our own work.
+    cdef Stream pool_stream  # Where our pool will reuse it, and so no event is needed. Or None.
+    # Where its allocator frees it in stream order, and what to call with that stream. Or None.
+    cdef Stream free_stream
+    cdef object free_on
     cdef object owner, source
 
-    cdef bint is_pooled_on(self, Stream stream) noexcept
+    cdef bint is_pooled_on(self, Stream stream) except -1
+    cdef bint needs_event_on(self, Stream stream) except -1
     cdef int add_stream(self, Stream stream) except -1
-    cdef int lend(self, Stream stream) except -1
-    cpdef wait(self)
+    cdef int record_stream(self, Stream stream) except -1
+    cpdef wait(self, Stream live=*)
 
 
 cdef Pending pending_of(Buffer buffer)

@@ -12,7 +12,9 @@ from libcpp.atomic cimport atomic
 
 cimport interop.backends.cuda.context as context
 from interop.backends.cuda.context cimport Scope, enter, leave
+from interop.backends.cuda.pools cimport cupy_reuses_on, tensor_under, torch_keeps_for
 from interop.backends.cuda.streams cimport Event
+from interop.core.tensor cimport Tensor
 
 from interop.backends.cuda import driver
 from interop.errors import DeviceError
@@ -20,7 +22,7 @@ from interop.errors import DeviceError
 cdef list retired = []    # (memory, Pending), as deleters left them.
 cdef list waiting = []    # (Stream, deque of (Event, what it holds)).
 cdef list in_graphs = []  # GraphHold
-cdef list abandoned = []  # Retired memory whose work can no longer be waited for.
+cdef list dropped_streams = []  # Letting go of one may destroy it, which is a CUDA call.
 cdef bint draining = False
 
 
@@ -29,30 +31,47 @@ cdef bint draining = False
 cdef class Pending:
     """A buffer's `_pending`: the streams and events that its next use or release must follow."""
 
-    cdef bint is_pooled_on(self, Stream stream) noexcept:
-        return self.pool_stream is not None and self.pool_stream.same_as(stream)
+    # Whether the memory's pool orders its reuse after all that is queued on `stream`.
+    cdef bint is_pooled_on(self, Stream stream) except -1:
+        if self.pool_stream is not None:
+            return self.pool_stream.same_as(stream)
+        if torch_keeps_for(self.owner, self.source, stream):
+            return True
+        cdef Tensor ours
+        for owner in self.owner if type(self.owner) is list else (self.owner,):
+            ours = tensor_under(owner)
+            if not (cupy_reuses_on(owner, stream) if ours is None
+                    else pending_of(ours.buffer).is_pooled_on(stream)):
+                return False
+        return True
+
+    cdef bint needs_event_on(self, Stream stream) except -1:
+        if self.free_stream is not None:
+            return not self.free_stream.is_still(stream)
+        return not self.is_pooled_on(stream)
 
     cdef int add_stream(self, Stream stream) except -1:
         self.streams = including(self.streams, stream)
         return 0
 
-    cdef int lend(self, Stream stream) except -1:
+    cdef int record_stream(self, Stream stream) except -1:
         self.add_stream(stream)
         if not self.is_pooled_on(stream):
-            self.lent = including(self.lent, stream)
+            self.recorded = including(self.recorded, stream)
         return 0
 
-    cpdef wait(self):
-        """Blocks until the host may touch the memory."""
+    cpdef wait(self, Stream live=None):
+        """Blocks until the host may touch the memory. `live` is a stream that the caller has."""
         cdef Stream stream
         cdef Event event
         context.check_ordinal(0)
-        for stream in self.streams:
+        cdef list streams = [stream.usable(live) for stream in self.streams]
+        for stream in streams:
             if stream.is_blocked():
                 raise DeviceError("the host cannot wait for a tensor while its stream is being "
                                   "captured in a CUDA graph")
         ours = self.events
-        for event in (*ours, *[stream.record() for stream in self.streams]):
+        for event in (*ours, *[stream.record() for stream in streams]):
             event.wait()
         if self.events is ours:
             self.events = ()
@@ -60,24 +79,27 @@ cdef class Pending:
     def retire(self, Buffer memory):
         """Runs inside a deleter, on any thread, so it makes no CUDA call."""
         cdef Stream stream
-        if context.forked or self.events or self.lent or (
+        if context.forked or self.events or self.recorded or (
                 memory.owns_memory and self.pool_stream is None):
             retired.append((memory, self))
             return
         self.owner = self.source = None
         for stream in self.streams:
-            if stream.owner is not None:  # Dropping that may destroy the stream.
-                retired.append((None, self))
-                return
+            if stream.owner is not None:
+                dropped_streams.append(stream)
 
 
 cdef tuple including(tuple streams, Stream stream):
     cdef Stream known
     for known in streams:
-        if known.same_as(stream):
+        if known.is_still(stream):
             if known.owner is None:
                 known.owner = stream.owner
+            if stream.lasting and not known.lasting:
+                known.owner, known.lasting = stream.owner, True
             return streams
+    if not stream.lasting:
+        stream.identify()
     return (*streams, stream)
 
 
@@ -85,7 +107,7 @@ cdef Pending pending_of(Buffer buffer):
     cdef Pending pending = buffer._pending
     if pending is None:
         pending = Pending.__new__(Pending)
-        pending.streams = pending.lent = pending.events = ()
+        pending.streams = pending.recorded = pending.events = ()
         buffer._pending = pending
     # The collector cannot see these references, so it never takes them apart as part of a cycle.
     pending.owner, pending.source = buffer.owner, buffer.source
@@ -114,20 +136,21 @@ cdef int hold_for_graph(Buffer buffer, Stream capturing) except -1:
 
 
 cdef bint has_new_releases() noexcept:
-    return len(retired) != 0
+    return len(retired) != 0 or len(dropped_streams) != 0
 
 
 # Releases what it can without waiting, unless `stream`, which the caller is using, is captured.
 cdef int drain(Stream stream) except -1:
     global draining
     cdef Scope scope
+    dropped_streams.clear()
     if draining or not (retired or waiting or in_graphs) or stream.is_blocked():
         return 0
     enter(stream.ordinal, &scope)
     draining = True
     try:
         release_ended_graphs()
-        fence_retired()
+        fence_retired(stream)
         release_finished()
     finally:
         draining = False
@@ -139,16 +162,18 @@ cdef int drain(Stream stream) except -1:
 cdef int drain_all() except -1:
     cdef Scope scope
     cdef Event event
+    dropped_streams.clear()
     if not (retired or waiting or in_graphs):
         return 0
     enter(context.current_ordinal(), &scope)
     try:
         release_ended_graphs()
         # A release may drop the last reference to another buffer.
-        while fence_retired() or waiting:
+        while fence_retired(None) or waiting:
             for event in [entry[0] for _, queue in waiting for entry in queue]:
                 event.wait()
             release_finished()
+        dropped_streams.clear()
     finally:
         leave(&scope)
     return 0
@@ -163,36 +188,46 @@ cdef int release_ended_graphs() except -1:
 
 
 # Hands each retired buffer to the events that it must outlive, and returns how many it handed.
-cdef Py_ssize_t fence_retired() except -1:
+cdef Py_ssize_t fence_retired(Stream live) except -1:
     cdef list batch = retired[:], fences = []
     cdef Py_ssize_t i, handed = 0
     del retired[:len(batch)]
     try:
         for i in range(len(batch)):
-            if fence(batch[i], fences):
+            if fence(batch[i], live, fences):
                 batch[i] = None
                 handed += 1
-    except DeviceError as error:
-        if "INVALID_HANDLE" not in str(error):
-            raise
-        abandoned.append(batch.pop(i))
-        raise DeviceError("a stream was destroyed before a tensor that had its integer handle was "
-                          "released, so that memory is kept; pass the stream's object") from error
     finally:
         retired.extend([entry for entry in batch if entry is not None])
     return handed
 
 
-cdef bint fence(tuple entry, list fences) except -1:
+cdef bint fence(tuple entry, Stream live, list fences) except -1:
     cdef Pending pending = entry[1]
     cdef Stream stream
     cdef Event event
-    for stream in pending.lent:
+    cdef list streams = [stream.usable(live) for stream in pending.recorded]
+    for stream in streams:
         if stream.is_blocked():
             return False
-    for event in (*pending.events, *[shared_fence(stream, fences) for stream in pending.lent]):
+    # The stream that it is freed on is among them, so with one there is no other.
+    if pending.free_stream is not None and len(streams) == 1 and not pending.events and (
+            not (<Stream>streams[0]).is_whole_device()):
+        return free_in_order(pending, streams[0])
+    for event in (*pending.events, *[shared_fence(stream, fences) for stream in streams]):
         held = event, entry  # Made first: no other thread may run while its queue is empty.
         queue_of(event.stream).append(held)
+    return True
+
+
+cdef bint free_in_order(Pending pending, Stream stream) except -1:
+    cdef Scope scope
+    if pending.free_on is not None:
+        enter(stream.ordinal, &scope)
+        try:
+            pending.free_on(stream.handle_here())
+        finally:
+            leave(&scope)
     return True
 
 

@@ -14,6 +14,7 @@ cdef class Work:
     cdef list peers     # The other streams that go before the work, and then wait for it.
     cdef list earlier   # The events of our earlier work on the operands.
     cdef bint host_waits  # Whether `end` blocks until the work is done.
+    cdef bint has_unordered_producer  # Whose later work nothing but a wait can hold back.
     cdef Scope scope
 
     cdef int use(self, Buffer buffer) except -1
@@ -25,6 +26,6 @@ cdef class Work:
 
 
 cdef int ordinal_of(Buffer buffer) except -1
-cdef Stream framework_stream(Buffer buffer)
+cdef Stream producer_stream(Buffer buffer)
 cdef Work new_work(object stream, Buffer leader, Buffer other=*)
 cdef int publish(Buffer buffer, Stream stream) except -1

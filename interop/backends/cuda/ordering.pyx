@@ -2,10 +2,11 @@
 
 cimport cython
 
-from interop.backends.cuda.context cimport current_ordinal, enter, leave
+from interop.backends.cuda.context cimport current_ordinal, leave, make_current
 from interop.backends.cuda.lifetime cimport Pending, drain, pending_of
 from interop.backends.cuda.streams cimport as_stream, current_stream
-from interop.core.dlpack_abi cimport kDLCUDA
+from interop.core.dlpack_abi cimport DLPackExchangeAPI, kDLCUDA
+from interop.dlpack.importing cimport find_exchange_table, work_stream
 from interop.routing.framework cimport Framework
 
 from interop.errors import DeviceError
@@ -18,11 +19,13 @@ cdef class Work:
 
     cdef int use(self, Buffer buffer) except -1:
         cdef Pending pending = pending_of(buffer)
-        cdef Stream stream = framework_stream(buffer)
+        cdef Stream known, stream = producer_stream(buffer)
         if stream is not None:
             self.add_peer(stream)
-        for stream in pending.streams:
-            self.add_peer(stream)
+        elif has_producer(buffer):
+            self.has_unordered_producer = True
+        for known in pending.streams:
+            self.add_peer(known.usable(self.stream, stream))
         self.pendings.append(pending)
         self.earlier.extend(pending.events)
         return 0
@@ -44,7 +47,7 @@ cdef class Work:
 
     # The stream's device is current from here until `end`, which must follow.
     cdef int begin(self) except -1:
-        enter(self.stream.ordinal, &self.scope)
+        make_current(self.stream.ordinal, &self.scope)
         try:
             drain(self.stream)
             self.follow_operands()
@@ -56,6 +59,8 @@ cdef class Work:
     cdef int end(self) except -1:
         cdef Pending pending
         cdef Event done
+        if self.has_unordered_producer and not self.capturing:
+            self.host_waits = True
         try:
             done = self.lead_operands()
         except BaseException:
@@ -95,18 +100,18 @@ cdef class Work:
             return done
         superseded = set(self.earlier) if self.earlier else ()
         for pending in self.pendings:
-            pooled = pending.is_pooled_on(self.stream)
-            if done is None and not pooled:
+            needed = pending.needs_event_on(self.stream)
+            if done is None and needed:
                 done = self.stream.record()
             # Another thread may have added an event since `use`.
             events = [event for event in pending.events if event not in superseded]
-            pending.events = tuple(events) if pooled else (*events, done)
+            pending.events = (*events, done) if needed else tuple(events)
         return done
 
 
 # A bare handle may have been destroyed and given to a new stream.
 cdef bint is_surely_on(Event event, Stream stream) noexcept:
-    return event.stream.same_as(stream) and (event.stream.owner is not None or stream.handle <= 2)
+    return event.stream.same_as(stream) and event.stream.lasting
 
 
 cdef int ordinal_of(Buffer buffer) except -1:
@@ -121,6 +126,28 @@ cdef Stream framework_stream(Buffer buffer):
         return None
     stream = (<Framework>buffer.framework).current_stream(buffer.device)
     return None if stream is None else as_stream(stream, buffer.device.dl.device_id)
+
+
+# Whether a GPU can reach it, and it came through DLPack or the CUDA Array Interface.
+cdef bint has_producer(Buffer buffer) noexcept:
+    return buffer.device.has_streams and not buffer.owns_memory and (
+        buffer.release != NULL or buffer.source is not None)
+
+
+# As `framework_stream`, for any producer. Its handle may not last, so it is asked each time.
+cdef Stream producer_stream(Buffer buffer):
+    cdef Stream stream = framework_stream(buffer)
+    cdef const DLPackExchangeAPI* table
+    if stream is not None or not has_producer(buffer):
+        return stream
+    if buffer.release != NULL:
+        table = find_exchange_table(type(buffer.source))
+        handle = None if table == NULL else work_stream(table, buffer.device)
+    elif buffer.framework is None:
+        handle = buffer.source.__cuda_array_interface__.get("stream")
+    else:
+        return None
+    return None if handle is None else as_stream(handle, ordinal_of(buffer))
 
 
 cdef Work work_on(Stream stream):
@@ -155,4 +182,4 @@ cdef int publish(Buffer buffer, Stream stream) except -1:
     work.use(buffer)
     work.begin()
     leave(&work.scope)
-    return pending_of(buffer).lend(stream)
+    return pending_of(buffer).record_stream(stream)

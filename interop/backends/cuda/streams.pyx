@@ -1,6 +1,11 @@
-"""Streams, however they were named, and events on them."""
+"""Streams, however they were named, and events on them.
+
+A foreign handle may be destroyed, and given to a new stream, as soon as the call that named it has
+returned. After that the whole device stands in for it, unless the same stream is named again.
+"""
 
 import operator
+import sys
 import threading
 
 cimport cython
@@ -9,24 +14,37 @@ from libcpp.vector cimport vector
 import cupy
 
 cimport interop.backends.cuda.context as context
-from interop.backends.cuda.context cimport Scope, check_result, driver_function, enter, leave
+from interop.backends.cuda.context cimport (
+    Scope,
+    check_result,
+    driver_function,
+    enter,
+    leave,
+    make_current,
+)
 
+from interop.backends.cuda import driver
 from interop.errors import ArgumentError, ArgumentTypeError
 
 cdef enum:
     LEGACY = 1
     PER_THREAD = 2
+    WHOLE_DEVICE = 3  # Our own mark, which the driver never sees.
     LOWEST_ADDRESS = 4096
     EVENT_DISABLE_TIMING = 2
     ERROR_NOT_READY = 600
+    ERROR_NOT_SUPPORTED = 801
     ERROR_CAPTURE_IMPLICIT = 906
+    CUDA_12_5 = 12050
 
+ctypedef int (*OnContext)() noexcept nogil
 ctypedef int (*OnHandle)(uintptr_t handle) noexcept nogil
 ctypedef int (*OnTwoHandles)(uintptr_t first, uintptr_t second) noexcept nogil
 ctypedef int (*CreateEvent)(uintptr_t* event, unsigned flags) noexcept nogil
 ctypedef int (*WaitEvent)(uintptr_t stream, uintptr_t event, unsigned flags) noexcept nogil
 ctypedef int (*GetStatus)(uintptr_t stream, int* status) noexcept nogil
 ctypedef int (*GetContext)(uintptr_t stream, uintptr_t* context) noexcept nogil
+ctypedef int (*GetId)(uintptr_t stream, uint64_t* id) noexcept nogil
 ctypedef int (*Memcpy)(const char* dst, const char* src, size_t nbytes,
                        uintptr_t stream) noexcept nogil
 
@@ -38,10 +56,14 @@ cdef OnHandle synchronize_stream
 cdef WaitEvent wait_event
 cdef GetStatus get_capture_status
 cdef GetContext get_stream_context
+cdef GetId get_stream_id
 cdef Memcpy memcpy_async
+cdef OnContext synchronize_context
+cdef OnTwoHandles record_context_event = NULL, context_wait_event = NULL  # From CUDA 12.5.
 
 cdef object cupy_current = cupy.cuda.get_current_stream, CupyStream = cupy.cuda.Stream
 cdef object this_thread = threading.local()
+cdef dict torch_pool_streams = {}  # handle -> ordinal. torch never destroys these.
 # Events are reused and never destroyed, so dropping one makes no CUDA call. The GIL guards them.
 cdef vector[uintptr_t]* spare_events = NULL
 
@@ -50,6 +72,7 @@ def connect():
     """Finds the started driver's functions. Nothing else here works before this."""
     global create_event, record_event, query_event, synchronize_event, synchronize_stream
     global wait_event, get_capture_status, get_stream_context, memcpy_async, spare_events
+    global get_stream_id, synchronize_context, record_context_event, context_wait_event
     create_event = <CreateEvent>driver_function("cuEventCreate")
     record_event = <OnTwoHandles>driver_function("cuEventRecord")
     query_event = <OnHandle>driver_function("cuEventQuery")
@@ -59,6 +82,12 @@ def connect():
     get_capture_status = <GetStatus>driver_function("cuStreamIsCapturing")
     get_stream_context = <GetContext>driver_function("cuStreamGetCtx")
     memcpy_async = <Memcpy>driver_function("cuMemcpyAsync")
+    get_stream_id = <GetId>driver_function("cuStreamGetId")
+    synchronize_context = <OnContext>driver_function("cuCtxSynchronize")
+    if driver.is_at_least(CUDA_12_5):
+        record_context_event = <OnTwoHandles><uintptr_t>driver.address_of(
+            "cuCtxRecordEvent", CUDA_12_5)
+        context_wait_event = <OnTwoHandles><uintptr_t>driver.address_of("cuCtxWaitEvent", CUDA_12_5)
     if spare_events == NULL:
         spare_events = (new vector[vector[uintptr_t]](context.device_count)).data()
 
@@ -73,16 +102,50 @@ cdef class Stream:
         return (self.handle == other.handle and self.ordinal == other.ordinal
                 and self.thread is other.thread)
 
+    # Call it while the handle is valid. The driver refuses the question during a capture.
+    cdef int identify(self) except -1:
+        if self.id == 0 and not self.is_capturing():
+            check_result(get_stream_id(self.handle, &self.id), "use the stream")
+        return 0
+
+    # Whether this stream, from an earlier call, is one that is known to be alive now.
+    cdef bint is_still(self, Stream live) except -1:
+        if live is None or not self.same_as(live):
+            return False
+        if self.lasting or self.id == 0:
+            return True
+        live.identify()
+        return live.id == self.id or live.id == 0
+
+    # What to give the driver for this stream, from an earlier call. The others are alive, or None.
+    cdef Stream usable(self, Stream live, Stream other=None):
+        if self.lasting:
+            return self
+        for known in (live, other, current_stream(self.ordinal), torch_stream(self.ordinal)):
+            if self.is_still(known):
+                return known
+        return whole_device(self.ordinal)
+
+    cdef bint is_whole_device(self) noexcept:
+        return self.handle == WHOLE_DEVICE
+
     # Another thread's stream has no handle here, but the legacy stream is ordered with it.
     cdef uintptr_t handle_here(self) except 0:
         return self.handle if self.thread is None or self.thread is thread_token() else LEGACY
 
     cpdef bint is_capturing(self) except -1:
-        return capture_status(self) > 0
+        return not self.is_whole_device() and capture_status(self) > 0
 
     # Whether ordinary work cannot be queued here now, because of a capture here or elsewhere.
     cdef bint is_blocked(self) except -1:
-        return capture_status(self) != 0
+        if not self.is_whole_device():
+            return capture_status(self) != 0
+        # The driver cannot say whether any stream is being captured, so these are all we can ask.
+        for stream in (new_stream(LEGACY, self.ordinal, None), current_stream(self.ordinal),
+                       torch_stream(self.ordinal)):
+            if stream is not None and capture_status(stream):
+                return True
+        return False
 
     cpdef Event record(self):
         """An event that is done when all that has been queued here is."""
@@ -90,6 +153,7 @@ cdef class Stream:
         cdef uintptr_t handle = self.handle_here()
         cdef Scope scope
         cdef int result = 0
+        cdef uintptr_t whole = driver.primary_context(self.ordinal) if self.is_whole_device() else 0
         event.stream = self
         enter(self.ordinal, &scope)
         if spare_events[self.ordinal].empty():
@@ -98,7 +162,8 @@ cdef class Stream:
             event.handle = spare_events[self.ordinal].back()
             spare_events[self.ordinal].pop_back()
         with nogil:
-            result = result or record_event(event.handle, handle)
+            result = result or (record_context(whole, event.handle) if whole
+                                else record_event(event.handle, handle))
         leave(&scope)
         check_result(result, "record an event")
         return event
@@ -106,10 +171,12 @@ cdef class Stream:
     cdef int wait_for(self, Event event) except -1:
         cdef uintptr_t handle = self.handle_here()
         cdef Scope scope
+        cdef uintptr_t whole = driver.primary_context(self.ordinal) if self.is_whole_device() else 0
         cdef int result
         enter(self.ordinal, &scope)
         with nogil:
-            result = wait_event(handle, event.handle, 0)
+            result = (hold_context(whole, event.handle) if whole
+                      else wait_event(handle, event.handle, 0))
         leave(&scope)
         return check_result(result, "order two streams")
 
@@ -121,9 +188,13 @@ cdef class Stream:
         return check_result(result, "queue a copy")
 
     # After a failure has left work with no event. If this fails too, the device runs nothing more.
-    cdef void settle(self) noexcept:
+    cdef int settle(self) except -1:
+        cdef Scope scope
+        make_current(self.ordinal, &scope)
+        context.relax(&scope)
         with nogil:
             synchronize_stream(self.handle)
+        return leave(&scope)
 
     cdef object for_cupy(self):
         if self.handle <= PER_THREAD:
@@ -148,6 +219,23 @@ cdef class Event:
         check_result(ask(self, synchronize_event), "finish earlier work")
 
 
+# Older drivers have no events for a whole context, so with them the host waits.
+cdef int record_context(uintptr_t whole, uintptr_t event) noexcept nogil:
+    cdef int result = ERROR_NOT_SUPPORTED
+    if record_context_event != NULL:
+        result = record_context_event(whole, event)
+    if result == ERROR_NOT_SUPPORTED:
+        result = synchronize_context() or record_event(event, LEGACY)
+    return result
+
+
+cdef int hold_context(uintptr_t whole, uintptr_t event) noexcept nogil:
+    cdef int result = ERROR_NOT_SUPPORTED
+    if context_wait_event != NULL:
+        result = context_wait_event(whole, event)
+    return synchronize_event(event) if result == ERROR_NOT_SUPPORTED else result
+
+
 cdef int ask(Event event, OnHandle function) except -1:
     cdef Scope scope
     cdef int result
@@ -163,7 +251,7 @@ cdef int capture_status(Stream stream) except -2:
     cdef uintptr_t handle = stream.handle_here()
     cdef Scope scope
     cdef int status = 0, result
-    enter(stream.ordinal, &scope)
+    make_current(stream.ordinal, &scope)
     result = get_capture_status(handle, &status)
     leave(&scope)
     if result == ERROR_CAPTURE_IMPLICIT:
@@ -181,11 +269,55 @@ cdef Stream new_stream(uintptr_t handle, int ordinal, object owner):
     cdef Stream stream = Stream.__new__(Stream)
     stream.handle = handle or LEGACY
     stream.ordinal = ordinal
+    stream.lasting = handle <= WHOLE_DEVICE or is_cupys_own(owner) or is_torchs_own(
+        handle, ordinal, owner)
     if handle == PER_THREAD:
         stream.thread = thread_token()
     elif handle > PER_THREAD:
         stream.owner = owner
     return stream
+
+
+# Such an object destroys its stream when it is dropped, and no sooner.
+cdef bint is_cupys_own(object owner) except -1:
+    return (type(owner) is CupyStream and owner.device_id >= 0
+            and getattr(owner, "_foreign_stream_ref", None) is None)
+
+
+# The id of a stream from torch's pool is odd. That of an external one is its address.
+cdef bint is_torchs_own(uintptr_t handle, int ordinal, object owner) except -1:
+    if handle in torch_pool_streams:
+        return True
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    if isinstance(owner, getattr(torch, "Stream", ())):
+        stream_id = owner.stream_id
+    elif torch_handle(ordinal) == handle:
+        stream_id = torch._C._cuda_getCurrentStream(ordinal)[0]
+    else:
+        return False
+    if stream_id % 2:
+        torch_pool_streams[handle] = ordinal
+    return stream_id % 2
+
+
+# The handle of torch's current stream, or None if torch has not started CUDA.
+cdef object torch_handle(int ordinal):
+    torch = sys.modules.get("torch")
+    if not getattr(getattr(torch, "cuda", None), "_initialized", False):
+        return None
+    return torch._C._cuda_getCurrentRawStream(ordinal)
+
+
+cdef Stream torch_stream(int ordinal):
+    handle = torch_handle(ordinal)
+    return None if handle is None else new_stream(handle, ordinal, None)
+
+
+# Every stream of a device as one: its events cover them all, and they all wait when it does.
+cdef Stream whole_device(int ordinal):
+    return new_stream(WHOLE_DEVICE, ordinal, None)
 
 
 cdef Stream current_stream(int ordinal):
@@ -204,6 +336,10 @@ cdef Stream as_stream(object spec, int ordinal):
     context.check_ordinal(ordinal)
     if handle <= PER_THREAD:
         return new_stream(handle, ordinal, None)
+    if is_cupys_own(spec):
+        return new_stream(handle, spec.device_id, spec)
+    if handle in torch_pool_streams:
+        return new_stream(handle, torch_pool_streams[handle], None)
     if context.device_count > 1:
         check_result(get_stream_context(handle, &found), "use the stream")
         ordinal = context.ordinal_of_context(found)

@@ -52,6 +52,7 @@ auto& modules = *new std::deque<CUmod_st>;
 auto& functions = *new std::deque<CUfunc_st>;
 CUctx_st contexts[kDevices];
 bool initialised, forked;
+bool concurrent_managed_access = true;
 Resolver resolver;
 
 // The bottom entry stands for an empty stack.
@@ -124,6 +125,8 @@ void cudasim_inject(const char* name, CUresult error, int skip, int times) {
   injections[name] = {skip, times, error};
 }
 
+void cudasim_set_concurrent_managed_access(int has) { concurrent_managed_access = has; }
+
 void cudasim_set_resolver(Resolver function) { resolver = function; }
 
 CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
@@ -168,7 +171,8 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  static const std::map<CUdevice_attribute, int> values = {
+  const std::map<CUdevice_attribute, int> values = {
+      {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, concurrent_managed_access},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2},

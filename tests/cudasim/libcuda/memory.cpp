@@ -1,6 +1,7 @@
 // Device, pinned and managed memory, and the copies between them.
 #include <sys/mman.h>
 
+#include <cstdio>
 #include <cstring>
 #include <map>
 #include <vector>
@@ -76,18 +77,36 @@ char* allocate(size_t size, Kind kind) {
   return start;
 }
 
-void release(char* start, Kind kind, Kind other_kind, bool waits = true) {
-  auto found = blocks.find(start);
-  require(found != blocks.end() &&
-          (found->second.kind == kind || found->second.kind == other_kind));
-  const Block block = found->second;
-  refuse_during_capture();
-  if (waits) finish_device(block.device);
-  blocks.erase(found);
-  if (kind == Kind::Registered) return;
+// Work that still uses the block then reads zeros.
+void discard(char* start) {
+  const Block block = blocks.at(start);
+  blocks.erase(start);
+  if (block.kind == Kind::Registered) return;
   arena_of(block).live -= block.size;
   madvise(start - kRedZone, footprint(block.size), MADV_DONTNEED);
   if (block.size <= kLargestFilled) poison(start, block.size);
+}
+
+void release(char* start, Kind kind, Kind other_kind) {
+  auto found = blocks.find(start);
+  require(found != blocks.end() &&
+          (found->second.kind == kind || found->second.kind == other_kind));
+  refuse_during_capture();
+  // Nothing promises that unregistering waits.
+  if (kind != Kind::Registered) finish_device(found->second.device);
+  discard(start);
+}
+
+bool is_writable(const char* start) {
+  FILE* maps = std::fopen("/proc/self/maps", "r");
+  unsigned long long begin, end;
+  char rights[5];
+  bool writable = false;
+  while (std::fscanf(maps, "%llx-%llx %4s%*[^\n]", &begin, &end, rights) == 3) {
+    writable |= begin <= address(start) && address(start) < end && rights[1] == 'w';
+  }
+  std::fclose(maps);
+  return writable;
 }
 
 // The block that holds a whole range, or null for pageable memory.
@@ -116,6 +135,9 @@ void copy(char* dst, char* src, size_t size, CUstream stream) {
   }
   std::vector<char> staged(src, pageable_src ? src + size : src);
   enqueue(stream, [=] {
+    if ((!pageable_dst && !locate(dst, 0)) || (!pageable_src && !locate(src, 0))) {
+      tally("copy of released memory");
+    }
     for (int device = 0; device < kDevices; ++device) expose_memory(device, true);
     std::memcpy(dst, pageable_src ? staged.data() : src, size);
     return CUDA_SUCCESS;
@@ -152,6 +174,7 @@ void describe(void* out, CUpointer_attribute attribute, char* pointer) {
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       return store(out, block.device);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+      current_device();  // It is the address in the current context, so there must be one.
       return store(out, found ? pointer : nullptr);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
       return store(out, found ? found->first : nullptr);
@@ -199,9 +222,12 @@ CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t size, CUstream stream) {
                   *pointer = address(allocate(size, Kind::Device)));
 }
 
-// At once, as if the stream were idle: work that still uses the block then reads zeros.
 CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
-  return SIM_CALL(finish(stream); release(bytes(pointer), Kind::Device, Kind::Device, false));
+  return SIM_CALL({
+    require(blocks.count(bytes(pointer)));
+    require(!is_capturing(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    enqueue(stream, [=] { return discard(bytes(pointer)), CUDA_SUCCESS; });
+  });
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr* pointer, size_t size, unsigned) {
@@ -212,10 +238,13 @@ CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned) {
   return SIM_CALL(*pointer = allocate(size, Kind::Pinned));
 }
 
-CUresult cuMemHostRegister(void* pointer, size_t size, unsigned) {
+CUresult cuMemHostRegister(void* pointer, size_t size, unsigned flags) {
   return SIM_CALL({
-    require(!locate(bytes(address(pointer)), 0), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
-    blocks[bytes(address(pointer))] = {size, Kind::Registered, current_device()};
+    char* start = static_cast<char*>(pointer);
+    require(size && (flags & CU_MEMHOSTREGISTER_READ_ONLY || is_writable(start)));
+    require(!locate(start, 0) && blocks.lower_bound(start) == blocks.lower_bound(start + size),
+            CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    blocks[start] = {size, Kind::Registered, current_device()};
   });
 }
 
@@ -228,7 +257,8 @@ CUresult cuMemFreeHost(void* pointer) {
 }
 
 CUresult cuMemHostUnregister(void* pointer) {
-  return SIM_CALL(release(bytes(address(pointer)), Kind::Registered, Kind::Registered));
+  return SIM_CALL(current_device();
+                  release(bytes(address(pointer)), Kind::Registered, Kind::Registered));
 }
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** out,

@@ -47,6 +47,7 @@ struct Stream {
   std::shared_ptr<Capture> capture = {};
   bool began_capture = false;
   NodePtr captured_tail = {};
+  unsigned long long id = 0;
 };
 
 struct Event {
@@ -55,13 +56,17 @@ struct Event {
   std::shared_ptr<Capture> capture = {};
 };
 
-// Handles are never reused, so that the use of a destroyed one is always seen.
+// A destroyed stream's handle goes to the next new stream, as a freed address does. Until then,
+// and always for other handles, its use is an error.
 auto& streams = *new std::map<uintptr_t, Stream>;
 auto& events = *new std::map<uintptr_t, Event>;
 auto& graphs = *new std::map<uintptr_t, Graph>;
 auto& user_objects = *new std::map<uintptr_t, UserObject>;
 auto& abandoned = *new std::vector<NodePtr>;  // The last work of destroyed streams.
+auto& spare_stream_handles = *new std::vector<uintptr_t>;
+NodePtr* const barriers = new NodePtr[kDevices];  // What all later work on a device follows.
 uintptr_t last_handle = 0x1000;
+unsigned long long last_stream_id = 0;
 CUresult faults[kDevices];
 thread_local uintptr_t per_thread_handles[kDevices];
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -112,7 +117,7 @@ Capture* blocking_capture(int device) {
 
 // What the next work on a stream has to follow.
 std::vector<NodePtr> predecessors(const Stream& stream) {
-  std::vector<NodePtr> nodes{stream.tail};
+  std::vector<NodePtr> nodes{stream.tail, barriers[stream.device]};
   if (stream.blocking) nodes.push_back(legacy(stream.device).tail);
   if (!is_legacy(stream)) return nodes;
   if (Capture* capture = blocking_capture(stream.device)) {
@@ -189,6 +194,28 @@ NodePtr observe(CUevent handle) {
   return event.node;
 }
 
+// Calls on a whole context spoil every capture in it, whatever their mode.
+void refuse_if_any_captures(int device) {
+  for (auto& [handle, stream] : streams) {
+    if (stream.capture && stream.device == device) {
+      spoil(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    }
+  }
+}
+
+NodePtr all_work(int device) {
+  Node all{device, {}, {}};
+  const auto is_done = [](const NodePtr& node) { return node->done; };
+  abandoned.erase(std::remove_if(abandoned.begin(), abandoned.end(), is_done), abandoned.end());
+  for (const NodePtr& node : abandoned) {
+    if (node->device == device) all.after.push_back(node);
+  }
+  for (auto& [handle, stream] : streams) {
+    if (stream.device == device) all.after.push_back(stream.tail);
+  }
+  return std::make_shared<Node>(all);
+}
+
 }  // namespace
 
 int device_of(CUstream stream) { return resolve(stream).device; }
@@ -198,14 +225,7 @@ void finish(CUstream stream) { wait_for(observe(stream)); }
 
 void finish_device(int device) {
   tally("device-wide wait");
-  Node all{device, {}, {}};
-  for (const NodePtr& node : abandoned) {
-    if (node->device == device) all.after.push_back(node);
-  }
-  for (auto& [handle, stream] : streams) {
-    if (stream.device == device) all.after.push_back(stream.tail);
-  }
-  wait_for(std::make_shared<Node>(all));
+  wait_for(all_work(device));
 }
 
 void refuse_during_capture() {
@@ -229,24 +249,52 @@ extern "C" {
 void cudasim_clear_faults() { std::fill_n(faults, kDevices, CUDA_SUCCESS); }
 
 CUresult cuCtxSynchronize() {
+  return SIM_CALL(refuse_if_any_captures(current_device()); finish_device(current_device()));
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent handle) {
   return SIM_CALL({
-    for (auto& [handle, stream] : streams) {
-      if (stream.capture && stream.device == current_device()) {
-        spoil(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-      }
-    }
-    finish_device(current_device());
+    Event& event = find(events, handle);
+    require(event.device == device_of(context), CUDA_ERROR_INVALID_HANDLE);
+    refuse_if_any_captures(event.device);
+    event = {event.device, all_work(event.device)};
   });
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
-  return SIM_CALL(add(streams, stream, {current_device(), !(flags & CU_STREAM_NON_BLOCKING)}));
+CUresult cuCtxWaitEvent(CUcontext context, CUevent handle) {
+  return SIM_CALL({
+    const int device = device_of(context);
+    const Event& event = find(events, handle);
+    if (event.capture) spoil(*event.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    refuse_if_any_captures(device);
+    barriers[device] = std::make_shared<Node>(Node{device, {}, {barriers[device], event.node}});
+  });
+}
+
+CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
+  return SIM_CALL({
+    Stream stream{current_device(), !(flags & CU_STREAM_NON_BLOCKING)};
+    stream.id = ++last_stream_id;
+    if (spare_stream_handles.empty()) return add(streams, handle, stream);
+    streams.emplace(spare_stream_handles.back(), stream);
+    *handle = reinterpret_cast<CUstream>(spare_stream_handles.back());
+    spare_stream_handles.pop_back();
+  });
+}
+
+CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
+  return SIM_CALL({
+    const Stream& stream = resolve(handle);
+    if (stream.capture) spoil(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    *id = stream.id;
+  });
 }
 
 CUresult cuStreamDestroy(CUstream handle) {
   return SIM_CALL({
     const Stream stream = find(streams, handle);
     erase(streams, handle);
+    spare_stream_handles.push_back(reinterpret_cast<uintptr_t>(handle));
     if (!stream.tail || stream.tail->done) return;
     abandoned.push_back(stream.tail);
     if (stream.blocking && !blocking_capture(stream.device)) {
@@ -374,7 +422,9 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
       for (const NodePtr& node : unfinished(stream.captured_tail)) {
         joined &= !node->work || std::count(members.begin(), members.end(), node);
       }
-      stream = {stream.device, stream.blocking, stream.tail};
+      stream.capture = nullptr;
+      stream.began_capture = false;
+      stream.captured_tail = nullptr;
     }
     capture->ended = true;
     find(graphs, capture->graph).root = root;

@@ -9,6 +9,7 @@ from libcpp.pair cimport pair
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
+from interop.backends.cuda.context cimport Scope, enter, leave
 from interop.copying.planning cimport plan_copy
 from interop.core.dtype cimport DType
 from interop.core.kernel_abi cimport Conversion, CopyPlan, may_overlap, size_of, split_through
@@ -52,8 +53,13 @@ cdef uintptr_t function_for(uint64_t kernel, int ordinal) except 0:
     global launch_kernel
     cdef pair[uint64_t, int] key = pair[uint64_t, int](kernel, ordinal)
     cdef uintptr_t function = functions[key]
+    cdef Scope scope
     if function == 0:
-        function = loader.load_function(kernel_expression(kernel).decode(), ordinal)
+        enter(ordinal, &scope)  # Or loading would spoil a graph's capture.
+        try:
+            function = loader.load_function(kernel_expression(kernel).decode(), ordinal)
+        finally:
+            leave(&scope)
         launch_kernel = <LaunchKernel><uintptr_t>address_of("cuLaunchKernel")
         functions[key] = function
     return function
