@@ -16,7 +16,14 @@ from interop.core.buffer cimport Buffer
 from interop.core.tensor cimport LAZY, PACKED, UNCLAIMED, Tensor, live
 from interop.core.views cimport as_bytes
 from interop.dlpack.importing cimport claim
-from interop.routing.framework cimport Framework, framework_of, note_write, source_for
+from interop.routing.framework cimport (
+    Framework,
+    begin_write,
+    check_write,
+    framework_of,
+    note_write,
+    source_for,
+)
 
 from interop.errors import ArgumentError, ArgumentTypeError, locate
 
@@ -67,7 +74,7 @@ cdef class Reader:
         obj = self.operands[i]
         if type(obj) is Tensor:
             self.held.append(live(<Tensor>obj).buffer)
-            return <Tensor>obj
+            return self.checked(obj)
         cdef Framework framework = framework_of(obj)
         if framework is self.framework and framework is not None:
             tensor = framework.read_another(obj, self.first, self.writes)
@@ -76,6 +83,11 @@ cdef class Reader:
         tensor = source_for(obj).read_destination(obj, stream) if self.writes else load(obj, stream)
         self.framework, self.first = framework, tensor.buffer
         self.operands[i] = tensor
+        return self.checked(tensor)
+
+    cdef Tensor checked(self, Tensor tensor):
+        if self.writes:
+            check_write(tensor.buffer)
         return tensor
 
 
@@ -168,6 +180,8 @@ cdef class Call:
     cdef bint write_together(self, Pairs pairs, Tensor any_dst, Tensor any_src) except -1:
         pairs.batch.merge_neighbours()
         cdef Backend backend = backend_between(any_dst.buffer.device, any_src.buffer.device)
+        for buffer in pairs.written:
+            begin_write(<Buffer>buffer)
         if not backend.run_batch(pairs, self.stream, self.non_blocking):
             return False
         for buffer in pairs.written:
@@ -176,6 +190,7 @@ cdef class Call:
 
     cdef int write_alone(self, Py_ssize_t i) except -1:
         cdef Tensor dst = self.dsts[i]
+        begin_write(dst.buffer)
         write(new_copy(dst, self.srcs[i], self.stream, self.non_blocking, False))
         return note_write(dst.buffer)
 

@@ -17,6 +17,8 @@ from interop.dlpack.importing cimport claim, from_producer, producer_device
 from interop.frameworks.numpy cimport copy_small_array
 from interop.routing.framework cimport (
     Framework,
+    begin_write,
+    check_write,
     framework_of,
     mark_copied,
     note_write,
@@ -184,7 +186,9 @@ def copy(dst, src, *, stream=None, bint non_blocking=False, bint saturate=False)
     cdef Tensor source = load(src, stream, destination.device, destination.dtype, saturate)
     cdef Buffer _read = source.buffer  # While these are held, no thread can move either tensor.
     cdef Tensor fitted = checked_source(destination, source)
+    check_write(written)
     claim(source)
     claim(destination)
+    begin_write(written)
     write(new_copy(destination, fitted, stream, non_blocking, saturate))
     note_write(written)

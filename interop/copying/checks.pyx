@@ -7,7 +7,6 @@ from interop.core.tensor cimport (
     BYTE_STRIDES,
     COPIED,
     IMMUTABLE,
-    NEEDS_GRAD,
     PACKED,
     READONLY,
     new_view,
@@ -58,8 +57,6 @@ cdef Tensor checked_source(Tensor dst, Tensor src):
                             "convert makes a new one")
     if dst.flags & READONLY:
         raise ReadOnlyError("the destination is read-only")
-    if dst.flags & NEEDS_GRAD:
-        raise ReadOnlyError("the destination requires grad; write into its .detach()")
     if dst.flags & COPIED:
         raise ReadOnlyError("the destination gives out only a copy, so a write would be lost")
     if may_repeat(&dst.layout, dst.dtype.itemsize if dst.flags & BYTE_STRIDES else 1):

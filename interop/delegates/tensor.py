@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
-from interop.api import empty, zeros
+from interop.api import asarray, copy, empty, zeros
 from interop.core.buffer import Buffer
 from interop.core.device import Device
 from interop.core.dtype import DType, as_dtype
@@ -18,11 +18,19 @@ from interop.routing.framework import (
     Framework,
     declare_framework,
     mark_readonly,
+    rebind,
     source_of,
     watch_writes,
 )
 
 _preparing = threading.RLock()
+
+
+class _Edit:
+    """Owns the host side for the writable views of one `edit_host`, and so lives as long as any."""
+
+    def __init__(self, host: Tensor) -> None:
+        self.host = host
 
 
 class DelegatedTensor:
@@ -40,12 +48,12 @@ class DelegatedTensor:
             raise ArgumentTypeError(f"expected a Delegate, not {delegate!r}")
         if as_dtype(dtype).is_object:
             raise DTypeError(f"{dtype} elements have no fixed bytes for a delegate to hold")
-        self._host: Tensor | None = (zeros if handle is None else empty)(
-            shape, dtype, label="DelegatedTensor"
-        )
+        host = (zeros if handle is None else empty)(shape, dtype, label="DelegatedTensor")
         _prepare_once(delegate)
-        watch_writes(self._host.buffer, _ADAPTER, weakref.ref(self))
-        self._delegate, self._shape, self._dtype = delegate, self._host.shape, self._host.dtype
+        self._delegate, self._shape, self._dtype = delegate, host.shape, host.dtype
+        self._host: Tensor | None = self._watched(host)
+        self._host_was_read = False
+        self._edits: weakref.WeakSet[_Edit] = weakref.WeakSet()
         self._lock = threading.RLock()
         self._stale: str | None = "handle" if handle is None else "host"
         self._handle = handle
@@ -64,35 +72,42 @@ class DelegatedTensor:
         return self._stale
 
     def read_host(self) -> Tensor:
-        """The host side, up to date and read-only. It shows later copies from the handle."""
+        """The present values, as a read-only host tensor that later writes do not change."""
         with self._lock:
-            host = self._host_side()
-            if self._stale == "host":
-                try:
-                    _call(self._delegate, "copy_from_handle", self._handle, host)
-                finally:
-                    self._stale = "host"  # A delegate that used `copy` has passed for a writer.
-                self._stale = None
+            being_edited = bool(self._edits)
+            host = self._fresh_host()
+            if being_edited:
+                return mark_readonly(asarray(host, copy=True))
+            self._host_was_read = True
             return mark_readonly(host)
 
     def read_handle(self) -> Any:
         """The handle, up to date. It stays this tensor's, and must not be written."""
         with self._lock:
             if self._stale == "handle":
-                _call(self._delegate, "copy_to_handle", self._handle_side(), self.read_host())
-                self._stale = None
+                stale_after = "handle" if self._edits else None
+                host = mark_readonly(self._host_side())
+                _call(self._delegate, "copy_to_handle", self._handle_side(), host)
+                self._stale = stale_after
             return self._handle_side()
 
     @contextmanager
     def edit_host(self) -> Iterator[Tensor]:
-        """The host side, up to date, to write during the block. The handle is then stale."""
+        """The host side, up to date, to write during the block. The handle is then stale.
+
+        The tensor is read-only after the block. A view or array made from it stays writable, and
+        the handle counts as stale for as long as one lives.
+        """
         with self._lock:
-            self.read_host()
+            self._fresh_host()
+            editable = self._new_edit()
             self._stale = "handle"
             try:
-                yield self._host_side()
+                yield editable
             finally:
-                self._stale = "handle"
+                if self._host is not None:
+                    self._host_was_read = True
+                    rebind(editable, mark_readonly(self._host))
 
     @contextmanager
     def edit_handle(self, *, discard: bool = False) -> Iterator[Any]:
@@ -109,7 +124,10 @@ class DelegatedTensor:
             except BaseException:
                 self._stale = stale_on_failure
                 raise
-            self._stale = "host"
+            else:
+                self._stale = "host"
+            finally:
+                self._refresh_edits()
 
     def set_handle(self, handle: Any, *, holds_values: bool) -> None:
         """Take over `handle` and free the old one. The values are its, or stay what they were."""
@@ -118,11 +136,12 @@ class DelegatedTensor:
         with self._lock:
             self._host_side()
             if not holds_values:
-                self.read_host()
+                self._fresh_host()
             old, self._handle = self._handle, handle
             self._stale = "host" if holds_values else "handle"
             if not (old is None or old is handle or (isinstance(old, Integral) and old == handle)):
                 _call(self._delegate, "free_handle", old)
+            self._refresh_edits()
 
     def release(self) -> None:
         """Free the handle now. Views of the host side stay valid, but this tensor does not."""
@@ -146,6 +165,42 @@ class DelegatedTensor:
         if self._host is None:
             raise DelegateError("this delegated tensor has been released")
         return self._host[...]
+
+    def _watched(self, host: Tensor) -> Tensor:
+        watch_writes(host.buffer, _ADAPTER, weakref.ref(self))
+        return host
+
+    def _host_to_write(self) -> Tensor:
+        """The host side, in new memory if a reader still has the old."""
+        host = self._host
+        if host is not None and self._host_was_read and not self._edits:
+            if not host.buffer.describe().has_single_reference:
+                new = empty(self._shape, self._dtype, label="DelegatedTensor")
+                if self._stale != "host":
+                    copy(new, host)
+                self._host = self._watched(new)
+            self._host_was_read = False
+        return self._host_side()
+
+    def _fresh_host(self) -> Tensor:
+        if self._stale == "host":
+            try:
+                _call(self._delegate, "copy_from_handle", self._handle, self._host_to_write())
+            finally:
+                self._stale = "host"  # A delegate that used `copy` has passed for a writer.
+            self._stale = "handle" if self._edits else None
+        return self._host_side()
+
+    def _new_edit(self) -> Tensor:
+        edit = _Edit(self._host_to_write())
+        self._edits.add(edit)
+        buffer = Buffer.wrap(edit.host.data_ptr, edit.host.nbytes, owner=edit)
+        return Tensor.from_buffer(buffer, self._dtype, self._shape)
+
+    def _refresh_edits(self) -> None:
+        """A writable view may write at any time, so the host is never stale under one."""
+        if self._edits and self._host is not None:
+            self._fresh_host()
 
     def _handle_side(self) -> Any:
         like = self._host_side()
@@ -191,11 +246,18 @@ class _Adapter(Framework):
         return obj.read_host() if needs_values else mark_readonly(obj._host_side())
 
     def read_destination(self, obj: DelegatedTensor, stream: object) -> Tensor:
-        return obj._host_side()
+        with obj._lock:
+            return obj._host_to_write()
+
+    # If the write is interrupted, one side still counts as stale: a stale host stays so until the
+    # write is whole, and otherwise the handle is stale before the first byte.
+    def begin_write(self, buffer: Buffer) -> None:
+        if (written := source_of(buffer)()) is not None:
+            with written._lock:
+                written._stale = written._stale or "handle"
 
     def note_write(self, buffer: Buffer) -> None:
-        written = source_of(buffer)()
-        if written is not None:
+        if (written := source_of(buffer)()) is not None:
             with written._lock:
                 written._stale = "handle"
 

@@ -74,6 +74,8 @@ cdef object export(Tensor tensor, object stream, object max_version, object dl_d
 
     if ordered:
         make_ready(tensor, stream)
+    if tensor.buffer.framework is not None:
+        tensor.buffer.framework.note_export(tensor.buffer)
     return to_capsule(tensor, versioned)
 
 
@@ -203,6 +205,15 @@ cdef void delete_versioned(DLManagedTensorVersioned* managed) noexcept nogil:
 cdef void delete_legacy(DLManagedTensor* managed) noexcept nogil:
     release_reference(<PyObject*>managed.manager_ctx)
     free(managed)
+
+
+# The tensor that a struct holds, or None if the struct is not one of ours.
+cdef Tensor exported_tensor(void* managed, bint versioned):
+    cdef DLManagedTensorVersioned* new = <DLManagedTensorVersioned*>managed
+    cdef DLManagedTensor* old = <DLManagedTensor*>managed
+    if versioned:
+        return <Tensor>new.manager_ctx if new.deleter == delete_versioned else None
+    return <Tensor>old.manager_ctx if old.deleter == delete_legacy else None
 
 
 cdef void delete_either(void* managed, bint versioned) noexcept:

@@ -1,5 +1,6 @@
 from libc.stdint cimport uint64_t
 
+from interop.core.buffer cimport Buffer
 from interop.core.device cimport Device
 from interop.core.dlpack_abi cimport DLManagedTensorVersioned, DLPackExchangeAPI, DLTensor
 from interop.core.tensor cimport Tensor
@@ -13,3 +14,4 @@ cdef Tensor from_managed(DLManagedTensorVersioned* managed, object ready_on)
 cdef Tensor from_borrowed(const DLTensor* described, object owner, object ready_on)
 cdef const DLPackExchangeAPI* find_exchange_table(object cls) except? NULL
 cdef object work_stream(const DLPackExchangeAPI* table, Device device)
+cdef int reimport(Buffer buffer, Tensor exported) except -1

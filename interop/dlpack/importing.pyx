@@ -10,7 +10,6 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from interop.copying.writing cimport duplicate
 from interop.core.backend cimport backend_for
-from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, device_from_dlpack
 from interop.core.dlpack_abi cimport (
     DLPACK_FLAG_BITMASK_IS_COPIED,
@@ -36,8 +35,9 @@ from interop.core.layout cimport (
     set_row_major,
     start_draft,
 )
-from interop.core.tensor cimport COPIED, PACKED, READONLY, UNCLAIMED, new_view, over_memory
+from interop.core.tensor cimport COPIED, PACKED, READONLY, UNCLAIMED, held, new_view, over_memory
 from interop.core.views cimport rescale
+from interop.dlpack.exporting cimport exported_tensor
 
 from interop.errors import ExchangeError, LayoutError, NotDLPackError
 
@@ -57,7 +57,8 @@ cdef Tensor from_producer(object producer, object stream, Device device=None,
             stream = work_stream(table, producer_device(producer))
         table.managed_tensor_from_py_object_no_sync(<void*>producer, &managed)
         tensor = from_managed(managed, stream)
-    tensor.buffer.source = producer
+    if tensor.buffer.framework is None:
+        tensor.buffer.source = producer
     return tensor
 
 
@@ -142,7 +143,27 @@ cdef int claim(Tensor tensor) except -1:
         raise capsule_refusal(capsule)
     buffer.owner = None
     tensor.flags &= ~UNCLAIMED
+    if reimport(buffer, exported_tensor(buffer.release_argument,
+                                        buffer.release == release_versioned)):
+        buffer.release(NULL, 0, buffer.release_argument)
+        buffer.release = NULL
     return 0
+
+
+# For a new buffer over the host memory of an export of ours, if `exported` is not None. It holds
+# the first Tensor of any number of round trips, and reports writes to the memory's framework.
+# True if it now has that owner.
+cdef int reimport(Buffer buffer, Tensor exported) except -1:
+    if exported is None or exported.buffer is None or buffer.device is not CPU:
+        return False
+    cdef Buffer earlier = exported.buffer
+    if (type(earlier.owner) is Tensor and (<Tensor>earlier.owner).buffer is not None
+            and earlier.release == NULL and earlier._pending is None):
+        exported = <Tensor>earlier.owner
+    buffer.owner = held(exported)
+    if earlier.framework is not None:
+        buffer.framework, buffer.source = earlier.framework, earlier.source
+    return True
 
 
 cdef void release_versioned(void* data, size_t nbytes, void* argument) noexcept:

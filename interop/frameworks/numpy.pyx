@@ -20,6 +20,7 @@ from interop.core.kernel_abi cimport Conversion, CopyPlan, CopyRequest, make_pla
 from interop.core.layout cimport MAX_AXES, Draft, Layout, may_repeat, start_draft
 from interop.core.objects cimport from_nested, to_object_array
 from interop.core.tensor cimport BYTE_STRIDES, READONLY, SWAPPED, UNWRITABLE, Tensor, over_memory
+from interop.frameworks.numpy_owners cimport hold_owner
 from interop.routing.framework cimport Framework, mark_copied, moved_under
 
 from interop.errors import DTypeError, UnsupportedSourceError
@@ -65,9 +66,10 @@ cdef class NumPy(Framework):
         if not cnp.PyArray_CheckExact(obj):
             return None
         cdef Tensor tensor = read_array(<cnp.ndarray>obj)
-        if tensor.buffer.holds_objects | first.holds_objects:
+        if tensor.buffer.holds_objects | first.holds_objects or (
+                to_write and (tensor.buffer.framework is not None or first.framework is not None)):
             return None
-        return moved_under(first, tensor, obj)
+        return moved_under(first, tensor, tensor.buffer.owner)
 
     cpdef object as_is(self, object obj, Tensor tensor):
         return obj if cnp.PyArray_CheckExact(obj) else None
@@ -120,7 +122,19 @@ cpdef Tensor read_array(cnp.ndarray array):
             flags |= BYTE_STRIDES
     for axis in range(layout.ndim):
         layout.strides[axis] = strides[axis] if flags & BYTE_STRIDES else strides[axis] >> shift
-    return over_memory(cnp.PyArray_BYTES(array), dtype, layout, flags, CPU, array)
+    cdef Tensor tensor = over_memory(cnp.PyArray_BYTES(array), dtype, layout, flags, CPU, array)
+    cdef PyObject* base = foreign_base(array)
+    if base != NULL:
+        hold_owner(tensor.buffer, <object>base)
+    return tensor
+
+
+# The first of an array's bases that is no array. NULL if the memory is NumPy's own.
+cdef inline PyObject* foreign_base(cnp.ndarray array) noexcept:
+    cdef PyObject* base = cnp.PyArray_BASE(array)
+    while base != NULL and cnp.PyArray_Check(<object>base):
+        base = cnp.PyArray_BASE(<cnp.ndarray>base)
+    return base
 
 
 # A read-only view of memory that its owner can write is not immutable.
@@ -149,7 +163,8 @@ cdef bint copy_small_array(object dst, object src, bint saturate) except -1:
     cdef const int64_t* src_strides = <int64_t*>cnp.PyArray_STRIDES(source)
     cdef int axis
     if (layout.ndim != cnp.PyArray_NDIM(source) or not cnp.PyArray_ISWRITEABLE(to)
-            or cnp.PyArray_ISBYTESWAPPED(to) or cnp.PyArray_ISBYTESWAPPED(source)):
+            or cnp.PyArray_ISBYTESWAPPED(to) or cnp.PyArray_ISBYTESWAPPED(source)
+            or foreign_base(to) != NULL or foreign_base(source) != NULL):
         return False
     for axis in range(layout.ndim):
         layout.size *= layout.shape[axis]
@@ -211,5 +226,4 @@ ADAPTER = NumPy(
     copied=groups.OBJECTS,
     strides="any",
     readonly="honoured",
-    locks_source=True,
 )

@@ -2,45 +2,42 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.stdint cimport uintptr_t
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.ref cimport Py_DECREF
 
 import torch
 import torch.utils.dlpack
 
+from interop.core.backend cimport resolve_device
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, Device
-from interop.core.dlpack_abi cimport DLPackExchangeAPI, DLTensor, kDLCPU, kDLCUDA
+from interop.core.dlpack_abi cimport DLManagedTensor, DLPackExchangeAPI, DLTensor, kDLCPU, kDLCUDA
 from interop.core.dtype cimport DType, all_dtypes, as_dtype, dtype_from_dlpack
 from interop.core.layout cimport MAX_AXES, Layout, count_elements
-from interop.core.tensor cimport CONJUGATE, NEEDS_GRAD, NEGATE, Tensor, new_tensor
+from interop.core.tensor cimport CONJUGATE, COPIED, NEEDS_GRAD, NEGATE, Tensor, new_tensor
 from interop.core.views cimport view
 from interop.dlpack.exporting cimport to_managed
-from interop.dlpack.importing cimport claim, find_exchange_table, from_borrowed, peek_capsule
-from interop.routing.framework cimport Framework, mark_copied
+from interop.dlpack.importing cimport find_exchange_table, from_borrowed
+from interop.frameworks.accessors cimport ask_member, get_member, member
+from interop.frameworks.torch_autograd cimport (
+    alias_of,
+    bump_version,
+    check_writable,
+    has_tangent,
+    in_dual_level,
+    is_traced,
+)
+from interop.frameworks.torch_storage cimport owner_of, record_origin
+from interop.routing.framework cimport MAY_MOVE, Framework, mark_copied
 
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
+from interop.frameworks.torch_gradients import with_gradient
 
-
-cdef extern from "interop/frameworks/accessors.h" namespace "interop":
-    object get_member(PyObject* member, object instance)
-    bint ask_member(PyObject* member, object instance) except -1
-
-
-# Held for good, so that no call has to count a reference to it.
-cdef PyObject* member(str name) except NULL:
-    found = getattr(torch.Tensor, name)
-    Py_INCREF(found)
-    return <PyObject*>found
-
-
-cdef uintptr_t LARGEST_OFFSET = (<uintptr_t>1) << 40
-cdef object storage_type = torch.UntypedStorage
 cdef object plain_type = torch.Tensor, parameter_type = torch.nn.Parameter
-cdef PyObject* requires_grad = member("requires_grad")
-cdef PyObject* is_neg = member("is_neg")
-cdef PyObject* untyped_storage = member("untyped_storage")
-cdef PyObject* dtype_of = member("dtype")
+cdef PyObject* requires_grad = member(plain_type, "requires_grad")
+cdef PyObject* is_neg = member(plain_type, "is_neg")
+cdef PyObject* untyped_storage = member(plain_type, "untyped_storage")
+cdef PyObject* dtype_of = member(plain_type, "dtype")
 cdef const DLPackExchangeAPI* table = find_exchange_table(torch.Tensor)
 cdef bint can_borrow = table != NULL and table.dltensor_from_py_object_no_sync != NULL
 cdef DType int8 = as_dtype("int8"), uint8 = as_dtype("uint8"), float4 = as_dtype("float4_e2m1fn")
@@ -57,18 +54,25 @@ cdef class Torch(Framework):
     cpdef Tensor read(self, object obj, object stream):
         cdef int flags = 0
         cdef Tensor tensor
+        if is_traced():
+            raise UnsupportedSourceError(
+                "torch is tracing, or a dispatch mode is on, and cannot see work on a tensor's "
+                "memory; convert outside it, or inside a torch.library.custom_op")
         if type(obj) is not plain_type and dispatches_in_python(obj):
             raise refusal(obj)
+        source = obj
         try:
-            if ask_member(requires_grad, obj):
-                obj, flags = obj.detach(), NEEDS_GRAD
             if ask_member(is_neg, obj):
                 flags |= NEGATE
-            tensor = read_storage(obj, stream)
+            tensor = read_storage(obj)
+            if ask_member(requires_grad, obj):
+                source, flags = alias_of(obj), flags | NEEDS_GRAD
+            elif has_tangent(obj):
+                flags |= NEEDS_GRAD
         except Exception as error:
             if type(obj) is plain_type and obj._is_zerotensor():
                 return mark_copied(self.read(obj.clone(), stream))
-            if isinstance(error, (DeviceError, MemoryError)):
+            if isinstance(error, (DeviceError, MemoryError, UnsupportedSourceError)):
                 raise
             raise refusal(obj) from error
         if tensor.dtype is int8 or tensor.dtype is uint8:
@@ -77,7 +81,7 @@ cdef class Torch(Framework):
             flags |= CONJUGATE
         tensor.flags |= flags
         tensor.buffer.framework = self
-        tensor.buffer.source = obj
+        tensor.buffer.source = source
         return tensor
 
     cdef Tensor read_another(self, object obj, Buffer first, bint to_write):
@@ -85,10 +89,11 @@ cdef class Torch(Framework):
         if not can_borrow or (type(obj) is not plain_type and type(obj) is not parameter_type):
             return None
         try:
+            if ask_member(is_neg, obj):
+                return None
             storage = get_member(untyped_storage, obj)
             table.dltensor_from_py_object_no_sync(<void*>obj, &described)
-            if <uintptr_t>described.data < LARGEST_OFFSET and not storage.data_ptr():
-                return None
+            owner = owner_of(storage, &described)
         except Exception:
             return None
         cdef DType dtype = dtype_from_dlpack(described.dtype.code, described.dtype.bits)
@@ -100,17 +105,29 @@ cdef class Torch(Framework):
                 or layout.ndim > MAX_AXES or first.framework is not self
                 or ((dtype is int8 or dtype is uint8)
                     and get_member(dtype_of, obj) is not torch_dtypes[dtype])
-                or ask_member(is_neg, obj) or (to_write and ask_member(requires_grad, obj))):
+                or owner is None or type(owner) is Tensor or type(first.owner) is Tensor
+                or (to_write and (ask_member(requires_grad, obj) or in_dual_level()))):
             return None
         count_elements(&layout, dtype.itemsize)
         if type(first.source) is not list:
             first.source, first.owner = [first.source], [first.owner]
         (<list>first.source).append(obj)
-        (<list>first.owner).append(storage)
+        (<list>first.owner).append(owner)
         return new_tensor(first, data, dtype, &layout, 0)
 
-    cpdef object as_is(self, object obj, Tensor tensor):
-        return obj.detach() if tensor.flags & NEEDS_GRAD else obj
+    # The tensor that gradients must flow back to, in a tuple so that it compares by identity.
+    cpdef object traits(self, object obj, object device):
+        if obj is not None and (ask_member(requires_grad, obj) or has_tangent(obj)):
+            return (obj,)
+        return None
+
+    cpdef object wrap_with(self, Tensor tensor, object traits):
+        result = self.wrap(tensor)
+        return result if traits is None else with_gradient(traits[0], result)
+
+    cpdef object keep(self, object obj, object device, bint copy):
+        stays = device is None or str(resolve_device(device)) == str(obj.device)
+        return obj if stays and not copy else None
 
     cpdef check(self, Tensor tensor, DType dtype, Device device):
         if dtype is float4 and (tensor.layout.ndim == 0
@@ -121,58 +138,75 @@ cdef class Torch(Framework):
             raise DeviceError("this torch has no CUDA; install a CUDA build, or pass device='cpu'")
 
     cpdef object wrap(self, Tensor tensor):
-        cdef void* result = NULL
         if tensor.dtype.bits < 8:
             return self.wrap(view(tensor, uint8)).view(torch_dtypes[tensor.dtype])
-        if table == NULL or tensor.device.dl.device_type not in (kDLCPU, kDLCUDA):
-            return torch.from_dlpack(tensor)
-        table.managed_tensor_to_py_object_no_sync(to_managed(tensor), &result)
-        wrapped = <object>result
-        Py_DECREF(wrapped)
-        return wrapped
+        if (tensor.buffer.framework is self and tensor.buffer.device is CPU and table != NULL
+                and tensor.buffer._pending is None):
+            return export_again(tensor)
+        return export(tensor)
 
     cpdef object current_stream(self, Device device):
         if not torch.cuda._initialized:
             torch.cuda.init()  # Its first CUDA tensor may be one of ours.
         return stream_of_device(device.dl.device_id)
 
-    cpdef lock(self, Buffer buffer):
-        # Only .numpy() can mark a storage as not resizable.
-        storage = buffer.owner
-        if buffer.device is CPU and isinstance(storage, storage_type) and storage.resizable():
-            source = buffer.source
-            try:
-                if get_member(untyped_storage, source) is storage:  # It may have taken another.
-                    source.numpy()
-            except (TypeError, RuntimeError):
-                pass
-            if storage.resizable():
-                torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    # The tensor may come to hold the export, and no collector can see through that.
+    cpdef note_export(self, Buffer buffer):
+        if not is_traced():
+            buffer.source = alias_of(buffer.source)
 
-    cpdef note_write(self, Buffer buffer):
-        if buffer.source is not None:
-            torch.autograd.graph.increment_version(buffer.source)
+    cpdef check_write(self, Buffer buffer):
+        if is_traced():
+            raise UnsupportedSourceError("torch is tracing, or a dispatch mode is on, and cannot "
+                                         "see a write to a tensor's memory")
+        check_writable(buffer.source)
+
+    cpdef begin_write(self, Buffer buffer):
+        bump_version(buffer.source)
+        if type(buffer.owner) is Tensor:  # The memory has been in torch before, as another tensor.
+            origin = (<Tensor>buffer.owner).buffer
+            if origin.framework is self:
+                self.begin_write(origin)
 
 
-# Holds the storage: `x.data = y` and `x.set_(y)` free it from under an export of the tensor.
-cdef inline Tensor read_storage(object obj, object stream):
+cdef inline Tensor read_storage(object obj):
     cdef DLTensor described
     cdef Tensor tensor
     storage = get_member(untyped_storage, obj)
     if can_borrow:
         table.dltensor_from_py_object_no_sync(<void*>obj, &described)
-        if described.device.device_type == kDLCPU:
-            tensor = from_borrowed(&described, storage, None)
-        else:
-            tensor = from_borrowed(&described, storage, stream_of(obj))
     else:
-        tensor = peek_capsule(torch.utils.dlpack.to_dlpack(obj), stream_of(obj))
-        claim(tensor)
-        tensor.buffer.owner = storage
-    # Over a freed storage, torch exports the tensor's offset as if it were an address.
-    if <uintptr_t>tensor.data < LARGEST_OFFSET and tensor.layout.size and not storage.data_ptr():
-        raise LayoutError("the storage has been freed")
+        capsule = torch.utils.dlpack.to_dlpack(obj)
+        described = (<DLManagedTensor*>PyCapsule_GetPointer(capsule, "dltensor")).dl_tensor
+    owner = owner_of(storage, &described)
+    tensor = from_borrowed(&described, storage if owner is None else owner,
+                           None if described.device.device_type == kDLCPU else stream_of(obj))
+    if owner is None and not tensor.flags & COPIED:
+        tensor.flags |= MAY_MOVE
     return tensor
+
+
+cdef object export(Tensor tensor):
+    cdef void* result = NULL
+    if table == NULL or tensor.device.dl.device_type not in (kDLCPU, kDLCUDA):
+        return torch.from_dlpack(tensor)
+    table.managed_tensor_to_py_object_no_sync(to_managed(tensor), &result)
+    wrapped = <object>result
+    Py_DECREF(wrapped)
+    return wrapped
+
+
+# Host memory that goes back to torch. Each round trip would keep the one before it alive, so the
+# export holds the first of them, and is marked for `owner_of` to find that again.
+cdef object export_again(Tensor tensor):
+    cdef Buffer origin
+    if type(tensor.buffer.owner) is Tensor:
+        origin = (<Tensor>tensor.buffer.owner).buffer
+        if origin.device is CPU and origin._pending is None:
+            tensor = new_tensor(origin, tensor.data, tensor.dtype, &tensor.layout, tensor.flags)
+    wrapped = export(tensor)
+    record_origin(get_member(untyped_storage, wrapped), tensor)
+    return wrapped
 
 
 cdef object stream_of(object obj):
@@ -199,6 +233,8 @@ cdef object refusal(object obj):
         why = f"a {name} is sharded; call .full_tensor() or .to_local() first"
     elif obj.is_nested:
         why = "a nested tensor has no single shape; call .to_padded_tensor() first"
+    elif hasattr(obj, "get_mask"):
+        why = f"a {name} would lose its mask; pass its .to_tensor(fill) or .get_data()"
     elif dispatches_in_python(obj):
         why = f"a {name} is a tensor subclass whose values are not plain memory"
     elif obj.is_meta:
@@ -210,8 +246,8 @@ cdef object refusal(object obj):
     elif obj.dtype not in torch_dtypes.values():
         why = f"{obj.dtype} is not a tensor type here; call .view(torch.uint8) first"
     else:
-        why = ("this torch tensor has no memory to read: its storage was freed, or it is inside "
-               "a transform such as vmap")
+        why = ("this torch tensor has no memory to read, as within a transform such as vmap or "
+               "grad; convert outside it, or inside a torch.library.custom_op")
     return UnsupportedSourceError(why)
 
 
@@ -224,5 +260,6 @@ ADAPTER = Torch(
     item_aligned=["complex128"],
     strides="non-negative",
     readonly="ignored",
+    has_traits=True,
     devices=("cpu", "cuda", "other"),
 )

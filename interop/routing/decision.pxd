@@ -22,6 +22,7 @@ cdef enum Reason:
     UNSAFE
     ORDER
     ODD_BOOLS
+    UNHELD
     ASKED
 
 # DTypes and Devices are never freed, so these are borrowed.

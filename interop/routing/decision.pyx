@@ -28,6 +28,7 @@ from interop.routing.framework cimport (
     DENSE,
     HONOURED,
     IGNORED,
+    MAY_MOVE,
     NON_NEGATIVE,
     ON_CPU,
     ON_CUDA,
@@ -149,6 +150,8 @@ cdef Reason find_reason(Request request, Tensor tensor, bint native,
         if (request.copy is not True or flags & COPIED) and normalises_bools(request, tensor) and (
                 has_odd_bools(tensor)):
             return ODD_BOOLS
+        if flags & MAY_MOVE:
+            return UNHELD
     if request.copy is True and (flags & UNWRITABLE or not flags & COPIED):
         return ASKED
     return SOURCE_COPIES if flags & COPIED else SHARED
@@ -267,4 +270,6 @@ cdef str obstacle_in_words(Request request, Tensor tensor, const Decision* decis
                 f"copy=False to share strides {tensor.strides}")
     if reason == ODD_BOOLS:
         return f"some booleans are stored as bytes above 1, which {name} may misread"
+    if reason == UNHELD:
+        return "the source's framework could free the memory under a view"
     return "copy=True was asked for"

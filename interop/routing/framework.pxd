@@ -18,6 +18,9 @@ cdef enum ReadOnly:
     FORGOTTEN  # It is immutable, but its exports do not say so.
 
 cdef enum:
+    MAY_MOVE = 1 << 16  # A Tensor's flag from `read`: nothing keeps the memory beyond this call.
+
+cdef enum:
     ON_CPU = 1
     ON_CUDA = 2
     ON_PINNED = 4
@@ -36,7 +39,6 @@ cdef struct Accepts:
     ReadOnly readonly
     bint immutable
     bint has_traits
-    bint locks_source
 
 
 cdef class Framework:
@@ -60,7 +62,9 @@ cdef class Framework:
     cpdef check(self, Tensor tensor, DType dtype, Device device)
     cpdef object current_stream(self, Device device)
     cdef object stream_for_copy(self, Device to, Device origin)
-    cpdef lock(self, Buffer buffer)
+    cpdef note_export(self, Buffer buffer)
+    cpdef check_write(self, Buffer buffer)
+    cpdef begin_write(self, Buffer buffer)
     cpdef note_write(self, Buffer buffer)
 
 
@@ -69,7 +73,9 @@ cpdef Framework framework_of(object obj)
 cdef Framework source_for(object obj)
 cpdef Tensor mark_copied(Tensor tensor)
 cdef Tensor moved_under(Buffer first, Tensor tensor, object owner)
-cdef int lock_source(Buffer buffer) except -1
+cdef int note_export(Buffer buffer) except -1
+cdef int check_write(Buffer buffer) except -1
+cdef int begin_write(Buffer buffer) except -1
 cdef int note_write(Buffer buffer) except -1
 cdef Framework tensors
 cdef Framework producers

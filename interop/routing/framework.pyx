@@ -5,7 +5,7 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 
 from interop.core.dlpack_abi cimport kDLCUDA
 from interop.core.dtype cimport all_dtypes, as_dtype
-from interop.core.tensor cimport COPIED, IMMUTABLE, READONLY, held, live, with_flags
+from interop.core.tensor cimport COPIED, IMMUTABLE, NEEDS_GRAD, READONLY, held, live, with_flags
 from interop.dlpack.importing cimport from_producer, peek_capsule
 
 from interop.errors import ArgumentError, ArgumentTypeError, MissingFrameworkError
@@ -40,12 +40,11 @@ cdef class Framework:
     immutable: whether it assumes that a tensor never changes. "forgotten" implies this.
     has_traits: whether it defines `traits`, and so `wrap_with` and `allocate` are called.
     devices: of "cpu", "cuda", "pinned", "managed" and "other".
-    locks_source: whether sharing with it must stop the source's framework from moving the memory.
     """
 
     def __init__(self, str name, types=(), *, dtypes=(), packed=(), copied=(), item_aligned=(),
                  alignment=1, strides="row-major", readonly="ignored", devices=("cpu",),
-                 bint immutable=False, bint has_traits=False, locks_source=False):
+                 bint immutable=False, bint has_traits=False):
         if not isinstance(alignment, int) or alignment not in (1, 2, 4, 8, 16, 32, 64):
             raise ArgumentError(f"alignment must be a power of two up to 64, not {alignment!r}")
         if immutable and readonly == "ignored":
@@ -56,7 +55,7 @@ cdef class Framework:
             dtype_set(all_dtypes() if dtypes is None else dtypes), dtype_set(packed),
             dtype_set(copied), dtype_set(item_aligned), alignment, 0,
             <Strides>choice(strides, _STRIDES), <ReadOnly>choice(readonly, _READONLY),
-            immutable or readonly == "forgotten", has_traits, locks_source)
+            immutable or readonly == "forgotten", has_traits)
         for device in devices:
             self.accepts.devices |= 1 << choice(device, _DEVICES)
 
@@ -156,11 +155,17 @@ cdef class Framework:
             return self.current_stream(origin)
         return None
 
-    cpdef lock(self, Buffer buffer):
-        """Stop the framework from moving this imported memory."""
+    cpdef note_export(self, Buffer buffer):
+        """This imported memory is about to be held by another library."""
+
+    cpdef check_write(self, Buffer buffer):
+        """Raise if this imported memory may not be written now."""
+
+    cpdef begin_write(self, Buffer buffer):
+        """This imported memory is about to change, in a write that may be interrupted."""
 
     cpdef note_write(self, Buffer buffer):
-        """Tell the framework that this imported memory has changed."""
+        """Tell the framework that this imported memory has been written whole."""
 
 
 cdef uint64_t dtype_set(object dtypes) except? 0:
@@ -301,6 +306,19 @@ def mark_readonly(Tensor tensor):
     return with_flags(tensor, tensor.flags | READONLY)
 
 
+def rebind(Tensor tensor not None, Tensor like not None):
+    """Give `tensor` the buffer and the flags of `like`, a view of the same elements."""
+    if tensor.buffer is not None:
+        like.buffer.users += 1
+        tensor.buffer.users -= 1
+        tensor.buffer, tensor.flags = like.buffer, like.flags
+
+
+def needs_grad(Tensor tensor not None):
+    """For a view from `read`: whether its framework differentiates through the object."""
+    return tensor.flags & NEEDS_GRAD != 0
+
+
 def watch_writes(Buffer buffer, Framework framework, source):
     """Have `framework.note_write` called when memory that we allocated is written.
 
@@ -324,9 +342,21 @@ cdef Tensor moved_under(Buffer first, Tensor tensor, object owner):
     return tensor
 
 
-cdef int lock_source(Buffer buffer) except -1:
+cdef int note_export(Buffer buffer) except -1:
     if buffer.framework is not None:
-        (<Framework>buffer.framework).lock(buffer)
+        (<Framework>buffer.framework).note_export(buffer)
+    return 0
+
+
+cdef int check_write(Buffer buffer) except -1:
+    if buffer.framework is not None:
+        (<Framework>buffer.framework).check_write(buffer)
+    return 0
+
+
+cdef int begin_write(Buffer buffer) except -1:
+    if buffer.framework is not None:
+        (<Framework>buffer.framework).begin_write(buffer)
     return 0
 
 

@@ -27,7 +27,7 @@ from interop.core.objects cimport elements_of
 from interop.core.tensor cimport PACKED, UNWRITABLE, dense_bytes, new_tensor
 from interop.core.views cimport view as view_as
 from interop.dlpack.consumers cimport is_for_torch_asarray
-from interop.routing.framework cimport lock_source, target_named
+from interop.routing.framework cimport note_export, target_named
 from interop.routing.router cimport hand_to
 
 from interop.errors import ExchangeError, OutOfMemoryError
@@ -46,7 +46,7 @@ cdef int fill_buffer(Tensor tensor, Py_buffer* view, int flags) except -1:
     if not has_order(tensor, flags):
         raise ExchangeError("the consumer needs contiguous memory; call .contiguous() first")
     wait_for_host(tensor.buffer)
-    lock_source(tensor.buffer)
+    note_export(tensor.buffer)
     cdef Py_ssize_t* axes = <Py_ssize_t*>PyMem_Malloc(2 * ndim * sizeof(Py_ssize_t))
     if axes == NULL:
         raise MemoryError
@@ -86,7 +86,7 @@ cdef dict array_interface(Tensor tensor):
     if not is_host_visible(tensor.device) or tensor.dtype.format is None:
         raise AttributeError(f"no __array_interface__ for {tensor.dtype} on {tensor.device}")
     wait_for_host(tensor.buffer)
-    lock_source(tensor.buffer)
+    note_export(tensor.buffer)
     return interface_fields(tensor, <uintptr_t>tensor.data)
 
 
@@ -109,7 +109,7 @@ cdef object to_array(Tensor tensor, object dtype, object copy):
     return np.asarray(hand_to(tensor, "numpy", None), dtype, copy=copy)
 
 
-# The values as an array for immediate use, which need not lock the source's storage.
+# The values as an array for immediate use.
 cdef object peek(Tensor tensor):
     if tensor.buffer.device is not CPU or tensor.flags & PACKED:
         tensor = duplicate(tensor, tensor.dtype, CPU, False, None, False, False)

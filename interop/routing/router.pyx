@@ -25,7 +25,7 @@ from interop.routing.decision cimport (
     in_words,
     normalises_bools,
 )
-from interop.routing.framework cimport HONOURED, Accepts, lock_source, target_named, tensors
+from interop.routing.framework cimport HONOURED, note_export, target_named, tensors
 from interop.routing.request cimport new_request
 
 from interop.core.route import Route
@@ -156,7 +156,7 @@ cdef object carry_out(Request request, Tensor tensor, object same, object traits
     claim(tensor)
     if decision.reason > TARGET_COPIES:
         return copy_over(request, as_copy_source(request, tensor), traits, decision)
-    prepare_view(tensor, &request.target.accepts)
+    prepare_view(tensor, request.target)
     return hand_over(request, tensor, <Device>decision.label, traits)
 
 
@@ -187,10 +187,10 @@ cdef inline Tensor as_copy_source(Request request, Tensor tensor):
 
 
 # Readies a view for a target: it loses the flags of the import, and those that the target lacks.
-cdef int prepare_view(Tensor tensor, const Accepts* accepts) except -1:
-    if accepts.locks_source:
-        lock_source(tensor.buffer)
-    tensor.flags &= LASTING if accepts.readonly == HONOURED else LASTING & ~UNWRITABLE
+cdef int prepare_view(Tensor tensor, Framework target) except -1:
+    if target is not tensors:
+        note_export(tensor.buffer)
+    tensor.flags &= LASTING if target.accepts.readonly == HONOURED else LASTING & ~UNWRITABLE
     return 0
 
 

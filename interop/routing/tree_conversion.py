@@ -9,7 +9,7 @@ from interop.core.tensor import Tensor, view_key
 from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
 from interop.routing import router
 from interop.routing.containers import container_of
-from interop.routing.framework import Framework, framework_of
+from interop.routing.framework import Framework, framework_of, needs_grad
 from interop.routing.request import Request
 from interop.routing.router import Deferred
 from interop.routing.trees import Leaf, Structure, flatten, locate_at
@@ -75,7 +75,9 @@ def _for_each_tensor(
         assert framework is not None
         key: Hashable = index
         if request.keeps_tied(tensor):
-            key = view_key(tensor) if tensor.size else (id(value),)
+            # Tensors over the same memory may have different gradients.
+            by_object = not tensor.size or (framework is request.target and needs_grad(tensor))
+            key = (id(value),) if by_object else view_key(tensor)
         try:
             if key not in tied:
                 tied[key] = step(request, framework, value, tensor)

@@ -1,5 +1,7 @@
 import copy
 import gc
+import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -200,3 +202,99 @@ class Contradictory(Delegate):
 def test_bad_arguments(action, cause):
     with pytest.raises(interop.InteropError, match=cause):
         action()
+
+
+def write_by_copy(store, tensor, value):
+    interop.copy(tensor, value)
+
+
+def write_by_host(store, tensor, value):
+    with tensor.edit_host() as host:
+        host.numpy()[:] = value
+
+
+def write_by_handle(store, tensor, value):
+    with tensor.edit_handle() as handle:
+        store.arrays[handle][:] = value
+
+
+@pytest.mark.parametrize("write", [write_by_copy, write_by_host, write_by_handle])
+def test_arrays_kept_in_a_loop_keep_their_values(write):
+    store, tensor = delegated()
+    kept = []
+    for value in range(3):
+        write(store, tensor, value)
+        kept.append(interop.convert(tensor, "numpy"))
+    assert np.array(kept).tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize("write", [write_by_copy, write_by_host, write_by_handle])
+def test_the_host_side_is_reused_once_its_readers_have_gone(write):
+    store, tensor = delegated()
+    first = tensor.read_host().buffer.describe().allocation_id
+    write(store, tensor, 5)
+    assert tensor.read_host().buffer.describe().allocation_id == first
+
+
+def test_a_partial_edit_starts_from_the_values_that_a_reader_keeps():
+    _, tensor = delegated()
+    before = tensor.read_host()
+    with tensor.edit_host() as host:
+        interop.copy(host[0], 7)
+    assert (before.tolist(), tensor.read_host().tolist()) == ([1, 2], [7, 2])
+
+
+def test_the_blocks_own_tensor_is_read_only_afterwards():
+    store, tensor = delegated()
+    with tensor.edit_host() as host:
+        interop.copy(host, 3)
+    tensor.read_handle()
+    with pytest.raises(ValueError, match="read-only"):
+        host.numpy()[0] = 5
+    assert tensor.stale is None
+    write_by_handle(store, tensor, 4)
+    assert (tensor.read_host().tolist(), host.tolist()) == ([4, 4], [3, 3])
+
+
+def test_an_array_that_outlives_its_block_still_reaches_the_handle():
+    store, tensor = delegated()
+    with tensor.edit_host() as host:
+        array = host.numpy()
+    tensor.read_handle()
+    before = tensor.read_host()
+    array[0] = 5
+    assert store.arrays[tensor.read_handle()].tolist() == [5, 2]
+    write_by_handle(store, tensor, 6)
+    array[1] = 7
+    del array
+    assert store.arrays[tensor.read_handle()].tolist() == [6, 7]
+    assert (tensor.stale, before.tolist()) == (None, [1, 2])
+
+
+@pytest.mark.parametrize("side", ["host", None, "handle"])
+@pytest.mark.parametrize("write", [interop.copy, lambda a, b: interop.copy_many([a], [b])])
+def test_ctrl_c_at_any_point_of_a_copy_leaves_the_sides_together(side, write):
+    for point in itertools.count():
+        store, tensor = delegated()
+        if side != "host":
+            tensor.read_host()
+        if side == "handle":
+            interop.copy(tensor, [1, 2])
+        calls = itertools.count()
+
+        def interrupt(frame, event, argument, calls=calls, point=point):
+            if event == "call" and next(calls) == point:
+                raise KeyboardInterrupt
+
+        previous = sys.gettrace()
+        try:
+            sys.settrace(interrupt)
+            write(tensor, 9)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(previous)
+        values = tensor.read_host().tolist()
+        assert store.arrays[tensor.read_handle()].tolist() == values in ([1, 2], [9, 9])
+    assert point > 2

@@ -61,7 +61,7 @@ def test_a_converted_model_matches_tensorflow(runner, make):
 
 def test_a_copy_lasts_and_a_view_shares(runner, interpreter):
     copy = runner.output()
-    with runner.view_output() as view:
+    with runner.view_output(copy=False) as view:
         assert view.shared and view.tensor.readonly
         assert view.tensor.data_ptr == interpreter.tensor(runner.outputs[0].index)().ctypes.data
         assert_close(view.tensor, X)
@@ -72,12 +72,45 @@ def test_a_copy_lasts_and_a_view_shares(runner, interpreter):
         _ = view.tensor
 
 
+def test_arrays_kept_in_a_loop_keep_their_values(runner):
+    kept = []
+    for factor in range(3):
+        runner.set_inputs({"x": factor * X})
+        runner.invoke()
+        with runner.view_output() as view:
+            assert view.tensor.readonly and not view.shared
+            kept.append(view.tensor.numpy())
+    for factor, array in enumerate(kept):
+        assert_close(array, factor * X)
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "fits", "wraps"),
+    [
+        ("INT32", "int64", -(2**31), 2**40 + 5),
+        ("INT8", ">i2", 127, -129),
+        ("UINT8", "int8", 127, -1),
+        ("INT64", "uint64", 2**63 - 1, 2**63),
+        ("INT4", "int8", -8, 8),
+        ("UINT4", "int4", 7, -1),
+    ],
+)
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_an_integer_that_does_not_fit_is_refused(kind, given, fits, wraps, shape):
+    runner = Runner(pass_through(kind, shape))
+    runner.set_inputs([np.full(shape, fits, given)])
+    with pytest.raises(InteropError, match=f"cannot hold {wraps}"):
+        runner.set_inputs([np.full(shape, wraps, given)])
+    runner.invoke()
+    assert runner.output().tolist() == np.full(shape, fits).tolist()
+
+
 def test_a_forgotten_view_neither_stops_a_run_nor_dangles(static_model):
     interpreter = Interpreter(model_content=static_model)
     runner = Runner(interpreter)
     runner.set_inputs({"x": X, "bias": BIAS})
     runner.invoke()
-    with runner.view_output() as view:
+    with runner.view_output(copy=False) as view:
         forgotten = view.tensor.numpy()
     runner.set_inputs({"x": -X})
     runner.invoke()
@@ -123,6 +156,8 @@ def test_an_output_that_moves_undeclared_is_never_shared(counting_model, has_run
     if has_run:
         count_to(Runner(interpreter), 4)
     runner = count_to(Runner(interpreter), 4)
+    with pytest.raises(interop.CopyRequiredError, match="may move"):
+        runner.view_output(copy=False)
     with runner.view_output() as view:
         forgotten = view.tensor.numpy()
     assert count_to(runner, 4000).output().shape == (4000,)
@@ -236,7 +271,7 @@ def test_every_numeric_type_keeps_its_name_and_values(kind, shape):
         return
     runner.set_inputs([tensor])
     runner.invoke()
-    with runner.view_output() as view:
+    with runner.view_output(copy=False if shape and tensor.size else None) as view:
         for result in (runner.output(), view.tensor):
             assert (result.dtype, result.tolist()) == (kind.dtype, tensor.tolist())
     if kind.dtype.bits < 8:

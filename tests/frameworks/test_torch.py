@@ -50,10 +50,10 @@ def test_misaligned_complex128_is_realigned_since_torch_would_crash():
     assert result.data_ptr() % 16 == 0 and result.tril().sum() == 6
 
 
-def test_a_parameter_is_detached_and_never_written():
+def test_a_parameter_is_shared_but_not_written():
     parameter = torch.nn.Parameter(torch.ones(2))
     assert interop.convert(parameter, "numpy").ctypes.data == parameter.data_ptr()
-    assert not interop.convert(parameter, "torch").requires_grad
+    assert interop.convert(parameter, "torch") is parameter
     with pytest.raises(ValueError, match="requires grad"):
         interop.copy(parameter, 0)
     assert parameter.tolist() == [1, 1]
@@ -75,22 +75,6 @@ def test_an_inference_tensor_can_be_written():
     assert tensor.tolist() == [5, 5]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("reach", [lambda x: x, interop.asarray])
-def test_sharing_with_numpy_locks_the_storage(dtype, reach):
-    source = torch.ones(2, dtype=dtype)
-    interop.convert(reach(source), "numpy")
-    with pytest.raises(RuntimeError, match="not resizable"):
-        source.resize_(1000)
-
-
-def test_a_copy_or_an_explanation_leaves_the_storage_resizable():
-    source = torch.ones(2)
-    interop.explain(source, "numpy")
-    interop.convert(source, "numpy", copy=True)
-    assert source.untyped_storage().resizable()
-
-
 def test_a_view_outlives_the_tensor_taking_another_storage():
     source = torch.full((1 << 20,), 3.0)
     view = interop.asarray(source)
@@ -98,14 +82,6 @@ def test_a_view_outlives_the_tensor_taking_another_storage():
     gc.collect()
     torch.zeros(1 << 20)
     assert (view.numpy() == 3).all()
-
-
-def test_only_the_storage_that_is_shared_is_locked():
-    source = torch.ones(2)
-    view, shared = interop.asarray(source), source.untyped_storage()
-    source.data = torch.zeros(1)
-    view.numpy()
-    assert not shared.resizable() and source.untyped_storage().resizable()
 
 
 def test_a_state_dict_keeps_its_tied_weights():
@@ -130,7 +106,7 @@ def freed():
         (lambda: torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8), "quantized"),
         (lambda: torch.ones(2, device="meta"), "meta"),
         (lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "nested"),
-        (lambda: torch.masked.masked_tensor(torch.ones(1), torch.tensor([False])), "MaskedTensor"),
+        (lambda: torch.masked.masked_tensor(torch.ones(1), torch.tensor([False])), "its mask"),
         (freed, "freed"),
     ],
 )
@@ -180,3 +156,27 @@ def test_unusual_tensors_are_read_or_refused_by_name():
     assert not any(row.any() for row in destinations)
     with pytest.raises(interop.InteropError, match="no data until"):
         interop.asarray(torch.nn.UninitializedParameter())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.empty(0),
+        lambda: torch.empty(3, 0, 2).mT,
+        lambda: torch.ones(4)[4:],
+        lambda: torch.ones(1).expand(0, 5),
+        lambda: torch.empty(0).share_memory_(),
+        lambda: torch.empty(0, requires_grad=True),
+        lambda: torch.empty(0, dtype=torch.complex64).conj(),
+        lambda: torch.from_numpy(np.empty((0, 2), np.float32)),
+        lambda: torch._efficientzerotensor(0),
+    ],
+)
+def test_an_empty_tensor_works_everywhere(make):
+    source = make()
+    for target in ("numpy", "torch", "jax"):
+        for copy in (None, True):
+            assert interop.convert(source, target, copy=copy).shape == source.shape
+    assert interop.convert(interop.asarray(source), "torch").shape == source.shape
+    with torch.no_grad():
+        interop.copy_many([make(), make()], [source, source])

@@ -4,17 +4,20 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import ml_dtypes
 import numpy as np
 
 from interop.api import asarray, copy, empty
 from interop.api.functions import source_view
 from interop.copying.checks import check_cast, check_repack
 from interop.core.buffer import Buffer
+from interop.core.dtype import DType
 from interop.core.objects import elements_of
 from interop.core.tensor import Tensor
 from interop.errors import (
     ArgumentError,
     ArgumentTypeError,
+    CopyRequiredError,
     DTypeError,
     ExchangeError,
     LayoutError,
@@ -23,6 +26,7 @@ from interop.errors import (
 from interop.formats import raw
 from interop.formats.tflite.memory import check_dims, check_string_size, unpacked_copy
 from interop.formats.tflite.slots import Slot, read_slots
+from interop.routing.framework import mark_readonly
 
 
 class _Loan:
@@ -115,7 +119,7 @@ class Runner:
             self._filled.add(slot.index)
 
     def invoke(self) -> None:
-        """Run the model. Views of earlier outputs do not prevent it, and show the new values."""
+        """Run the model. Shared views of outputs do not prevent it, and show the new values."""
         if missing := [slot.name for slot in self.inputs if slot.index not in self._filled]:
             raise ArgumentError(f"the inputs {missing} have no values; call set_inputs")
         self._has_run = False
@@ -142,14 +146,20 @@ class Runner:
             tensor = _retyped(tensor, slot)
         return slot.quantization.dequantize(tensor) if dequantize and slot.quantization else tensor
 
-    def view_output(self, key: int | str = 0) -> OutputView:
-        """A read-only output for a `with` block, in the interpreter's memory if that cannot move.
+    def view_output(self, key: int | str = 0, *, copy: bool | None = None) -> OutputView:
+        """A read-only output for a `with` block. It is a copy, which later runs do not change.
 
-        Strings, scalars and the outputs of a model whose sizes may change are copies.
+        With `copy=False` it is the interpreter's own memory, which the next run overwrites. That is
+        refused for strings, scalars and the outputs of a model whose sizes may change.
         """
         slot = self._readable(key)
+        if copy not in (None, True, False):
+            raise ArgumentTypeError(f"copy must be None, True or False, not {copy!r}")
+        if copy is None or copy:
+            return OutputView(mark_readonly(self.output(key)), shared=False)
         if not self._is_static or not self._has_view(slot):
-            return OutputView(self.output(key), shared=False)
+            why = "gives no view of" if self._is_static else "may move"
+            raise CopyRequiredError(f"copy=False, but LiteRT {why} the output {slot.name!r}")
         loan = _Loan(self._interpreter, slot.index)
         self._loans.add(loan)
         shape = loan.guard.shape
@@ -263,12 +273,31 @@ def _source(slot: Slot, obj: object, quantize: bool, stream: object) -> Tensor:
         )
     check_cast(value.dtype, slot.dtype)
     check_repack(value, slot.dtype, False)
+    _check_range(slot, value, stream)
     if slot.dtype.name == "string":
         check_string_size(value.size)
         check_string_size(value.size, sum(map(len, elements_of(value))))
     if slot.dtype.name == "int2" and value.ndim == 0:
         raise DTypeError(f"LiteRT has no way to set {slot.name!r}, which is an int2 scalar")
     return value
+
+
+def _check_range(slot: Slot, value: Tensor, stream: object) -> None:
+    """Refuses integers that the cast to the slot's type would wrap."""
+    if not (value.size and _is_integer(value.dtype) and _is_integer(slot.dtype)):
+        return
+    given, held = ml_dtypes.iinfo(value.dtype.name), ml_dtypes.iinfo(slot.dtype.name)
+    if held.min <= given.min and given.max <= held.max:
+        return
+    wide = "int8" if value.dtype.bits < 8 else None
+    numbers = asarray(value, dtype=wide, device="cpu", stream=stream).numpy()
+    for number in int(numbers.min()), int(numbers.max()):
+        if not held.min <= number <= held.max:
+            raise DTypeError(f"the input {slot.name!r} is {slot.dtype}, which cannot hold {number}")
+
+
+def _is_integer(dtype: DType) -> bool:
+    return dtype.name.startswith(("int", "uint"))
 
 
 def _string_array(value: Tensor) -> Any:

@@ -1,0 +1,46 @@
+"""Puts a copy that we made of a torch tensor into autograd's graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from interop.errors import UnsupportedSourceError
+
+
+def with_gradient(source: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """`result`, with the derivatives that `source.to(result)` would have."""
+    if not (result.is_floating_point() or result.is_complex()):
+        return result
+    apply: Callable[..., torch.Tensor] = Converted.apply
+    try:
+        # As an argument, the result would come back as a view that cannot be changed in place.
+        return apply(source, lambda: result)
+    except RuntimeError as error:
+        raise UnsupportedSourceError(
+            f"torch cannot record this copy's gradient here ({error}); use the tensor's .to()"
+        ) from error
+
+
+class Converted(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(source: torch.Tensor, get_result: Callable[[], torch.Tensor]) -> torch.Tensor:
+        return get_result()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        ctx.source = inputs[0].device, inputs[0].dtype
+        ctx.result = output.device, output.dtype
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        device, dtype = ctx.source
+        gradient = gradients[0] if dtype.is_complex else gradients[0].real
+        return gradient.to(device, dtype), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
+        device, dtype = ctx.result
+        return tangents[0].to(device, dtype, copy=True)

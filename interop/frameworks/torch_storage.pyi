@@ -1,0 +1,3 @@
+from collections.abc import Callable
+
+def find_fields(new_storage: Callable[[int], object]) -> bool: ...
