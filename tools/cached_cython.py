@@ -1,7 +1,7 @@
 """Runs Cython, unless INTEROP_CYTHON_CACHE holds a translation of the same sources.
 
 Cython's own cache depends on where the sources are, so it cannot serve the sdist's build from the
-checkout's. This takes the arguments that CMakeLists.txt gives, and keeps one entry a module.
+checkout's. This takes the arguments that CMakeLists.txt gives.
 """
 
 import gc
@@ -13,6 +13,8 @@ import runpy
 import sys
 from importlib.metadata import version
 from pathlib import Path
+
+ENTRIES_KEPT = 8  # For each module, so that going back to a branch costs nothing.
 
 
 def digest(root: Path, options: list[str], dependencies: list[str]) -> str:
@@ -39,28 +41,29 @@ def main() -> None:
     root = Path(options.pop(options.index("-I") + 1)).resolve()
     source, output = Path(source_name).resolve().relative_to(root), Path(output_name)
     depfile = Path(f"{output}.dep")
-    stored = Path(os.environ["INTEROP_CYTHON_CACHE"], source.with_suffix(".json"))
+    folder = Path(os.environ["INTEROP_CYTHON_CACHE"], source.with_suffix(""))
 
-    entry = json.loads(stored.read_text()) if stored.exists() else None
-    if entry and entry["digest"] == digest(root, options, entry["dependencies"]):
-        output.write_text(entry["code"], "utf-8")
-        files = [root / name for name in entry["dependencies"]]
-        write_depfile(depfile, output, list(filter(Path.exists, files)))
-        return
+    entries = sorted(folder.glob("*.json"), key=os.path.getmtime, reverse=True)
+    for stored in entries:
+        entry = json.loads(stored.read_text())
+        if stored.stem == digest(root, options, entry["dependencies"]):
+            output.write_text(entry["code"], "utf-8")
+            files = [root / name for name in entry["dependencies"]]
+            write_depfile(depfile, output, list(filter(Path.exists, files)))
+            stored.touch()
+            return
 
     gc.disable()  # The process is short, and nearly all that Cython makes stays alive.
     runpy.run_module("cython", run_name="__main__")  # It exits if it fails.
     # A module's own .pxd counts even while it is absent, since Cython would read a new one unasked.
     dependencies = sorted(read_depfile(depfile, root) | {str(source.with_suffix(".pxd"))})
-    entry = {
-        "digest": digest(root, options, dependencies),
-        "dependencies": dependencies,
-        "code": output.read_text("utf-8"),
-    }
-    stored.parent.mkdir(parents=True, exist_ok=True)
-    partial = stored.with_suffix(f".{os.getpid()}")
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / str(os.getpid())
+    entry = {"dependencies": dependencies, "code": output.read_text("utf-8")}
     partial.write_text(json.dumps(entry))
-    partial.replace(stored)
+    partial.replace(folder / f"{digest(root, options, dependencies)}.json")
+    for stored in entries[ENTRIES_KEPT - 1 :]:
+        stored.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
