@@ -53,7 +53,8 @@ class UnsupportedSourceError(ExchangeError, TypeError, ValueError):
     """The object means more than its dense values, and that would be lost."""
 
 
-class OutOfMemoryError(InteropError, MemoryError):
+# In the other order, `OutOfMemoryError.__new__` fails, and Dask unpickles errors with it.
+class OutOfMemoryError(MemoryError, InteropError):
     """An allocation failed."""
 
 

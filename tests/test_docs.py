@@ -38,6 +38,8 @@ GIVEN = {
     "pipelines.md": """
         import numpy as np
         loader, model, device = [{"image": np.ones(2, np.uint8)}] * 3, len, "cpu"
+        from torch.utils.data import DataLoader
+        dataset, epochs = np.ones((4, 2)), 2
     """,
     "processes.md": """
         import multiprocessing, pickle, interop, numpy as np

@@ -125,8 +125,8 @@ class Jax(Framework):
                 array = _placed(NUMPY.wrap(tensor), home, traits is not None)
                 # JAX packs sub-byte values, and reads them after the call has returned.
                 return array.block_until_ready() if tensor.dtype.bits < 8 else array
-            array = jax.dlpack.from_dlpack(_OnHostDevice(tensor, home))
-            return _placed(array, home, traits is not None)
+            # This is committed, as it must be: JAX ignores the layout of any other array.
+            return jax.dlpack.from_dlpack(_OnHostDevice(tensor, home))
         if tensor.dtype.bits < 8:  # JAX's DLPack import takes none of these.
             home = _device(device.type, device.index)
             return _placed(tensor.numpy(), home, True).block_until_ready()

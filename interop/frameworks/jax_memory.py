@@ -37,7 +37,7 @@ def _allocation(shape: tuple[int, ...], dtype: str, device: Any) -> Any:
     """A computation that leaves its output alone. `lax.empty` would spend a pass on zeros."""
     from jax.experimental.buffer_callback import buffer_callback
 
-    output = jax.ShapeDtypeStruct(shape, np.dtype(getattr(jax.numpy, dtype)))
+    output = jax.core.ShapedArray(shape, np.dtype(getattr(jax.numpy, dtype)))
     return jax.jit(buffer_callback(lambda context, out: None, output)).lower().compile()
 
 

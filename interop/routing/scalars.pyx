@@ -24,6 +24,7 @@ cdef object item(Tensor tensor):
 
 cdef object compare(Tensor tensor, object other, int operator):
     cdef Framework source = framework_of(other)
+    tensor = held(tensor)
     if isinstance(other, (bytes, str)) and tensor.dtype.is_object:
         # As an object, since NumPy's own strings drop trailing NULs.
         other = np.array(other.encode() if isinstance(other, str) else other, object)
@@ -32,7 +33,7 @@ cdef object compare(Tensor tensor, object other, int operator):
         other = peek(convert_one(request, None, other, source.load(other, None)))
     elif not isinstance(other, (Number, list, tuple)):
         return NotImplemented
-    return PyObject_RichCompare(peek(held(tensor)), other, operator)
+    return PyObject_RichCompare(peek(tensor), other, operator)
 
 
 methods.item = item

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING or __package__:
     from interop.transfer.channels import UNKNOWN, Channel
 else:
     sys.path.append(sys.argv[0].rpartition("/")[0])  # Importing interop would load NumPy.

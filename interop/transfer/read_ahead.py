@@ -317,7 +317,7 @@ def _end(thread: threading.Thread) -> None:
     thread.join(_IDLE_SECONDS)
     if not thread.is_alive() or thread.ident is None:
         return
-    # Linux's name for a thread's CPU clock. Unlike a pthread_t, it is safe once the thread has gone.
+    # Linux's name for a thread's CPU clock. Unlike a pthread_t, it is safe after the thread ends.
     clock = ~(thread.native_id or 0) << 3 | 6
     exit_now = ctypes.py_object(SystemExit)
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), exit_now)

@@ -1,4 +1,4 @@
-"""What a source shares with the loop that reads it, and would lose or race for on another thread."""
+"""What a source shares with its loop, and would lose or race for on another thread."""
 
 import contextlib
 import functools

@@ -84,7 +84,7 @@ def test_leaves_already_there_are_shared_and_torch_s_go_along():
 
 def test_a_leaf_that_fails_is_named_and_nothing_is_sent(pool):
     with calls(transfers=0), pytest.raises(DTypeError, match=r"at \[1\]"):
-        interop.convert([np.ones(4), np.ones(4, "c8")], "cupy", dtype="float32")
+        interop.convert([np.ones(4), np.ones(4, "c8")], "cupy", dtype={"complex64": "float32"})
     trim()
     assert pool.used_bytes() == 0
 

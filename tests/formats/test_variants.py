@@ -95,7 +95,7 @@ def test_what_convert_has_walked_into_is_written_or_refused():
     with pytest.raises(InteropError, match="one dtype"):
         to_tensor_proto(
             interop.asarray(
-                interop.convert(TensorList(ONE), "numpy", dtype="int8"), dtype="variant"
+                interop.convert(TensorList(ONE), "numpy", dtype="float16"), dtype="variant"
             )
         )
 

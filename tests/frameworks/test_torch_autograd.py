@@ -38,6 +38,8 @@ each_write = pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 @pytest.mark.parametrize("in_tree", [False, True])
 def test_gradients_flow_from_torch_to_torch(options, in_tree):
     w = torch.ones(2, requires_grad=True)
+    if in_tree and "dtype" in options:
+        options = {"dtype": {"float32": options["dtype"]}}
     result = interop.convert([w * 2] if in_tree else w * 2, "torch", **options)
     result = result[0] if in_tree else result
     (result.add_(1) + w).real.sum().backward()

@@ -197,12 +197,13 @@ ARGUMENTS = {
     "permute": [0],
     "record_stream": [1],
     "to": ["cpu"],
-    "__getitem__": [0],
+    "__format__": ["f"],
+    **{f"__{name}__": [0] for name in ("getitem", "contains", "eq", "ne", "lt", "le", "gt", "ge")},
 }
 MEMBERS = {name for name in dir(Tensor) if name[0] != "_" or name in vars(Tensor)}
 MEMBERS -= {"can_move", "dtype", "device", "from_buffer", "cupy", "__dlpack_c_exchange_api__"}
 MEMBERS -= {"__doc__", "__init__", "__new__", "__repr__", "__buffer__", "__release_buffer__"}
-MEMBERS -= {"__module__", "__pyx_vtable__", "__setstate__"}
+MEMBERS -= {"__module__", "__pyx_vtable__", "__setstate__", "__hash__"}
 
 
 @pytest.fixture

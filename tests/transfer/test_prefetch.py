@@ -121,7 +121,8 @@ def test_the_source_s_error_comes_in_its_place_and_ends_the_iteration(error):
 
 
 def test_an_item_that_cannot_be_converted_is_named():
-    items = prefetch([[np.ones(1)], {"a": np.ones(1, "c8")}, [np.ones(1)]], "torch", dtype="int8")
+    source = [[np.ones(1)], {"a": np.ones(1, "c8")}, [np.ones(1)]]
+    items = prefetch(source, "torch", dtype={"complex64": "int8"})
     next(items)
     with pytest.raises(DTypeError, match=r"at \['a'\]"):
         next(items)

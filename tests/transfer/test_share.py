@@ -87,7 +87,7 @@ def test_objects_and_private_tensors_travel_by_value():
 
 def test_a_leaf_that_fails_is_named_and_nothing_is_left():
     before = interop.memory.stats()["cpu"].live_bytes
-    with pytest.raises(interop.InteropError, match=r"at \['b'\]\[0\]: a masked array"):
+    with pytest.raises(interop.InteropError, match=r"at \['b'\]\[0\]: a MaskedArray is masked"):
         share({"a": np.ones(LARGE), "b": [np.ma.masked_array([1])]})
     assert interop.memory.stats()["cpu"].live_bytes == before
     with pytest.raises(TypeError, match="neither a tensor"):

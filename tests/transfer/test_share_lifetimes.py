@@ -2,7 +2,6 @@
 
 import gc
 import multiprocessing
-import os
 import pickle
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -65,7 +64,7 @@ def test_a_message_that_fails_to_pickle_keeps_nothing(growth):
 
 @pytest.mark.parametrize("duplex", [False, True], ids=["pipe", "socket"])
 def test_handles_last_exactly_as_long_as_their_channel_has_a_reader(duplex, growth):
-    descriptors = len(os.listdir("/proc/self/fd"))
+    descriptors = len(list(Path("/proc/self/fd").iterdir()))
     reader, writer = multiprocessing.Pipe(duplex)
     workers.send_all(writer.send, 4)
     writer.close()
@@ -74,7 +73,7 @@ def test_handles_last_exactly_as_long_as_their_channel_has_a_reader(duplex, grow
     assert 2 * MIB < growth() < 3 * MIB
     reader.close()
     assert growth() < MIB
-    assert len(os.listdir("/proc/self/fd")) <= descriptors
+    assert len(list(Path("/proc/self/fd").iterdir())) <= descriptors
 
 
 def test_a_reader_sees_the_end_of_a_pipe_that_is_being_watched():

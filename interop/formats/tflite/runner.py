@@ -286,7 +286,7 @@ def _check_range(slot: Slot, value: Tensor, stream: object) -> None:
     """Refuses integers that the cast to the slot's type would wrap."""
     if not (value.size and _is_integer(value.dtype) and _is_integer(slot.dtype)):
         return
-    given, held = ml_dtypes.iinfo(value.dtype.name), ml_dtypes.iinfo(slot.dtype.name)
+    given, held = map(ml_dtypes.iinfo, (value.dtype.name, slot.dtype.name))
     if held.min <= given.min and given.max <= held.max:
         return
     wide = "int8" if value.dtype.bits < 8 else None
