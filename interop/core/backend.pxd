@@ -14,6 +14,9 @@ cdef class Copy:
     cdef bint saturate
     cdef object stream
     cdef bint non_blocking
+    # The positions along `axis` that a side takes part with, or None for all of them.
+    cdef Tensor dst_index, src_index
+    cdef int axis
 
     cdef Copy between(self, Tensor dst, Tensor src)
 

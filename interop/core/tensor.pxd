@@ -18,10 +18,11 @@ cdef enum:
     COPIED = 128        # Reading the object took a copy.
     UNCLAIMED = 256     # The buffer's owner is a capsule that nobody has consumed yet.
     NEEDS_GRAD = 512
+    SCALED = 1024       # It has positions but no memory: see `copying.fusing`. Only a source.
 
     LASTING = READONLY | IMMUTABLE | PACKED
     UNWRITABLE = READONLY | IMMUTABLE
-    LAZY = SWAPPED | CONJUGATE | NEGATE
+    LAZY = SWAPPED | CONJUGATE | NEGATE | SCALED
     INLINE_AXES = 5
 
 
