@@ -17,8 +17,25 @@ CASES = [
     ("asarray(in_torch)", "tvm_from_dlpack(in_torch)", 1.0),
     ("convert(in_torch, 'numpy')", "numpy_from_dlpack(in_torch)", 0.4),
     ("convert(array, 'torch')", "torch_from_dlpack(array)", 0.6),
+    ("convert(in_torch, 'jax', copy=False)", "jax_from_dlpack(in_torch)", 0.7),
     ("convert(in_torch, 'jax')", "jax_from_dlpack(in_torch)", 0.7),
     ("tensor.view('int32')", "array.view(int32)", 0.8),
+]
+# What safety costs: a call, and the nearest one without that check or copy.
+CHECKS = [
+    ("convert(in_torch, 'jax')", "convert(in_torch, 'jax', copy=False)"),
+    ("convert(in_jax, 'torch')", "convert(in_jax, 'torch', copy=False)"),
+    ("convert(booleans, 'torch')", "convert(array, 'torch')"),
+    ("asarray(over_bytearray)", "asarray(array)"),
+    ("asarray(parameter)", "asarray(in_torch)"),
+    *(
+        (
+            f"with borrow({x}, dtype='float32', shape=(None, 16), order='C'{write}): pass",
+            f"asarray({x})",
+        )
+        for x in ("array", "in_torch")
+        for write in ("", ", write=True")
+    ),
 ]
 IMPORT = """
 import time, numpy, ml_dtypes
@@ -39,6 +56,11 @@ def main() -> None:
     names = {
         "array": array,
         "in_torch": torch.ones(8, 16),
+        "parameter": torch.ones(8, 16, requires_grad=True),
+        "in_jax": jax.numpy.ones((8, 16)),
+        "booleans": array > 0,
+        "over_bytearray": np.ndarray((8, 16), np.float32, bytearray(512)),
+        "borrow": interop.borrow,
         "tensor": interop.asarray(array),
         "int32": np.dtype("int32"),
         "asarray": interop.asarray,
@@ -48,13 +70,17 @@ def main() -> None:
         "torch_from_dlpack": torch.from_dlpack,
         "jax_from_dlpack": jax.dlpack.from_dlpack,
     }
-    print(f"{'call':28}{'ns':>7}  {'peer':29}{'ns':>7}{'ratio':>7}{'target':>8}")
+    print(f"{'call':38}{'ns':>7}  {'peer':29}{'ns':>7}{'ratio':>7}{'target':>8}")
     for ours, peer, target in CASES:
         mine, theirs = nanoseconds((ours, peer), names)
         verdict = "" if mine / theirs <= target else "  missed"
         print(
-            f"{ours:28}{mine:7.0f}  {peer:29}{theirs:7.0f}{mine / theirs:7.2f}{target:8}{verdict}"
+            f"{ours:38}{mine:7.0f}  {peer:29}{theirs:7.0f}{mine / theirs:7.2f}{target:8}{verdict}"
         )
+    print(f"\n{'ns':>7}{'more':>7}  call, and what it is compared with")
+    for checked, plain in CHECKS:
+        mine, base = nanoseconds((checked, plain), names)
+        print(f"{mine:7.0f}{mine - base:7.0f}  {checked}  |  {plain}")
     print(f"import interop, after NumPy and ml_dtypes: {import_seconds() * 1e3:.1f} ms (target 30)")
 
 

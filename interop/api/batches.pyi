@@ -6,4 +6,5 @@ def copy_many(
     *,
     stream: object = None,
     non_blocking: bool = False,
+    saturate: bool = False,
 ) -> None: ...

@@ -28,7 +28,7 @@ from interop.routing.framework cimport (
 from interop.errors import ArgumentError, ArgumentTypeError, locate
 
 
-def copy_many(dsts, srcs, *, stream=None, bint non_blocking=False):
+def copy_many(dsts, srcs, *, stream=None, bint non_blocking=False, bint saturate=False):
     """Write each of `srcs` into its partner in `dsts`, in one pass or one kernel launch.
 
     The result is that of `copy` on each pair in turn: pairs that share memory keep their order.
@@ -37,7 +37,7 @@ def copy_many(dsts, srcs, *, stream=None, bint non_blocking=False):
     check_stream(stream)
     cdef Call call = Call.__new__(Call)
     call.dsts, call.srcs = listed(dsts, "dsts"), listed(srcs, "srcs")
-    call.stream, call.non_blocking = stream, non_blocking
+    call.stream, call.non_blocking, call.saturate = stream, non_blocking, saturate
     if len(call.dsts) != len(call.srcs):
         raise ArgumentError(f"dsts has {len(call.dsts)} tensors but srcs has {len(call.srcs)}")
     if call.dsts and not call.write_as_one():
@@ -69,7 +69,8 @@ cdef class Reader:
     def __cinit__(self, list operands, list held, bint writes):
         self.operands, self.held, self.writes = operands, held, writes
 
-    cdef Tensor read(self, Py_ssize_t i, object stream):
+    # A source's partner says where its values are bound, and what type a Python number must fit.
+    cdef Tensor read(self, Py_ssize_t i, object stream, Tensor partner=None, bint saturate=False):
         cdef Tensor tensor
         obj = self.operands[i]
         if type(obj) is Tensor:
@@ -80,7 +81,8 @@ cdef class Reader:
             tensor = framework.read_another(obj, self.first, self.writes)
             if tensor is not None:
                 return tensor
-        tensor = source_for(obj).read_destination(obj, stream) if self.writes else load(obj, stream)
+        tensor = (source_for(obj).read_destination(obj, stream) if self.writes
+                  else load(obj, stream, partner.device, partner.dtype, saturate))
         self.framework, self.first = framework, tensor.buffer
         self.operands[i] = tensor
         return self.checked(tensor)
@@ -96,7 +98,7 @@ cdef class Reader:
 cdef class Call:
     cdef list dsts, srcs, held
     cdef object stream
-    cdef bint non_blocking
+    cdef bint non_blocking, saturate
 
     # The usual case: no conflicts, and the same two devices throughout. Otherwise this only checks.
     cdef bint write_as_one(self) except -1:
@@ -111,7 +113,8 @@ cdef class Call:
         pairs.batch.reserve(len(self.dsts))
         try:
             for i in range(len(self.dsts)):
-                dst, src = destinations.read(i, self.stream), sources.read(i, self.stream)
+                dst = destinations.read(i, self.stream)
+                src = sources.read(i, self.stream, dst, self.saturate)
                 if (dst.flags | src.flags) & UNCLAIMED:
                     unclaimed.append(i)
                 src = fitted(dst, src)
@@ -121,7 +124,7 @@ cdef class Call:
                            and dst.buffer.device is first_dst.buffer.device
                            and src.buffer.device is first_src.buffer.device)
                 if uniform:
-                    add_fitted(pairs, dst, src)
+                    add_fitted(pairs, dst, src, self.saturate)
             for i in unclaimed:
                 for operand in (self.srcs[i], self.dsts[i]):
                     if type(operand) is Tensor:
@@ -140,7 +143,7 @@ cdef class Call:
             for i in range(len(self.dsts)):
                 dst = load(self.dsts[i], self.stream)
                 src = fitted(dst, load(self.srcs[i], self.stream))
-                copy = new_copy(dst, src, self.stream, self.non_blocking, False)
+                copy = new_copy(dst, src, self.stream, self.non_blocking, self.saturate)
                 backend_of(copy).check(copy)
                 self.dsts[i], self.srcs[i] = dst, src
         except Exception as error:
@@ -174,7 +177,7 @@ cdef class Call:
     cdef Pairs planned(self, object indices):
         cdef Pairs pairs = Pairs.__new__(Pairs)
         for i in indices:
-            add_fitted(pairs, self.dsts[i], self.srcs[i])
+            add_fitted(pairs, self.dsts[i], self.srcs[i], self.saturate)
         return pairs
 
     cdef bint write_together(self, Pairs pairs, Tensor any_dst, Tensor any_src) except -1:
@@ -191,7 +194,7 @@ cdef class Call:
     cdef int write_alone(self, Py_ssize_t i) except -1:
         cdef Tensor dst = self.dsts[i]
         begin_write(dst.buffer)
-        write(new_copy(dst, self.srcs[i], self.stream, self.non_blocking, False))
+        write(new_copy(dst, self.srcs[i], self.stream, self.non_blocking, self.saturate))
         return note_write(dst.buffer)
 
 
@@ -211,10 +214,10 @@ cdef inline bint is_one_plan(Tensor dst, Tensor src) noexcept:
             and is_whole_packed_bytes(src))
 
 
-cdef inline int add_fitted(Pairs pairs, Tensor dst, Tensor src) except -1:
+cdef inline int add_fitted(Pairs pairs, Tensor dst, Tensor src, bint saturate) except -1:
     if dst.flags & PACKED:
         return add_pair(pairs, as_bytes(dst), as_bytes(src))
-    return add_pair(pairs, dst, src)
+    return add_pair(pairs, dst, src, saturate)
 
 
 cdef bint any_conflict(Pairs pairs) except -1:

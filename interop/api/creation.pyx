@@ -1,37 +1,52 @@
 """New tensors."""
 
+from interop.api.functions cimport request_like
 from interop.copying.writing cimport write
 from interop.core.allocator cimport as_allocator, as_label
 from interop.core.backend cimport check_stream, new_copy, resolve_device
 from interop.core.creation cimport allocate_drafted
+from interop.core.device cimport CPU, Device
 from interop.core.dtype cimport DType, as_dtype
 from interop.core.layout cimport Draft, parse_axes, start_draft
 from interop.core.tensor cimport Tensor
+from interop.routing.framework cimport mark_copied
+from interop.routing.request cimport Request
+from interop.routing.router cimport convert_one
 
-from interop.errors import DTypeError
+from interop.errors import ArgumentError, DTypeError
 
 
-def empty(shape, dtype, *, device="cpu", allocator=None, stream=None, label=None):
+def empty(shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None):
     """A contiguous, 64-byte aligned Tensor whose values are not set."""
-    return allocate(shape, as_dtype(dtype), device, allocator, stream, as_label(label, "empty"))
+    return create(shape, as_dtype(dtype), like, device, allocator, stream, as_label(label, "empty"),
+                  False)
 
 
-def zeros(shape, dtype, *, device="cpu", allocator=None, stream=None, label=None):
+def zeros(shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None):
     """A contiguous, 64-byte aligned Tensor of zeros."""
     if as_dtype(dtype).name == "float8_e8m0fnu":
         raise DTypeError("float8_e8m0fnu has no zero; use empty")
-    cdef Tensor tensor = allocate(shape, as_dtype(dtype), device, allocator, stream,
-                                  as_label(label, "zeros"))
-    if not tensor.dtype.is_object:  # Those start blank.
-        write(new_copy(tensor, None, stream, False, False))
-    return tensor
+    return create(shape, as_dtype(dtype), like, device, allocator, stream, as_label(label, "zeros"),
+                  True)
 
 
-cdef inline Tensor allocate(object shape, DType dtype, object device, object allocator,
-                            object stream, str label):
+cdef inline object create(object shape, DType dtype, object like, object device, object allocator,
+                          object stream, str label, bint zeroed):
     cdef Draft draft
-    if stream is not None:
+    cdef Request request = None
+    cdef Device place = CPU if device is None else resolve_device(device)
+    if like is not None:
+        if device is not None:
+            raise ArgumentError("like= gives the device; leave out device=")
+        request = request_like(like, None, None, stream)
+        place = CPU if request.device is None else request.device
+        if stream is None and place is not CPU:
+            stream = request.target.stream_for_copy(place, place)
+    elif stream is not None:
         check_stream(stream)
     start_draft(&draft).ndim = parse_axes(shape, draft.shape, "a shape")
-    return allocate_drafted(&draft.layout, dtype, resolve_device(device), 0, stream, label,
-                            None if allocator is None else as_allocator(allocator))
+    cdef Tensor tensor = allocate_drafted(&draft.layout, dtype, place, 0, stream, label,
+                                          None if allocator is None else as_allocator(allocator))
+    if zeroed and not dtype.is_object:  # Those start blank.
+        write(new_copy(tensor, None, stream, False, False))
+    return tensor if request is None else convert_one(request, None, None, mark_copied(tensor))

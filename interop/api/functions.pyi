@@ -1,14 +1,16 @@
-from typing import Any
+from typing import Any, Literal
 
 from interop.core.allocator import Allocator
 from interop.core.tensor import Tensor
 
 def convert(
     obj: object,
-    to: str,
+    to: str | None = None,
     *,
+    like: object = None,
     dtype: object = None,
     device: object = None,
+    order: Literal["C"] | None = None,
     copy: bool | None = None,
     stream: object = None,
     non_blocking: bool = False,
@@ -18,10 +20,12 @@ def convert(
 ) -> Any: ...
 def explain(
     obj: object,
-    to: str,
+    to: str | None = None,
     *,
+    like: object = None,
     dtype: object = None,
     device: object = None,
+    order: Literal["C"] | None = None,
     copy: bool | None = None,
     stream: object = None,
     non_blocking: bool = False,

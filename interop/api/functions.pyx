@@ -10,7 +10,7 @@ from interop.copying.writing cimport write
 from interop.core.allocator cimport as_allocator
 from interop.core.backend cimport check_stream, is_opaque, new_copy, resolve_device
 from interop.core.buffer cimport Buffer
-from interop.core.device cimport Device, as_device
+from interop.core.device cimport CPU, Device, as_device
 from interop.core.objects cimport from_nested
 from interop.core.tensor cimport LASTING, Tensor
 from interop.dlpack.importing cimport claim, from_producer, producer_device
@@ -30,7 +30,9 @@ from interop.routing.framework cimport (
 from interop.routing.request cimport Request, new_request
 from interop.routing.router cimport convert_one, explain_one, keep
 
+from interop.api.likeness import target_and_device
 from interop.errors import (
+    ArgumentError,
     CopyRequiredError,
     DeviceError,
     ExchangeError,
@@ -41,8 +43,9 @@ from interop.routing import router
 from interop.routing.tree_conversion import convert_tree, map_tensors
 
 
-def convert(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint non_blocking=False,
-            allocator=None, bint saturate=False, bint ignore_readonly=False):
+def convert(obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None, stream=None,
+            bint non_blocking=False, allocator=None, bint saturate=False,
+            bint ignore_readonly=False):
     """Hand a tensor, or every tensor in nested containers, to the framework named `to`.
 
     The result shares the source's memory when that is safe, and is a copy when it is not.
@@ -50,28 +53,35 @@ def convert(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint no
     of copying. `dtype` is one type, or a mapping of old types to new ones. `allocator` provides
     the memory of any copy.
     """
-    cdef Request request = parse(to, dtype, device, copy, stream, non_blocking, allocator,
-                                 saturate, ignore_readonly)
+    cdef Request request = parse(to, like, dtype, device, order, copy, stream, non_blocking,
+                                 allocator, saturate, ignore_readonly)
     cdef Framework source = framework_of(obj)
     if source is None:
         return convert_tree(obj, request)
+    if not source.accepts.dtypes:
+        obj = source.unwrap(obj)
+        source = source_for(obj)
     if source is request.target:
         return with_own(request, source, obj)
     return convert_one(request, source, obj, request.load(source, obj))
 
 
-def explain(obj, to, *, dtype=None, device=None, copy=None, stream=None, bint non_blocking=False,
-            allocator=None, bint saturate=False, bint ignore_readonly=False):
+def explain(obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None, stream=None,
+            bint non_blocking=False, allocator=None, bint saturate=False,
+            bint ignore_readonly=False):
     """The Route that `convert` would take, or the same containers with a Route for each tensor.
 
     It raises what `convert` would raise.
     """
-    cdef Request request = parse(to, dtype, device, copy, stream, non_blocking, allocator,
-                                 saturate, ignore_readonly)
+    cdef Request request = parse(to, like, dtype, device, order, copy, stream, non_blocking,
+                                 allocator, saturate, ignore_readonly)
     request.explaining = True
     cdef Framework source = framework_of(obj)
     if source is None:
         return map_tensors(obj, request, router.explain_one)
+    if not source.accepts.dtypes:
+        obj = source.unwrap(obj)
+        source = source_for(obj)
     if source is request.target:
         return with_own(request, source, obj)
     return explain_one(request, source, obj, request.load(source, obj))
@@ -91,15 +101,39 @@ cdef object with_own(Request request, Framework source, object obj):
     return convert_one(request, source, obj, tensor)
 
 
-cdef inline Request parse(to, dtype, device, copy, stream, bint non_blocking, allocator,
-                          bint saturate, bint ignore_readonly):
-    cdef Request request = new_request(target_named(to), dtype, device, copy, stream)
+cdef inline Request parse(to, like, dtype, device, order, copy, stream, bint non_blocking,
+                          allocator, bint saturate, bint ignore_readonly):
+    cdef Request request
+    if like is None:
+        if to is None:
+            raise ArgumentError("cannot convert to None; name the target, or pass like=")
+        request = new_request(target_named(to), dtype, device, copy, stream)
+    elif to is None and device is None:
+        request = request_like(like, dtype, copy, stream)
+    else:
+        raise ArgumentError("like= gives the framework and the device; leave out to= and device=")
+    if order is not None:
+        request.row_major = is_c_order(order)
     request.non_blocking = non_blocking
     request.saturate = saturate
     request.ignore_readonly = ignore_readonly
     if allocator is not None:
         request.allocator = as_allocator(allocator)
     return request
+
+
+cdef Request request_like(object like, object dtype, object copy, object stream):
+    target, device = target_and_device(like)
+    cdef Request request = new_request(target, dtype, device, copy, stream)
+    if device is CPU:  # An adapter gives its own kind of device for a tensor that is bound to one.
+        request.device_given = None
+    return request
+
+
+cdef bint is_c_order(object order) except -1:
+    if order is not None and not (isinstance(order, str) and order == "C"):
+        raise ArgumentError(f"order must be 'C' or None, not {order!r}")
+    return order is not None
 
 
 def asarray(obj, *, dtype=None, device=None, copy=None, stream=None):

@@ -1,5 +1,7 @@
 """Tensors from Python numbers, strings and nested lists, with none of NumPy's silent losses."""
 
+from cpython.exc cimport PyErr_CheckSignals
+
 import ml_dtypes
 import numpy as np
 
@@ -10,7 +12,8 @@ from interop.routing.framework cimport framework_of, mark_copied, source_for, ta
 from interop.routing.request cimport new_request
 from interop.routing.router cimport convert_one
 
-from interop.errors import ArgumentError, InteropError
+from interop.core.host_memory import check_room_for_objects, with_room
+from interop.errors import ArgumentError, InteropError, LayoutError
 
 cdef enum:
     STRINGS = 1
@@ -23,11 +26,12 @@ cdef object EXACT = 2**53
 # `wanted` is the type that the values will be cast to, or None.
 cdef Tensor from_literal(object literal, DType wanted, bint saturate):
     cdef int found = 0
-    plain = with_arrays_for_tensors(literal, 0, &found)
+    cdef list shape = leading_shape(literal)
+    plain = with_arrays_for_tensors(literal, shape, 0, &found)
     if found & STRINGS:  # NumPy drops trailing NULs, and prints numbers.
         return mark_copied(from_nested(plain, as_dtype("string")))
     try:
-        array = np.array(plain)
+        array = with_room("the tensor", np.array, plain)
         if found & WIDE_INTEGERS and array.dtype.kind not in "iu":
             array = with_wide_integers(plain, array, found, wanted)
     except InteropError:
@@ -50,13 +54,37 @@ cdef int check_range(object array, DType wanted) except -1:
     return 0
 
 
-cdef object with_arrays_for_tensors(object node, int depth, int* found):
-    if isinstance(node, (int, np.integer)):
+# The shape that the first element at each level implies. The walk holds all others to it.
+cdef list leading_shape(object node):
+    cdef list shape = []
+    while isinstance(node, (list, tuple)):
+        if len(shape) == MAX_AXES:
+            raise ArgumentError(f"the lists are nested more than {<int>MAX_AXES} deep")
+        shape.append(len(node))
+        node = node[0] if len(node) else None
+    source = None if isinstance(node, (bytes, str)) else framework_of(node)
+    if source is not None:
+        first = source.read(node, None)
+        shape += first.shape
+        check_room_for_objects(shape, first.dtype.itemsize)
+    elif shape:
+        check_room_for_objects(shape)
+    return shape
+
+
+cdef object with_arrays_for_tensors(object node, list shape, int depth, int* found):
+    if type(node) is float:
+        found[0] |= NON_INTEGERS
+    elif isinstance(node, (int, np.integer)):
         found[0] |= 0 if -EXACT <= node <= EXACT else WIDE_INTEGERS
     elif isinstance(node, (list, tuple)):
-        if depth == MAX_AXES:
-            raise ArgumentError(f"the lists are nested more than {<int>MAX_AXES} deep")
-        return [with_arrays_for_tensors(item, depth + 1, found) for item in node]
+        if depth >= len(shape) or len(node) != shape[depth]:
+            raise LayoutError(f"the lists are ragged at axis {depth}")
+        PyErr_CheckSignals()
+        items = [with_arrays_for_tensors(item, shape, depth + 1, found) for item in node]
+        for item, given in zip(items, node):  # Rows that are kept as they are cost no memory.
+            if item is not given:
+                return items
     elif isinstance(node, (bytes, str)):
         found[0] |= STRINGS
     elif isinstance(node, (float, np.generic)) or framework_of(node) is None:

@@ -1,11 +1,13 @@
-"""Adapters that users add."""
+"""Frameworks and containers that users add."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Literal
 
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError
-from interop.routing.framework import Framework, declare_framework, reread
+from interop.routing.cloning import SCALARS, Children
+from interop.routing.containers import Container, add_container
+from interop.routing.framework import Framework, declare_container, declare_framework, reread
 
 
 class _Registered(Framework):
@@ -67,3 +69,57 @@ def register_framework(
     )
     adapter.make, adapter.expose = wrap, unwrap
     declare_framework(name, {cls.__module__.partition(".")[0] for cls in classes}, lambda: adapter)
+
+
+def register_container(
+    cls: type,
+    flatten: Callable[[Any], tuple[Mapping[Any, Any], Any]],
+    unflatten: Callable[[Any, dict[Hashable, Any]], Any],
+) -> None:
+    """Make instances of a class, and of its subclasses, containers that trees are walked through.
+
+    Parameters
+    ----------
+    cls : type
+        Registering it again replaces its functions.
+    flatten : callable
+        `flatten(obj)` gives `({key: child}, context)`. The context is all else that `unflatten`
+        needs. It must not change with `obj`, since `prefetch` uses it later.
+    unflatten : callable
+        `unflatten(context, {key: child})` gives a new container around converted children.
+
+    Raises
+    ------
+    TypeError
+        If `cls` is no class, or a function cannot be called.
+    ValueError
+        If `cls` is one of Python's own, such as `dict`, or is `Tensor`.
+
+    Examples
+    --------
+    >>> class Sample:
+    ...     def __init__(self, image, name):
+    ...         self.image, self.name = image, name
+    >>> interop.register_container(
+    ...     Sample,
+    ...     lambda sample: ({"image": sample.image}, sample.name),
+    ...     lambda name, children: Sample(children["image"], name),
+    ... )
+    >>> interop.convert(Sample(np.ones(2, "float32"), "cat"), "torch").image
+    tensor([1., 1.])
+    """
+    if not isinstance(cls, type) or not (callable(flatten) and callable(unflatten)):
+        raise ArgumentTypeError("register_container takes a class and two functions")
+    if cls in SCALARS or cls in (object, dict, list, tuple, Tensor):
+        raise ArgumentError(f"{cls.__name__} cannot be registered; register a subclass of it")
+
+    def checked_flatten(obj: object) -> tuple[Children, Any]:
+        parts = flatten(obj)
+        if not (isinstance(parts, tuple) and len(parts) == 2 and isinstance(parts[0], Mapping)):
+            raise ArgumentTypeError(
+                f"the flatten of {cls.__name__} must return ({{key: child}}, context)"
+            )
+        return dict(parts[0]), parts[1]
+
+    add_container(cls, Container(checked_flatten, unflatten))
+    declare_container(cls)

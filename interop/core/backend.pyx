@@ -93,6 +93,9 @@ cdef class Backend:
         """Keep the memory for work that the user queues on `stream`."""
         raise untouchable(buffer.device)
 
+    def note_work(self, Buffer buffer, stream):
+        """Order later uses of the memory after the work that the user has queued on `stream`."""
+
     cpdef synchronize(self, Buffer buffer):
         """Wait for the work that is pending on the memory."""
         raise untouchable(buffer.device)

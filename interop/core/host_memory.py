@@ -1,15 +1,19 @@
 """How much host memory the process may use, and what is done before an allocation fails."""
 
 import contextlib
+import itertools
+import math
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from interop.errors import OutOfMemoryError
 
 T = TypeVar("T")
+
+_ALWAYS_FITS = 16 << 20
 
 
 class _Cache(Protocol):
@@ -67,3 +71,10 @@ def _limit_files(root: Path) -> Iterator[Path]:
         group = Path(name.lstrip("/"))
         for folder in (group, *group.parents):
             yield from (root / mount / folder / file for file in files)
+
+
+def check_room_for_objects(shape: Sequence[int], bytes_each: int = 8) -> None:
+    """Refuses nested lists of this shape before a walk over them fills memory."""
+    count = math.prod(itertools.takewhile(bool, shape))  # Empty rows are objects too.
+    if count * bytes_each > _ALWAYS_FITS and count * bytes_each > usable_bytes():
+        raise OutOfMemoryError(f"there is not enough host memory for lists of shape {tuple(shape)}")

@@ -6,6 +6,7 @@ counted references, which nothing outside this module may read or write.
 """
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t
@@ -17,7 +18,7 @@ from interop.core.device cimport CPU
 from interop.core.layout cimport MAX_AXES, Draft, parse_dense, start_draft
 from interop.core.tensor cimport new_tensor
 
-from interop.core.host_memory import trim_caches, with_room
+from interop.core.host_memory import check_room_for_objects, trim_caches, with_room
 from interop.core.resource import ResourceHandle
 from interop.errors import ArgumentError, DTypeError, LayoutError, OutOfMemoryError
 
@@ -106,10 +107,14 @@ cpdef Tensor from_nested(object nested, DType dtype):
             raise LayoutError(f"the lists are nested more than {<int>MAX_AXES} deep")
         shape.append(len(node))
         node = node[0] if len(node) else None
+    check_room_for_objects(shape)
     for axis, size in enumerate(shape):
-        if not all([is_axis(row, axis_types) and len(row) == size for row in level]):
-            raise LayoutError(f"the lists are ragged at axis {axis}")
-        level = [element for row in level for element in row]
+        rows, level = level, []
+        for row in rows:
+            if not is_axis(row, axis_types) or len(row) != size:
+                raise LayoutError(f"the lists are ragged at axis {axis}")
+            PyErr_CheckSignals()
+            level.extend(row)
     for element in level:
         if type(element) is not bytes and is_axis(element, axis_types):
             raise LayoutError(f"the lists are ragged at axis {len(shape)}")

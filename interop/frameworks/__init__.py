@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from interop.frameworks.containers import find_container
 from interop.frameworks.cuda_array_interface import CudaArrayInterface
-from interop.frameworks.protocols import ArrayInterface, BufferProtocol, Sparse
+from interop.frameworks.protocols import ArrayInterface, ArrayMethod, BufferProtocol, Sparse
+from interop.routing.containers import add_finder
 from interop.routing.framework import (
     DLPACK_PRODUCERS,
     Framework,
@@ -22,12 +24,14 @@ PACKAGES = {
     "pyarrow": ["pyarrow"],
     "onnxruntime": ["onnxruntime"],
     "pillow": ["PIL"],
+    "pandas": ["pandas"],
+    "keras": ["keras"],
 }
 
 
-def _loader(name: str) -> Callable[[], Framework]:
+def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
     def load() -> Framework:
-        adapter: Framework = import_module(f"{__name__}.{name}").ADAPTER
+        adapter: Framework = getattr(import_module(f"{__name__}.{module}"), name)
         return adapter
 
     return load
@@ -35,6 +39,8 @@ def _loader(name: str) -> Callable[[], Framework]:
 
 for _name, _packages in PACKAGES.items():
     declare_framework(_name, _packages, _loader(_name))
+declare_framework("pyarrow.Array", [], _loader("pyarrow", "COLUMNS"))
+add_finder(find_container)
 
 for _protocol in (
     Sparse(),
@@ -42,5 +48,6 @@ for _protocol in (
     CudaArrayInterface(),
     ArrayInterface(),
     BufferProtocol(),
+    ArrayMethod(),
 ):
     declare_protocol(_protocol)

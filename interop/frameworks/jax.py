@@ -96,6 +96,14 @@ class Jax(Framework):
         if device.type == "cuda":
             _device("cuda", device.index)
 
+    def device_of(self, obj: Any) -> Any:
+        if isinstance(obj, jax.core.Tracer):
+            return None
+        (home, *others) = obj.devices()
+        if others:
+            return obj.sharding
+        return home if obj.committed else Device(home)
+
     def traits(self, obj: Any, device: Any) -> Any:
         """The device that the result is committed to, or None if it is to mix with any."""
         if obj is not None:

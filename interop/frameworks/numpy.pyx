@@ -214,6 +214,32 @@ def refuse_mask(obj):
             f"a {type(obj).__name__} is masked, and would lose its mask; pass .filled(value)")
 
 
+def read_array_method(obj):
+    """What `__array__` gives, marked if it is a copy. Many ignore `copy=`, so it is not asked."""
+    cdef cnp.ndarray array
+    try:
+        array = np.asanyarray(obj)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise UnsupportedSourceError(f"cannot read this {type(obj).__name__}: {error}") from error
+    refuse_mask(array)
+    if is_only_reference(<PyObject*>array):
+        return mark_copied(read_array(array))
+    cdef PyObject* base = foreign_base(array)
+    # Another library's memory is a copy if each call gives a new one, as a read from a file does.
+    if base != NULL and array.size and not np.may_share_memory(array, np.asanyarray(obj)):
+        return mark_copied(read_array(array))
+    return read_array(array)
+
+
+# Whether nothing else can reach the memory.
+cdef bint is_only_reference(PyObject* array) noexcept:
+    while array != NULL and array.ob_refcnt == 1 and cnp.PyArray_Check(<object>array):
+        if cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA):
+            return True
+        array = cnp.PyArray_BASE(<cnp.ndarray>array)
+    return False
+
+
 def has_buffer(obj):
     return PyObject_CheckBuffer(obj)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from interop.core.tensor import Tensor
 from interop.errors import DTypeError, ExchangeError, UnsupportedSourceError
-from interop.frameworks.numpy import has_buffer, read_array, refuse_mask
+from interop.frameworks.numpy import has_buffer, read_array, read_array_method, refuse_mask
+from interop.routing.containers import container_of
 from interop.routing.framework import Framework
 
 
@@ -56,6 +57,31 @@ class ArrayInterface(Framework):
 
     def read(self, obj: Any, stream: object) -> Tensor:
         return read_interface(obj, "__array_interface__", _view)
+
+
+class ArrayMethod(Framework):
+    """Objects that have only `__array__`, such as xarray's arrays and HDF5 datasets."""
+
+    def __init__(self) -> None:
+        super().__init__("__array__")
+
+    def recognises(self, obj: object) -> bool:
+        return hasattr(type(obj), "__array__") and container_of(obj) is None
+
+    def is_leaf(self, obj: Any) -> bool:
+        dtype = getattr(obj, "dtype", None)
+        if not isinstance(dtype, np.dtype):
+            try:
+                dtype = np.asarray(obj).dtype
+            except Exception:  # It has no values, as a symbolic tensor has none.
+                return False
+        return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+
+    def read(self, obj: Any, stream: object) -> Tensor:
+        # An xarray answers for its coordinates too, and one of those may be named "mask".
+        if hasattr(type(obj), "mask") or "mask" in getattr(obj, "__dict__", ()):
+            refuse_mask(obj)
+        return read_array_method(obj)
 
 
 def read_interface(obj: object, name: str, view: Callable[[Any, Any], Tensor]) -> Tensor:

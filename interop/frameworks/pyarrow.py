@@ -1,8 +1,9 @@
-"""Arrow's arrays and tensors in, and its tensors out. Strings go out as arrays."""
+"""Arrow, as two targets: its tensors, where strings go out as arrays, and its columns."""
 
 import math
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from interop.core.device import Device
@@ -16,6 +17,8 @@ from interop.frameworks.numpy import read_array
 from interop.routing.framework import Framework, mark_copied
 
 _SPARSE = (pa.SparseCOOTensor, pa.SparseCSRMatrix, pa.SparseCSCMatrix, pa.SparseCSFTensor)
+_LISTS = (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)
+_LIST_SCALARS = (pa.FixedSizeListScalar, pa.ListScalar, pa.LargeListScalar)
 _STRINGS = (
     pa.StringArray,
     pa.LargeStringArray,
@@ -28,19 +31,64 @@ _STRINGS = (
 
 def _shaped(flat: Tensor, kind: Any, rows: int) -> Tensor:
     # Arrow's own export computes wrong strides for some permutations of three or more axes.
+    order = kind.permutation or range(len(kind.shape))
     stored = flat.reshape((rows, *kind.shape))
-    order = kind.permutation
-    return stored if order is None else stored.permute(0, *(axis + 1 for axis in order))
+    return _viewed(flat, stored.permute(0, *(axis + 1 for axis in order)))
 
 
-def _string_array(tensor: Tensor) -> Any:
-    flat = pa.array(elements_of(tensor), pa.large_binary())
-    if tensor.ndim == 1:
+def _viewed(values: Tensor, view: Tensor) -> Tensor:
+    return mark_copied(view) if values.dtype.name in ("bool", "string") else view
+
+
+def _row_length(lists: Any) -> int:
+    if isinstance(lists, pa.FixedSizeListArray):
+        return int(lists.type.list_size)
+    if not len(lists):
+        return 0
+    lengths = np.diff(lists.offsets.to_numpy())
+    if (odd := np.flatnonzero(lengths != lengths[0])).size:
+        raise UnsupportedSourceError(
+            f"the Arrow lists are ragged: list 0 has {lengths[0]} values, and list {odd[0]} has "
+            f"{lengths[odd[0]]}"
+        )
+    return int(lengths[0])
+
+
+def _element_type(kind: Any) -> Any:
+    while hasattr(kind, "value_type") and not pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind
+
+
+def _flat_array(tensor: Tensor, source_type: Any) -> Any:
+    """The values in row-major order. `source_type` says whether strings are text."""
+    if tensor.dtype.name == "string":
+        strings = pa.array(elements_of(tensor), pa.large_binary())
+        return strings if source_type is None else strings.cast(_element_type(source_type))
+    values = NUMPY.wrap(tensor).reshape(-1)
+    if tensor.dtype.name == "bool":
+        return pa.array(values, pa.bool_())
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(values)])
+
+
+def _column(flat: Any, shape: tuple[int, ...], most_list_axes: int) -> Any:
+    length, *inner = shape
+    if not inner:
         return flat
-    length, *inner = tensor.shape
     row = pa.list_(flat.type, math.prod(inner))
     rows = pa.Array.from_buffers(row, length, [None], children=[flat])
+    if len(inner) <= most_list_axes:
+        return rows
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, inner), rows)
+
+
+def _check_column(tensor: Tensor) -> None:
+    if not tensor.ndim or math.prod(tensor.shape[1:]) >= 2**31:
+        raise LayoutError(
+            "an Arrow array needs a first axis and rows of under 2**31 elements; reshape "
+            f"{tensor.shape} first"
+        )
 
 
 class Arrow(Framework):
@@ -62,6 +110,10 @@ class Arrow(Framework):
             )
         if isinstance(obj, pa.FixedShapeTensorArray):
             return _shaped(self.read(obj.storage.flatten(), stream), obj.type, len(obj))
+        if isinstance(obj, _LISTS):
+            rows = len(obj), _row_length(obj)
+            values = self.read(obj.flatten(), stream)
+            return _viewed(values, values.reshape((*rows, *values.shape[1:])))
         if isinstance(obj, _STRINGS) or pa.types.is_fixed_size_binary(obj.type):
             strings = obj.cast(pa.large_binary()).to_pylist()
             return mark_copied(adopt_list(strings, as_dtype("string"), [len(obj)]))
@@ -75,11 +127,20 @@ class Arrow(Framework):
         if not obj.is_valid:
             raise UnsupportedSourceError("this Arrow scalar is null")
         if isinstance(obj, pa.FixedShapeTensorScalar):
-            return _shaped(self.read(obj.value.values, stream), obj.type, 1)[0]
+            rows = _shaped(self.read(obj.value.values, stream), obj.type, 1)
+            return _viewed(rows, rows[0])
+        if isinstance(obj, _LIST_SCALARS):
+            return self.read(obj.values, stream)
         return mark_copied(self.read(pa.repeat(obj, 1), stream)[0])
 
     def is_leaf(self, obj: Any) -> bool:
+        if isinstance(obj, _LIST_SCALARS):
+            kind = _element_type(obj.type)
+            return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
         return not isinstance(obj, pa.Scalar) or isinstance(obj, pa.FixedShapeTensorScalar)
+
+    def target_like(self, obj: Any) -> Framework:
+        return COLUMNS if isinstance(obj, pa.Array | pa.ChunkedArray) else self
 
     def as_is(self, obj: Any, tensor: Tensor) -> Any:
         return obj if isinstance(obj, pa.Tensor) or tensor.dtype.name == "string" else None
@@ -89,21 +150,25 @@ class Arrow(Framework):
         return getattr(obj, "type", None)
 
     def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
-        result = self.wrap(tensor)
-        is_column = tensor.dtype.name == "string" and tensor.ndim == 1 and traits is not None
-        return result.cast(traits) if is_column else result
+        if tensor.dtype.name == "string":
+            return _column(_flat_array(tensor, traits), tensor.shape, 0)
+        return pa.Tensor.from_numpy(NUMPY.wrap(tensor))
 
     def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
-        if dtype.name == "string" and (not tensor.ndim or math.prod(tensor.shape[1:]) >= 2**31):
-            raise LayoutError(
-                "Arrow holds strings in an array, which needs a first axis and rows of under "
-                f"2**31 elements; reshape {tensor.shape} first"
-            )
+        if dtype.name == "string":
+            _check_column(tensor)
 
-    def wrap(self, tensor: Tensor) -> Any:
-        if tensor.dtype.name == "string":
-            return _string_array(tensor)
-        return pa.Tensor.from_numpy(NUMPY.wrap(tensor))
+
+class Columns(Arrow):
+    def as_is(self, obj: Any, tensor: Tensor) -> Any:
+        cls = (pa.Array, pa.FixedSizeListArray, pa.FixedShapeTensorArray)[min(tensor.ndim, 3) - 1]
+        return obj if tensor.ndim and isinstance(obj, cls) else None
+
+    def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
+        return _column(_flat_array(tensor, traits), tensor.shape, 1)
+
+    def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
+        _check_column(tensor)
 
 
 ADAPTER = Arrow(
@@ -112,6 +177,16 @@ ADAPTER = Arrow(
     dtypes=(*groups.INTEGERS, *groups.FLOATS, "string"),
     copied=("string",),
     strides="non-negative",
+    readonly="honoured",
+    immutable=True,
+    has_traits=True,
+)
+COLUMNS = Columns(
+    "pyarrow.Array",
+    ADAPTER.types,
+    dtypes=("bool", *groups.INTEGERS, *groups.FLOATS, "string"),
+    copied=("bool", "string"),
+    item_aligned=(*groups.INTEGERS, *groups.FLOATS),
     readonly="honoured",
     immutable=True,
     has_traits=True,

@@ -1,15 +1,14 @@
 """The containers that trees are made of, and how each is taken apart and made again."""
 
-import contextlib
-import copy
 import dataclasses
 import operator
-from collections import UserDict
-from collections.abc import Callable, Hashable
-from types import MemberDescriptorType
+import sys
+from collections import UserString, deque
+from collections.abc import Callable, Hashable, Mapping, Sequence, ValuesView
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
-Children = dict[Hashable, Any]
+from interop.routing.cloning import SCALARS, Children, Template
 
 
 class Container(NamedTuple):
@@ -21,87 +20,141 @@ class Container(NamedTuple):
     flatten: Callable[[Any], tuple[Children, Any]]
     unflatten: Callable[[Any, Children], Any]
     has_fields: bool = False  # Whether a path shows its keys as `.key`, and not as `[key]`.
+    may_pass: bool = False  # Whether one that holds no tensor passes through as it is.
+
+
+_registered: dict[type, Container] = {}
+_finders: list[Callable[[object], Container | None]] = []
+_NOT_WALKED = (str, bytes, bytearray, memoryview, range, UserString, type)
+
+
+def add_container(cls: type, container: Container) -> None:
+    _registered[cls] = container
+
+
+def add_finder(find: Callable[[object], Container | None]) -> None:
+    """`find(obj)` is asked about each object that is no dict, list or tuple."""
+    _finders.append(find)
 
 
 def container_of(node: object) -> Container | None:
-    if isinstance(node, dict | UserDict):
-        return _DICT
-    if isinstance(node, list):
-        return _LIST
-    if isinstance(node, tuple):
-        return _TUPLE
-    return _DATACLASS if dataclasses.is_dataclass(type(node)) else None
+    cls = type(node)
+    if (plain := _PLAIN.get(cls)) or cls in SCALARS:
+        return plain
+    for base in cls.__mro__ if _registered else ():
+        if base in _registered:
+            return _registered[base]
+    if issubclass(cls, dict | list | tuple):
+        return _DICT if issubclass(cls, dict) else _LIST if issubclass(cls, list) else _TUPLE
+    if isinstance(node, _NOT_WALKED):
+        return None
+    if isinstance(node, dict | list | tuple) and hasattr(node, "__wrapped__"):
+        return _behind_proxy(node.__wrapped__)
+    for find in _finders:
+        if found := find(node):
+            return found
+    return _standard_container(node)
 
 
-def _flatten_dict(node: Any) -> tuple[Children, Any]:
-    children = dict(node.items())
-    return children, {} if type(node) is dict else _dict_like(node, children)
+def _standard_container(node: object) -> Container | None:
+    if dataclasses.is_dataclass(node) or hasattr(type(node), "__attrs_attrs__"):
+        return _RECORD
+    if isinstance(node, (SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", ()))):
+        return _NAMESPACE
+    if isinstance(node, MappingProxyType):
+        return _MAPPING_PROXY
+    if isinstance(node, Mapping):
+        return _MAPPING
+    if isinstance(node, ValuesView):
+        return _VALUES
+    return _LIST if isinstance(node, deque) else _SEQUENCE if isinstance(node, Sequence) else None
 
 
-def _flatten_dataclass(node: Any) -> tuple[Children, Any]:
-    names = [field.name for field in dataclasses.fields(node) if hasattr(node, field.name)]
-    return {name: getattr(node, name) for name in names}, copy.copy(node)
+def _behind_proxy(wrapped: object) -> Container | None:
+    """tf.Module keeps its dicts and tuples in proxies that pass for them."""
+    inner = container_of(wrapped)
+    return inner and inner._replace(flatten=lambda node: inner.flatten(node.__wrapped__))
 
 
-def _unflatten_dataclass(template: Any, children: Children) -> Any:
-    result = copy.copy(template)
-    for name, value in children.items():
-        object.__setattr__(result, str(name), value)
-    return result
+def as_list(children: Children) -> list[Any]:
+    return list(children.values())
 
 
-def _like(node: Any, base: Any, contents: object) -> Any:
-    """Another of its class, with its attributes. No constructor runs, since each has its own idea
-    of its arguments."""
-    if type(node) is base:
-        return contents
-    if base is tuple:
-        result = tuple.__new__(type(node), contents)  # type: ignore[arg-type]
-    else:
-        result = base.__new__(type(node))
-        base.__init__(result, contents)
-    if type(node).__dictoffset__:
-        # An attribute dict may be its own __dict__.
-        state = result if vars(node) is node else dict(vars(node))
-        object.__setattr__(result, "__dict__", state)
-    for cls in type(node).__mro__:
-        for slot in vars(cls).values():
-            if isinstance(slot, MemberDescriptorType) and hasattr(cls, "__slots__"):
-                with contextlib.suppress(AttributeError):
-                    slot.__set__(result, slot.__get__(node))
-    return result
+def _items(node: Any) -> Children:
+    return dict(node.items())
 
 
-def _tuple_like(node: tuple[object, ...], children: Children) -> object:
-    items = list(children.values())
-    if all(map(operator.is_, items, node)):
+def _elements(node: Any) -> Children:
+    return dict(enumerate(node))
+
+
+def _fields(node: Any) -> Children:
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else node.__attrs_attrs__
+    return {field.name: getattr(node, field.name) for field in fields if hasattr(node, field.name)}
+
+
+def _cloned(
+    children_of: Callable[[Any], Children],
+    plain: Callable[[Children], object],
+    *,
+    has_fields: bool = False,
+    may_pass: bool = False,
+) -> Container:
+    """The result is a clone if that gives the new children, and otherwise a `plain` container."""
+    get: Callable[[Any, Any], object] = getattr if has_fields else operator.getitem
+
+    def flatten(node: object) -> tuple[Children, Template]:
+        children = children_of(node)
+        return children, Template(node, children, has_fields)
+
+    def gives(clone: object, key: Hashable, child: object, template: Template) -> bool:
+        found = get(clone, key)
+        # An attribute dict may wrap an inner container each time that it is read.
+        return found is child or (template.holds_directly and container_of(child) is not None)
+
+    def unflatten(template: Template, children: Children) -> object:
+        try:
+            clone = template.clone(children)
+            if all(gives(clone, key, child, template) for key, child in children.items()):
+                return clone
+        except Exception:  # The class's own code may refuse a clone in any way.
+            pass
+        return plain(children)
+
+    return Container(flatten, unflatten, has_fields, may_pass)
+
+
+def _flatten_tuple(node: tuple[object, ...]) -> tuple[Children, Any]:
+    children = _elements(node)
+    is_struct = hasattr(type(node), "n_sequence_fields")  # A C type, as torch.max returns.
+    return children, (node, None if is_struct else Template(node, children, False))
+
+
+def _unflatten_tuple(context: Any, children: Children) -> object:
+    node, template = context
+    if all(map(operator.is_, children.values(), node)):
         return node
-    if hasattr(type(node), "n_sequence_fields"):  # A C struct sequence, as torch.max returns.
-        return type(node)(items)
-    return _like(node, tuple, tuple(items))
+    try:
+        return type(node)(as_list(children)) if template is None else template.clone(children)
+    except TypeError:
+        return tuple(children.values())
 
 
-def _dict_like(node: Any, values: Children) -> object:
-    if type(node) is dict:
-        return values
-    if not (type(node).__dictoffset__ and vars(node) is node):
-        # The class's own copy and setter keep what it mirrors in step, but it may lack either.
-        with contextlib.suppress(TypeError, KeyError):
-            result = copy.copy(node)
-            for key, value in values.items():
-                result[key] = value
-            return result
-    if isinstance(node, UserDict):
-        result = copy.copy(node)
-        result.data = values
-        return result
-    return _like(node, dict, values)
-
-
-_DICT = Container(_flatten_dict, _dict_like)
-_LIST = Container(
-    lambda node: (dict(enumerate(node)), _like(node, list, [])),
-    lambda template, children: _like(template, list, list(children.values())),
+_PLAIN: dict[type, Container] = {
+    dict: Container(lambda node: (node.copy(), None), lambda _, children: children),
+    list: Container(lambda node: (_elements(node), None), lambda _, children: as_list(children)),
+    tuple: Container(
+        lambda node: (_elements(node), None), lambda _, children: tuple(children.values())
+    ),
+}
+_DICT = _cloned(_items, dict)
+_LIST = _cloned(_elements, as_list)
+_TUPLE = Container(_flatten_tuple, _unflatten_tuple)
+_RECORD = _cloned(_fields, dict, has_fields=True)
+_NAMESPACE = _cloned(lambda node: dict(vars(node)), dict, has_fields=True)
+_MAPPING = _cloned(_items, dict, may_pass=True)
+_SEQUENCE = _cloned(_elements, as_list, may_pass=True)
+_VALUES = _PLAIN[list]._replace(may_pass=True)
+_MAPPING_PROXY = Container(
+    lambda node: (_items(node), None), lambda _, items: MappingProxyType(items), may_pass=True
 )
-_TUPLE = Container(lambda node: (dict(enumerate(node)), node), _tuple_like)
-_DATACLASS = Container(_flatten_dataclass, _unflatten_dataclass, has_fields=True)

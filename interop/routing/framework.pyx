@@ -1,8 +1,11 @@
 """What the router knows of a framework, and the table that finds one by name or by object."""
 
+from collections.abc import Mapping
+
 cimport cython
 from cpython.pycapsule cimport PyCapsule_CheckExact
 
+from interop.core.device cimport CPU
 from interop.core.dlpack_abi cimport kDLCUDA
 from interop.core.dtype cimport all_dtypes, as_dtype
 from interop.core.tensor cimport COPIED, IMMUTABLE, NEEDS_GRAD, READONLY, held, live, with_flags
@@ -15,12 +18,14 @@ _STRIDES = ("any", "non-negative", "dense", "row-major")
 _READONLY = ("honoured", "ignored", "forgotten")
 _DEVICES = ("cpu", "cuda", "pinned", "managed", "other")
 _PROTOCOL_NAMES = ("__dlpack__", "__array_interface__", "__cuda_array_interface__", "todense")
+cdef frozenset _PLAIN_TYPES = frozenset([dict, list, tuple, int, float, bool, str, type(None)])
 
 cdef dict loaders = {}      # name -> function that imports the adapter
 cdef dict packages = {}     # top-level package -> name
 cdef dict loaded = {}       # name -> Framework
 cdef dict by_type = {}      # type -> Framework or None
 cdef list protocols = []
+cdef tuple container_types = ()
 cdef object last_type = None
 cdef Framework last_framework = None
 
@@ -28,7 +33,8 @@ cdef Framework last_framework = None
 cdef class Framework:
     """An adapter: data on what a framework takes, and how its tensors are read and made.
 
-    types: the classes that `read` takes, or refuses by name.
+    types: the classes that `read` takes, or refuses by name. Two targets of one framework share
+        this tuple.
     dtypes: the types that it can hold; None for all. With none, it is only a source.
     packed: the sub-byte types that it holds packed. It pads the others.
     copied: the types that `wrap` can only copy.
@@ -58,6 +64,10 @@ cdef class Framework:
             immutable or readonly == "forgotten", has_traits)
         for device in devices:
             self.accepts.devices |= 1 << choice(device, _DEVICES)
+
+    @property
+    def is_target(self):
+        return self.accepts.dtypes != 0
 
     def describe(self):
         """What it takes, as plain data."""
@@ -105,6 +115,22 @@ cdef class Framework:
     cpdef Tensor read_destination(self, object obj, object stream):
         """A view that is about to be overwritten whole. `note_write` follows if it is."""
         return self.load(obj, stream)
+
+    def unwrap(self, obj):
+        """For an adapter that is only a source: the other framework's tensor that `obj` holds."""
+        return obj
+
+    def target_like(self, obj):
+        """The target whose results are of the same kind as `obj`."""
+        if self.accepts.dtypes:
+            return self
+        return target_named("numpy") if self.device_of(obj) is CPU else tensors
+
+    def device_of(self, obj):
+        """The `device=` that puts a result where `obj` is."""
+        if self.types and self.accepts.devices == ON_CPU:
+            return CPU
+        return self.read_near(obj, None, None, False).device
 
     cpdef object wrap(self, Tensor tensor):
         """The framework's own tensor over memory that it accepts."""
@@ -196,17 +222,26 @@ cdef class Capsules(Framework):
 tensors = Tensors("interop", dtypes=None, strides="any", readonly="honoured", devices=_DEVICES)
 producers = DLPACK_PRODUCERS = Framework("a DLPack producer")
 cdef Framework capsules = Capsules("a capsule")
+loaded["interop"] = tensors
 
 
 def declare_framework(str name, top_level_packages, load):
     """`load()` gives the adapter. It is called when `name` is a target, or one of these packages
     turns up among an object's classes, so that no framework is imported before it is needed."""
     global last_type
-    if name in loaders:
+    if name in loaders or name in loaded:
         raise ArgumentError(f"a framework named {name!r} is registered already")
     loaders[name] = load
     for package in top_level_packages:
         packages.setdefault(package, []).insert(0, name)
+    by_type.clear()
+    last_type = None
+
+
+def declare_container(cls):
+    """Instances of `cls` are no tensors, whatever they derive from or speak."""
+    global container_types, last_type
+    container_types += (cls,)
     by_type.clear()
     last_type = None
 
@@ -232,8 +267,8 @@ cpdef Framework target_named(object name):
         target = adapter(str(name))
     if target is None or not target.accepts.dtypes:
         raise ArgumentError(f"cannot convert to {name!r}; the targets are 'numpy', 'cupy', "
-                            "'torch', 'jax', 'tensorflow', 'pyarrow', 'onnxruntime' and any that "
-                            "register_framework has added")
+                            "'torch', 'jax', 'tensorflow', 'pyarrow', 'pyarrow.Array', "
+                            "'onnxruntime', 'interop' and any that register_framework has added")
     return target
 
 
@@ -252,9 +287,11 @@ cpdef Framework framework_of(object obj):
     if found is not None:
         last_framework, last_type = <Framework>found, type(obj)
         return <Framework>found
+    if type(obj) in _PLAIN_TYPES or isinstance(obj, container_types):
+        return None
     # An attribute dict answers for any name, so a container speaks only what its class does.
-    if isinstance(obj, (dict, list, tuple)) and (type(obj) in (dict, list, tuple) or not any(
-            [hasattr(type(obj), name) for name in _PROTOCOL_NAMES])):
+    if isinstance(obj, (list, tuple, Mapping)) and not any(
+            [hasattr(type(obj), name) for name in _PROTOCOL_NAMES]):
         return None
     for protocol in protocols:
         if protocol.recognises(obj):
@@ -267,6 +304,8 @@ cdef Framework find_by_type(object obj):
         return tensors
     if PyCapsule_CheckExact(obj):
         return capsules
+    if isinstance(obj, container_types):
+        return None
     for cls in type(obj).__mro__:
         for name in packages.get(str(cls.__module__).partition(".")[0], ()):
             if issubclass(type(obj), adapter(name).types):
@@ -278,8 +317,8 @@ cdef Framework source_for(object obj):
     cdef Framework source = framework_of(obj)
     if source is None:
         raise ArgumentTypeError(
-            f"a {type(obj).__name__} is not a tensor: it has no DLPack, array interface or "
-            "buffer protocol. Make an array of it first")
+            f"a {type(obj).__name__} is not a tensor: it has no DLPack, array interface, "
+            "__array__ or buffer protocol. Make an array of it first")
     return source
 
 

@@ -30,6 +30,7 @@ from interop.dlpack.consumers cimport is_for_torch_asarray
 from interop.routing.framework cimport note_export, target_named
 from interop.routing.router cimport hand_to
 
+from interop.core.host_memory import check_room_for_objects, with_room
 from interop.errors import ExchangeError, OutOfMemoryError
 
 
@@ -120,9 +121,10 @@ cdef object peek(Tensor tensor):
 
 
 cdef object to_list(Tensor tensor):
+    check_room_for_objects(tensor.shape)
     if tensor.dtype.is_object and tensor.layout.ndim == 1:
-        return elements_of(tensor)
-    return peek(tensor).tolist()
+        return with_room("tolist", elements_of, tensor)
+    return with_room("tolist", peek(tensor).tolist)
 
 
 cdef bytes to_bytes(Tensor tensor):

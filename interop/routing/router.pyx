@@ -134,16 +134,22 @@ cdef Tensor as_tensor(Tensor tensor, object dtype, object device, object copy, o
 
 # `obj`, if it is already what the target would make of `tensor`. Otherwise None.
 cdef inline object as_is(Request request, Framework source, object obj, Tensor tensor):
-    if source is not request.target or (request.device_given is not None and (
+    if not is_targets_own(request, source) or (request.device_given is not None and (
             traits_of(request, source, obj) != source.traits(obj, None))):
         return None
-    return source.as_is(obj, tensor)
+    return request.target.as_is(obj, tensor)
+
+
+cdef inline bint is_targets_own(Request request, Framework source) noexcept:
+    return source is request.target or (
+        source is not None and source.types is request.target.types and len(source.types) > 0)
 
 
 cdef inline object traits_of(Request request, Framework source, object obj):
     if not request.target.accepts.has_traits:
         return None
-    return request.target.traits(obj if source is request.target else None, request.device_given)
+    return request.target.traits(obj if is_targets_own(request, source) else None,
+                                 request.device_given)
 
 
 # `tensor` is no user's, since sharing it changes its flags.

@@ -61,7 +61,7 @@ def _for_each_tensor(
     request.in_tree = framework_of(tree) is None
     if request.in_tree and container_of(tree) is None:
         raise ArgumentTypeError(
-            f"a {type(tree).__name__} is neither a tensor nor a dict, list, tuple or dataclass"
+            f"a {type(tree).__name__} is neither a tensor nor a container; see register_container"
         )
     leaves, structure = flatten(tree)
     tensors, results = _load(leaves, request)

@@ -1,6 +1,6 @@
 """Trees of containers: flattened to leaves with paths, and rebuilt around other leaves."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,6 +34,8 @@ class _Branch:
     context: Any
     children: dict[Hashable, "_Branch | int"]  # A leaf is given by its place in the list.
     path: Path | None
+    # For a container that may pass through, and holds no tensor: itself, and its leaves by place.
+    passing: tuple[object, dict[int, object]] | None = None
 
 
 @dataclass(slots=True)
@@ -85,6 +87,9 @@ class _Walk:
             if self.repeats > MAX_REPEATS and self._expand:
                 raise ArgumentError(f"containers are repeated more than {MAX_REPEATS:,} times")
             framework = None if path and isinstance(node, _NEVER_TENSORS) else framework_of(node)
+            if framework and not framework.is_target:
+                node = framework.unwrap(node)
+                framework = framework_of(node)
             if framework and path and not framework.is_leaf(node):
                 framework = None
             if framework or not (container := container_of(node)):
@@ -105,12 +110,29 @@ class _Walk:
         }
         self._open.remove(id(node))
         self._seen[id(node)] = node, (branch := _Branch(container, context, visited, path))
+        if container.may_pass:
+            leaves = {index: self.leaves[index] for index in _places_under(branch)}
+            if not any(leaf.framework for leaf in leaves.values()):
+                branch.passing = node, {index: leaf.value for index, leaf in leaves.items()}
         return branch
+
+
+def _places_under(root: _Branch) -> Iterator[int]:
+    seen, waiting = {root}, [root]
+    while waiting:
+        for child in waiting.pop().children.values():
+            if isinstance(child, int):
+                yield child
+            elif child not in seen:
+                seen.add(child)
+                waiting.append(child)
 
 
 def _rebuild(node: _Branch | int, leaves: Sequence[object], built: dict[_Branch, object]) -> object:
     if isinstance(node, int):
         return leaves[node]
+    if node.passing and all(leaves[i] is leaf for i, leaf in node.passing[1].items()):
+        return node.passing[0]
     if node not in built:
         children = {key: _rebuild(child, leaves, built) for key, child in node.children.items()}
         try:

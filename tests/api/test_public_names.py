@@ -15,9 +15,9 @@ from interop import Device, DType, errors
 from interop.formats import Limits, ResourceHandle
 from tests.support import run_script
 
-CONVERT = """obj, to, *, dtype=None, device=None, copy=None, stream=None, non_blocking=False,
-    allocator=None, saturate=False, ignore_readonly=False"""
-ALLOCATE = "shape, dtype, *, device='cpu', allocator=None, stream=None, label=None"
+CONVERT = """obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None,
+    stream=None, non_blocking=False, allocator=None, saturate=False, ignore_readonly=False"""
+ALLOCATE = "shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None"
 SIGNATURES = {
     "convert": CONVERT,
     "explain": CONVERT,
@@ -26,7 +26,11 @@ SIGNATURES = {
     "empty": ALLOCATE,
     "zeros": ALLOCATE,
     "copy": "dst, src, *, stream=None, non_blocking=False, saturate=False",
-    "copy_many": "dsts, srcs, *, stream=None, non_blocking=False",
+    "copy_many": "dsts, srcs, *, stream=None, non_blocking=False, saturate=False",
+    "borrow": """obj, *, dtype=None, shape=None, order=None, align=None, device=None, stream=None,
+        write=False, copy=None""",
+    "framework_of": "obj",
+    "register_container": "cls, flatten, unflatten",
     "register_framework": """name, types, *, wrap, unwrap=None, dtypes, strides='row-major',
         alignment=1, devices=('cpu',), readonly='ignored'""",
     "set_num_threads": "n",

@@ -116,6 +116,12 @@ cdef class CudaBackend(Backend):
     cpdef record_stream(self, Buffer buffer, object stream):
         pending_of(buffer).record_stream(as_stream(stream, ordinal_of(buffer)))
 
+    def note_work(self, Buffer buffer, stream):
+        cdef Work work = ordering.new_work(stream, buffer)
+        work.use(buffer)
+        work.begin()
+        work.end()
+
     cpdef wait_for_stream(self, object stream):
         cdef Stream named = as_stream(stream, context.current_ordinal())
         if named.is_capturing():

@@ -1,0 +1,19 @@
+"""Keras 3 variables, as a source. Each stands for a tensor of its backend."""
+
+from typing import Any
+
+import keras
+
+from interop.core.tensor import Tensor
+from interop.routing.framework import Framework, reread
+
+
+class Keras(Framework):
+    def unwrap(self, obj: Any) -> Any:
+        return obj.value
+
+    def read(self, obj: Any, stream: object) -> Tensor:
+        return reread(obj.value, stream)
+
+
+ADAPTER = Keras("keras", (keras.Variable,) if hasattr(keras, "Variable") else ())
