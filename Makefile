@@ -105,6 +105,7 @@ bench: build
 	$(PY) -m benchmarks.allocation
 	$(PY) -m benchmarks.cpu_copy
 	$(PY) -m benchmarks.batch_copy
+	$(PY) -m benchmarks.stacking
 	$(PY) -m benchmarks.formats
 	$(PY) -m benchmarks.transfer
 	$(PY) -m benchmarks.growth

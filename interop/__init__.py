@@ -7,6 +7,7 @@ from interop import backends, errors, frameworks, memory, transfer  # noqa: F401
 from interop.api import (
     asarray,
     borrow,
+    concat,
     convert,
     copy,
     copy_many,
@@ -16,6 +17,7 @@ from interop.api import (
     from_dlpack,
     register_container,
     register_framework,
+    stack,
     warm_up,
     zeros,
 )
@@ -43,6 +45,7 @@ __all__ = [
     "Tensor",
     "asarray",
     "borrow",
+    "concat",
     "convert",
     "copy",
     "copy_many",
@@ -57,6 +60,7 @@ __all__ = [
     "register_container",
     "register_framework",
     "set_num_threads",
+    "stack",
     "transfer",
     "warm_up",
     "zeros",

@@ -6,11 +6,13 @@ from interop.api.creation import empty, zeros
 from interop.api.functions import asarray, convert, copy, explain, from_dlpack
 from interop.api.likeness import framework_of
 from interop.api.registration import register_container, register_framework
+from interop.api.stacking import concat, stack
 from interop.api.warming import warm_up
 
 __all__ = [
     "asarray",
     "borrow",
+    "concat",
     "convert",
     "copy",
     "copy_many",
@@ -20,6 +22,7 @@ __all__ = [
     "from_dlpack",
     "register_container",
     "register_framework",
+    "stack",
     "warm_up",
     "zeros",
 ]

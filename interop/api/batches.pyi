@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from typing import final
 
 def copy_many(
     dsts: Iterable[object],
@@ -8,3 +9,6 @@ def copy_many(
     non_blocking: bool = False,
     saturate: bool = False,
 ) -> None: ...
+
+@final
+class Reader: ...

@@ -55,16 +55,9 @@ cdef list listed(object tensors, str name):
 
 
 @cython.final
-@cython.internal
 cdef class Reader:
     """Reads one side's operands. Objects for each would cost more than copying a small block, so
     where their framework can, a run of them shares the buffer of its first."""
-
-    cdef list operands  # An object is replaced by its Tensor, if that has a buffer to itself.
-    cdef list held      # While their buffers are held, no thread can move the user's Tensors.
-    cdef bint writes
-    cdef Framework framework
-    cdef Buffer first
 
     def __cinit__(self, list operands, list held, bint writes):
         self.operands, self.held, self.writes = operands, held, writes
@@ -82,6 +75,7 @@ cdef class Reader:
             if tensor is not None:
                 return tensor
         tensor = (source_for(obj).read_destination(obj, stream) if self.writes
+                  else load(obj, stream) if partner is None
                   else load(obj, stream, partner.device, partner.dtype, saturate))
         self.framework, self.first = framework, tensor.buffer
         self.operands[i] = tensor

@@ -121,5 +121,5 @@ def register_container(
             )
         return dict(parts[0]), parts[1]
 
-    add_container(cls, Container(checked_flatten, unflatten))
+    add_container(cls, Container(checked_flatten, unflatten, compares_context=True))
     declare_container(cls)

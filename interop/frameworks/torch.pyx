@@ -31,7 +31,7 @@ from interop.frameworks.torch_storage cimport owner_of, record_origin
 from interop.routing.framework cimport MAY_MOVE, Framework, mark_copied
 
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
-from interop.frameworks.torch_gradients import with_gradient
+from interop.frameworks.torch_gradients import with_gradient, with_part_gradients
 
 cdef object plain_type = torch.Tensor, parameter_type = torch.nn.Parameter
 cdef PyObject* requires_grad = member(plain_type, "requires_grad")
@@ -86,6 +86,7 @@ cdef class Torch(Framework):
 
     cdef Tensor read_another(self, object obj, Buffer first, bint to_write):
         cdef DLTensor described
+        cdef int flags
         if not can_borrow or (type(obj) is not plain_type and type(obj) is not parameter_type):
             return None
         try:
@@ -94,6 +95,7 @@ cdef class Torch(Framework):
             storage = get_member(untyped_storage, obj)
             table.dltensor_from_py_object_no_sync(<void*>obj, &described)
             owner = owner_of(storage, &described)
+            flags = NEEDS_GRAD if ask_member(requires_grad, obj) else 0
         except Exception:
             return None
         cdef DType dtype = dtype_from_dlpack(described.dtype.code, described.dtype.bits)
@@ -106,14 +108,14 @@ cdef class Torch(Framework):
                 or ((dtype is int8 or dtype is uint8)
                     and get_member(dtype_of, obj) is not torch_dtypes[dtype])
                 or owner is None or type(owner) is Tensor or type(first.owner) is Tensor
-                or (to_write and (ask_member(requires_grad, obj) or in_dual_level()))):
+                or (to_write and flags) or in_dual_level()):
             return None
         count_elements(&layout, dtype.itemsize)
         if type(first.source) is not list:
             first.source, first.owner = [first.source], [first.owner]
         (<list>first.source).append(obj)
         (<list>first.owner).append(owner)
-        return new_tensor(first, data, dtype, &layout, 0)
+        return new_tensor(first, data, dtype, &layout, flags)
 
     # The tensor that gradients must flow back to, in a tuple so that it compares by identity.
     cpdef object traits(self, object obj, object device):
@@ -124,6 +126,12 @@ cdef class Torch(Framework):
     cpdef object wrap_with(self, Tensor tensor, object traits):
         result = self.wrap(tensor)
         return result if traits is None else with_gradient(traits[0], result)
+
+    def is_tracked(self, obj):
+        return (obj.requires_grad and torch.is_grad_enabled()) or has_tangent(obj)
+
+    def link_parts(self, result, list parts):
+        return with_part_gradients(result, parts)
 
     cpdef object keep(self, object obj, object device, bint copy):
         stays = device is None or str(resolve_device(device)) == str(obj.device)

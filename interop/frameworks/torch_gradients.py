@@ -44,3 +44,49 @@ class Converted(torch.autograd.Function):
     def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
         device, dtype = ctx.result
         return tangents[0].to(device, dtype, copy=True)
+
+
+def with_part_gradients(
+    result: torch.Tensor, parts: list[tuple[torch.Tensor, Any]]
+) -> torch.Tensor:
+    """`result`, with the derivatives that `result[index] = source` for each part would give it."""
+    if not (result.is_floating_point() or result.is_complex()):
+        return result
+    apply: Callable[..., torch.Tensor] = Joined.apply
+    sources, indices = zip(*parts, strict=True)
+    try:
+        return apply(lambda: result, indices, *sources)
+    except RuntimeError as error:
+        raise UnsupportedSourceError(
+            f"torch cannot record this result's gradient here ({error}); use torch.stack or cat"
+        ) from error
+
+
+class Joined(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(get_result: Callable[[], torch.Tensor], *_: Any) -> torch.Tensor:
+        return get_result()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        ctx.indices = inputs[1]
+        ctx.sources = [(source.device, source.dtype) for source in inputs[2:]]
+        ctx.result = output.shape, output.device, output.dtype
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        parts = (
+            (gradients[0] if dtype.is_complex else gradients[0].real)[index].to(device, dtype)
+            for index, (device, dtype) in zip(ctx.indices, ctx.sources, strict=True)
+        )
+        return None, None, *parts
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
+        shape, device, dtype = ctx.result
+        whole = torch.zeros(shape, device=device, dtype=dtype)
+        for index, tangent in zip(ctx.indices, tangents[2:], strict=True):
+            whole[index] = tangent
+        return whole

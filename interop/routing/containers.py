@@ -21,6 +21,7 @@ class Container(NamedTuple):
     unflatten: Callable[[Any, Children], Any]
     has_fields: bool = False  # Whether a path shows its keys as `.key`, and not as `[key]`.
     may_pass: bool = False  # Whether one that holds no tensor passes through as it is.
+    compares_context: bool = False  # Whether those that are joined need equal contexts.
 
 
 _registered: dict[type, Container] = {}

@@ -154,6 +154,14 @@ cdef class Framework:
         """
         return None
 
+    def is_tracked(self, obj):
+        """For its own `obj`, which `read` said needs grad: whether it now records what uses it."""
+        return False
+
+    def link_parts(self, result, list parts):
+        """`result`, with gradients that flow to each `(tracked object, its index in result)`."""
+        return result
+
     cpdef object keep(self, object obj, object device, bint copy):
         """The result for its own `obj`, which `read` refuses, and needs no cast. None to refuse."""
         return None

@@ -25,7 +25,7 @@ from interop.routing.decision cimport (
     in_words,
     normalises_bools,
 )
-from interop.routing.framework cimport HONOURED, note_export, target_named, tensors
+from interop.routing.framework cimport HONOURED, framework_of, note_export, target_named, tensors
 from interop.routing.request cimport new_request
 
 from interop.core.route import Route
@@ -108,6 +108,33 @@ def convert_or_defer(Request request not None, Framework source, obj, Tensor ten
         deferred.result = duplicate(tensor, dtype, device, decision.packed, deferred.stream, False,
                                     request.saturate, request.label, request.allocator)
     return deferred
+
+
+def reserve(Request request not None, obj, Tensor like not None, allocate=None):
+    """Memory for a result that the caller will fill, with the shape, type and place of `like`.
+
+    It gives the result if that is the target's own tensor already, and else None, to `deliver` it
+    later; then the Deferred. `obj` is a source whose traits the result takes, or None.
+    `allocate(target's name, like)` may provide ordinary host memory, as `Framework.allocate` does.
+    """
+    cdef Decision decision
+    cdef Framework target = request.target
+    decide(request, like, False, &decision)
+    cdef DType dtype = <DType>decision.dtype
+    cdef Device device = <Device>decision.device
+    cdef Deferred deferred = Deferred.__new__(Deferred)
+    deferred.label, deferred.stream = <Device>decision.label, work_stream(request, like, device)
+    deferred.traits = traits_of(request, framework_of(obj), obj)
+    allocated = None
+    if device is CPU and choose_allocator(request.allocator, device) is None:
+        if allocate is not None and like.layout.size and dtype.bits >= 8 and not dtype.is_object:
+            allocated = allocate(target.name, like)
+        if allocated is None and target.accepts.has_traits:
+            allocated = target.allocate(like, dtype, device, deferred.traits)
+    own, deferred.result = allocated or (None, allocate_tensor(
+        &like.layout, dtype, device, decision.packed, deferred.stream, request.label,
+        request.allocator))
+    return own, deferred
 
 
 def deliver(Request request not None, Deferred deferred not None):

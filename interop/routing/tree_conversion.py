@@ -1,10 +1,11 @@
 """Converts every tensor of a tree, with small copies between host and GPU made together."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from interop.copying.batching import write_new
 from interop.core.device import Device
+from interop.core.dtype import DType
 from interop.core.tensor import Tensor, view_key
 from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
 from interop.routing import router
@@ -68,7 +69,7 @@ def _for_each_tensor(
     if structure.has_repeats and not all(map(request.keeps_tied, tensors.values())):
         leaves, structure = flatten(tree, expand=True)
         tensors, results = _load(leaves, request)
-    _check_kinds(tensors, request)
+    check_kinds((tensor.dtype for tensor in tensors.values()), request)
     tied: dict[Hashable, object] = {}
     for index, tensor in tensors.items():
         value, framework, path = leaves[index]
@@ -105,10 +106,11 @@ def _load(leaves: list[Leaf], request: Request) -> tuple[dict[int, Tensor], list
     return tensors, results
 
 
-def _check_kinds(tensors: dict[int, Tensor], request: Request) -> None:
+def check_kinds(dtypes: Iterable[DType], request: Request) -> None:
+    """Refuses a `dtype=` that would cast none of a tree's tensors, which have these types."""
     if not request.in_tree or (wanted := request.dtype) is None:
         return
-    found = dict.fromkeys(tensor.dtype for tensor in tensors.values())
+    found = dict.fromkeys(dtypes)
     if found and all(dtype.kind != wanted.kind for dtype in found):
         mapping = {dtype.name: wanted.name for dtype in found}
         raise DTypeError(

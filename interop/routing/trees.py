@@ -1,10 +1,11 @@
 """Trees of containers: flattened to leaves with paths, and rebuilt around other leaves."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from interop.errors import ArgumentError, locate
+from interop.errors import ArgumentError, ArgumentTypeError, locate
 from interop.routing.containers import Container, container_of
 from interop.routing.framework import Framework, framework_of
 
@@ -49,13 +50,23 @@ class Structure:
         """New containers around one value for each leaf."""
         return _rebuild(self._root, leaves, {})
 
+    def columns(self, trees: list[Any], name: str) -> list[list[Any]]:
+        """For each leaf of an expanded structure, what each of `trees` has in its place.
 
-def flatten(tree: object, *, expand: bool = False) -> tuple[list[Leaf], Structure]:
-    """All that is no container, in order.
+        Their containers must have the same keys, in any order. An error calls the tree that
+        differs `name.format(its position)`.
+        """
+        return list(_columns(self._root, trees, name))
+
+
+def flatten(
+    tree: object, *, expand: bool = False, is_leaf: Callable[[object], bool] | None = None
+) -> tuple[list[Leaf], Structure]:
+    """All that is no container, or that `is_leaf` keeps whole, in order.
 
     A container that is met twice is listed and rebuilt once, or with `expand`, twice.
     """
-    walk = _Walk(expand)
+    walk = _Walk(expand, is_leaf)
     return walk.leaves, Structure(walk.visit(tree, None), walk.repeats > 0)
 
 
@@ -70,8 +81,8 @@ def locate_at(error: Exception, path: Path | None) -> None:
 
 
 class _Walk:
-    def __init__(self, expand: bool) -> None:
-        self._expand = expand
+    def __init__(self, expand: bool, is_leaf: Callable[[object], bool] | None) -> None:
+        self._expand, self._is_leaf = expand, is_leaf
         self.repeats = 0
         self.leaves: list[Leaf] = []
         self._open: set[int] = set()
@@ -92,7 +103,8 @@ class _Walk:
                 framework = framework_of(node)
             if framework and path and not framework.is_leaf(node):
                 framework = None
-            if framework or not (container := container_of(node)):
+            is_whole = framework or (self._is_leaf and self._is_leaf(node))
+            if is_whole or not (container := container_of(node)):
                 self.leaves.append(Leaf(node, framework, path))
                 return len(self.leaves) - 1
             if id(node) in self._open:
@@ -141,3 +153,51 @@ def _rebuild(node: _Branch | int, leaves: Sequence[object], built: dict[_Branch,
             locate_at(error, node.path)
             raise
     return built[node]
+
+
+def _columns(node: _Branch | int, values: list[Any], name: str) -> Iterator[list[Any]]:
+    if isinstance(node, int):
+        yield values
+        return
+    keys, columns = node.children, None
+    # Plain containers need no taking apart. Any difference between them is explained below.
+    if set(map(type, values)) <= {dict, list, tuple} and set(map(len, values)) == {len(keys)}:
+        with contextlib.suppress(LookupError, TypeError):
+            columns = [[value[key] for value in values] for key in keys]
+    if columns is None:
+        try:
+            rows = [_matching(node, value, name, i) for i, value in enumerate(values)]
+        except Exception as error:
+            locate_at(error, node.path)
+            raise
+        columns = [[row[key] for row in rows] for key in keys]
+    for child, column in zip(keys.values(), columns, strict=True):
+        yield from _columns(child, column, name)
+
+
+def _matching(branch: _Branch, value: object, name: str, position: int) -> dict[Hashable, Any]:
+    """The children of a container that stands in the place of `branch`."""
+    container = None if framework_of(value) else container_of(value)
+    if container is None:
+        why = f"has a {type(value).__name__} where a container is expected"
+        raise ArgumentTypeError(f"{name.format(position)} {why}")
+    children, context = container.flatten(value)
+    if children.keys() != branch.children.keys():
+        missing = [key for key in branch.children if key not in children]
+        extra = [key for key in children if key not in branch.children]
+        if isinstance(value, Sequence) and not (missing and extra):
+            why = f"has {len(children)} elements, not {len(branch.children)}"
+        else:
+            why = f"lacks the key {missing[0]!r}" if missing else f"has the key {extra[0]!r} too"
+    elif container.compares_context and not _are_equal(context, branch.context):
+        why = f"has a {type(value).__name__} whose context is not equal to the first one's"
+    else:
+        return children
+    raise ArgumentError(f"{name.format(position)} {why}")
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    try:
+        return a is b or bool(a == b)
+    except (TypeError, ValueError, RuntimeError):  # Arrays have no single truth.
+        return False

@@ -1,9 +1,10 @@
-"""Tells the core about pickling and the shared allocator, which are imported at first use."""
+"""Tells the earlier layers about pickling and shared memory, which are imported at first use."""
 
 import os
 import threading
 from importlib import import_module
 
+from interop.api.stacking import declare_worker_memory
 from interop.core.allocator import declare_allocator
 from interop.core.methods import declare_serializer
 
@@ -20,4 +21,5 @@ def _finish_imports() -> None:
 
 declare_serializer(lambda: import_module(_PICKLING))
 declare_allocator("shared", lambda: import_module(_HANDLES).ALLOCATOR)
+declare_worker_memory(lambda: import_module("interop.transfer.loader_workers").allocate)
 os.register_at_fork(before=_finish_imports)

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/engine.h"
+#include "cpu/interleave.h"
 #include "cpu/pool.h"
 
 #if defined(__x86_64__)
@@ -45,7 +46,8 @@ struct Job {
   const Batch& batch;
   size_t items_per_claim;
   bool streamed;
-  std::atomic<size_t> next{0};
+  std::atomic<size_t> next;
+  size_t end;
 
   void run(size_t index) const {
     const auto& items = batch.items();
@@ -66,7 +68,7 @@ struct Job {
 
   static void work(void* context) {
     Job& job = *static_cast<Job*>(context);
-    const size_t count = job.batch.items().size();
+    const size_t count = job.end;
     for (size_t begin; (begin = job.next.fetch_add(job.items_per_claim)) < count;) {
       for (size_t i = begin; i < std::min(begin + job.items_per_claim, count); ++i) job.run(i);
     }
@@ -76,11 +78,10 @@ struct Job {
   }
 };
 
-}  // namespace
-
-void execute(const Batch& batch) noexcept {
+void execute_apart(const Batch& batch, size_t first, size_t end) {
   int64_t shared_bytes = 0, shared_items = 0;
-  for (const Batch::Item& item : batch.items()) {
+  for (size_t i = first; i < end; ++i) {
+    const Batch::Item& item = batch.items()[i];
     if (const int64_t bytes = traffic_of(batch.form_of(item)); bytes < kSplitBytes) {
       shared_bytes += bytes;
       ++shared_items;
@@ -92,9 +93,25 @@ void execute(const Batch& batch) noexcept {
   }
   if (shared_bytes == 0) return;
   const int64_t per_claim = std::max<int64_t>(shared_items * kBytesPerClaim / shared_bytes, 1);
-  Job job{batch, static_cast<size_t>(per_claim), shared_bytes >= kStreamedBytes};
+  Job job{batch, static_cast<size_t>(per_claim), shared_bytes >= kStreamedBytes, first, end};
   const int64_t useful = std::min(shared_bytes / kBytesPerThread, shared_items);
   run_with_helpers(useful < 2 ? 0 : std::min<int64_t>(useful, num_threads()) - 1, Job::work, &job);
+}
+
+}  // namespace
+
+void execute(const Batch& batch) noexcept {
+  size_t done = 0;
+  for (size_t i = 0; i < batch.items().size();) {
+    if (const size_t count = count_interleaved(batch, i)) {
+      execute_apart(batch, done, i);
+      execute_interleaved(batch, i, count);
+      done = i += count;
+    } else {
+      ++i;
+    }
+  }
+  execute_apart(batch, done, batch.items().size());
 }
 
 }  // namespace interop::cpu

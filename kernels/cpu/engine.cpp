@@ -96,9 +96,11 @@ int threads_for(int64_t bytes) {
   return useful < 2 ? 1 : static_cast<int>(std::min<int64_t>(useful, num_threads()));
 }
 
-const Kernels& selected_kernels() { return *selected_set.load(std::memory_order_relaxed)->kernels; }
-
 }  // namespace
+
+const Kernels& selected_kernels() noexcept {
+  return *selected_set.load(std::memory_order_relaxed)->kernels;
+}
 
 void copy_dense(char* dst, const char* src, int64_t bytes) noexcept {
   const uintptr_t lead =

@@ -34,7 +34,16 @@ struct Kernels {
                int64_t width);
 
   void (*run_tiles)(const Schedule& schedule, const Worker& worker);
+
+  // Writes `rows` rows, `pitch` apart, each with one value of `size` bytes from each dense column.
+  void (*interleave)(char* out, int64_t pitch, const char* const* columns, int count, int64_t rows,
+                     int64_t size);
+
+  // Copies from the cache to memory, past the cache. A fence must follow.
+  void (*stream_block)(char* dst, const char* src, int64_t bytes);
 };
+
+const Kernels& selected_kernels() noexcept;
 
 // The sources under simd/ are compiled once for each of these, which INTEROP_SET names.
 #define INTEROP_DECLARE_SET(name)                       \

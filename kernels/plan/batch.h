@@ -36,6 +36,9 @@ class Batch {
   const Axis* axes_of(const Form& form) const noexcept { return axes_.data() + form.first_axis; }
   void expand(const Item& item, CopyPlan& plan) const noexcept;
 
+  // Drops the items that are marked.
+  void remove(const std::vector<bool>& marked) noexcept;
+
   // Joins consecutive items that continue or interleave each other on both sides, and drops those
   // that copy nothing. No two items may conflict.
   void merge_neighbours();

@@ -18,6 +18,7 @@ from tests.support import run_script
 CONVERT = """obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None,
     stream=None, non_blocking=False, allocator=None, saturate=False, ignore_readonly=False"""
 ALLOCATE = "shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None"
+JOIN = "items, *, axis=0, to=None, dtype=None, device=None, allocator=None, pad=None, out=None"
 SIGNATURES = {
     "convert": CONVERT,
     "explain": CONVERT,
@@ -27,6 +28,8 @@ SIGNATURES = {
     "zeros": ALLOCATE,
     "copy": "dst, src, *, stream=None, non_blocking=False, saturate=False",
     "copy_many": "dsts, srcs, *, stream=None, non_blocking=False, saturate=False",
+    "stack": JOIN,
+    "concat": JOIN,
     "borrow": """obj, *, dtype=None, shape=None, order=None, align=None, device=None, stream=None,
         write=False, copy=None""",
     "framework_of": "obj",

@@ -1,4 +1,5 @@
 // The table of one instruction set, and its copy kernels.
+#include "cpu/simd/interleave.h"
 #include "cpu/simd/tiles.h"
 
 namespace interop::cpu {
@@ -13,6 +14,7 @@ void move(char* dst, int64_t dst_step, const char* src, int64_t src_step, int64_
 
 }  // namespace
 
-const Kernels INTEROP_SET::kernels = {kShuffleBytes, prepare_cast, move, run_tiles};
+const Kernels INTEROP_SET::kernels = {kShuffleBytes, prepare_cast, move,
+                                      run_tiles,     interleave,   stream_block};
 
 }  // namespace interop::cpu

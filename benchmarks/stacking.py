@@ -1,0 +1,120 @@
+"""Times `stack` beside what a pipeline would otherwise call, and checks every result.
+
+python -m benchmarks.stacking [words that a case's name must have]
+
+Every call allocates its result. The plain copy moves as many bytes between two warm buffers.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import default_collate
+
+import interop
+from benchmarks.timing import best_times
+
+THREADS = 2
+BATCH = 256
+RNG = np.random.default_rng(0)
+
+Call = Callable[[], Any]
+
+
+class Case(NamedTuple):
+    ours: Call
+    peers: dict[str, Call]  # The first gives the right result.
+    traffic: int = 0  # Bytes read plus written, if there is a plain copy to compare with.
+
+
+def small_dicts(make: Callable[[np.ndarray], object]) -> Case:
+    samples = [
+        {
+            "features": make(RNG.random(32, np.float32)),
+            "ids": make(RNG.integers(0, 1000, 16)),
+            "mask": make(RNG.random(16) < 0.5),
+            "label": index % 10,
+        }
+        for index in range(BATCH)
+    ]
+    peers = {"default_collate": functools.partial(default_collate, samples)}
+    return Case(functools.partial(interop.stack, samples, to="torch"), peers)
+
+
+def token_sequences() -> Case:
+    rows = [torch.randint(1, 50_000, (length,)) for length in RNG.integers(16, 513, BATCH)]
+    peers = {"pad_sequence": functools.partial(pad_sequence, rows, batch_first=True)}
+    return Case(functools.partial(interop.stack, rows, pad=0), peers)
+
+
+def columns(dtype: str) -> Case:
+    arrays = [RNG.random(1_000_000).astype(dtype) for _ in range(16)]
+    frame = pd.DataFrame(dict(enumerate(arrays)), copy=False)
+    # pandas gives a column-major matrix, which takes no transposing. The others give rows.
+    peers = {
+        "pandas": frame.to_numpy,
+        "numpy": functools.partial(np.stack, arrays, 1),
+        "torch": functools.partial(torch.stack, list(map(torch.from_numpy, arrays)), 1),
+    }
+    traffic = 2 * sum(array.nbytes for array in arrays)
+    return Case(functools.partial(interop.stack, arrays, axis=1), peers, traffic)
+
+
+CASES: dict[str, Callable[[], Case]] = {
+    "collate 256 dicts of torch tensors": lambda: small_dicts(torch.tensor),
+    "collate 256 dicts of NumPy arrays": lambda: small_dicts(np.array),
+    "pad 256 token sequences": token_sequences,
+    "16 float32 columns of a million rows": lambda: columns("float32"),
+    "16 float64 columns of a million rows": lambda: columns("float64"),
+}
+
+
+def status_bytes(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
+
+
+def bytes_beyond_result(call: Call) -> int:
+    """How far the process's peak memory rises above where it is once the result exists."""
+    interop.memory.trim()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = status_bytes("VmRSS")
+    result = call()
+    leaves = result.values() if isinstance(result, dict) else [result]
+    return max(status_bytes("VmHWM") - before - sum(leaf.nbytes for leaf in leaves), 0)
+
+
+def measure(case: Case) -> str:
+    right = next(iter(case.peers.values()))()
+    torch.testing.assert_close(case.ours(), right, rtol=0, atol=0)
+    del right
+    extra = bytes_beyond_result(case.ours)
+    calls = {"interop": case.ours, **case.peers}
+    if case.traffic:
+        sides = (np.ones(case.traffic // 2, np.uint8) for _ in range(2))
+        calls["plain"] = functools.partial(interop.copy, *sides)
+    times = best_times(calls, 7 if case.traffic else 200, pause=0.02 if case.traffic else 0)
+    ours, best = times["interop"], min(case.peers, key=times.__getitem__)
+    plain = f"{times['plain'] / ours:.2f}" if case.traffic else ""
+    peer = f"{best:>17}{times[best] * 1e3:>9.3f}{times[best] / ours:>10.2f}"
+    return f"{ours * 1e3:>9.3f}{peer}{plain:>10}{extra / 2**20:>11.1f}"
+
+
+def main() -> None:
+    torch.set_num_threads(THREADS)
+    interop.set_num_threads(THREADS)
+    titles = f"{'ms':>9}{'best peer':>17}{'ms':>9}{'speed-up':>10}{'of plain':>10}{'extra MiB':>11}"
+    print(f"{'':<40}{titles}")
+    for name, make in CASES.items():
+        if all(word in name for word in sys.argv[1:]):
+            print(f"{name:<40}{measure(make())}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,465 @@
+"""The leaves of `stack` and `concat`: reads each one's items, checks them, and makes its result."""
+
+from collections.abc import Iterable, Mapping, Set
+
+cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from libc.stdint cimport int64_t, uint8_t
+
+import numpy as np
+
+from interop.api.batches cimport Reader
+from interop.api.literals cimport from_literal
+from interop.copying.assembly cimport Assembly, assemble, plan_assembly
+from interop.copying.checks cimport check_cast, checked_source
+from interop.copying.writing cimport duplicate, write
+from interop.core.allocator cimport as_allocator
+from interop.core.backend cimport new_copy
+from interop.core.creation cimport allocate_tensor
+from interop.core.device cimport CPU, Device
+from interop.core.dtype cimport DType, as_dtype
+from interop.core.layout cimport (
+    MAX_AXES,
+    Draft,
+    Layout,
+    as_int64,
+    as_tuple,
+    parse_dense,
+    same_shape,
+    start_draft,
+)
+from interop.core.tensor cimport NEEDS_GRAD, PACKED, UNCLAIMED, Tensor, held, new_view
+from interop.core.views cimport as_bytes
+from interop.dlpack.importing cimport claim
+from interop.routing.framework cimport (
+    HONOURED,
+    Framework,
+    begin_write,
+    check_write,
+    framework_of,
+    note_write,
+    source_for,
+    target_named,
+    tensors,
+)
+from interop.routing.request cimport Request, new_request
+from interop.routing.router cimport Deferred
+
+from interop.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DTypeError,
+    LayoutError,
+    ReadOnlyError,
+    locate,
+)
+from interop.routing import router
+
+cdef DType boolean = as_dtype("bool"), uint8 = as_dtype("uint8")
+cdef DType int64 = as_dtype("int64"), float64 = as_dtype("float64")
+cdef tuple NUMBERS = (int, float, complex, np.number, np.bool_), TEXTS = (str, bytes)
+cdef tuple KINDS = ("bool", "integer", "float", "complex")  # Each holds those before it.
+cdef dict NARROWER = {
+    int64: as_dtype("int32"), float64: as_dtype("float32"),
+    as_dtype("complex128"): as_dtype("complex64")}
+cdef int64_t[2] ZERO = [0, 0]  # Of any type.
+
+
+def listed_items(items):
+    if type(items) is not list and type(items) is not tuple and (
+            framework_of(items) is not None or isinstance(items, (Set, Mapping, str))
+            or not isinstance(items, Iterable)):
+        raise ArgumentTypeError(
+            f"items must be a list of tensors or of trees, not a {type(items).__name__}")
+    items = list(items)
+    if not items:
+        raise ArgumentError("there are no items, so the result's shape is unknown")
+    return items
+
+
+def is_plain_list(node):
+    """Whether it is a list, perhaps nested or empty, that starts with only numbers or only text."""
+    row = first_row(node)
+    return row is not None and (are_all(row, NUMBERS) or are_all(row, TEXTS))
+
+
+cdef list first_row(object node):
+    if type(node) is not list:
+        return None
+    for _ in range(MAX_AXES):
+        if not node or type(node[0]) is not list:
+            break
+        node = node[0]
+    return node
+
+
+cdef bint are_all(list values, tuple types) except -1:
+    for value in values:
+        if not isinstance(value, types):
+            return False
+    return True
+
+
+def holds_numbers(list column not None):
+    """Whether leaves make a tensor: one is a tensor or has numbers, or all are empty lists."""
+    cdef list row
+    cdef bint all_empty = True
+    for value in column:
+        row = first_row(value)
+        if row is None or row:
+            all_empty = False
+            if isinstance(row[0] if row else value, NUMBERS) or adapter_for(value) is not None:
+                return True
+    return all_empty
+
+
+# As inside a tree, where bytes are more often a name or an encoded file than a tensor.
+cdef Framework adapter_for(object value):
+    if value is None or isinstance(value, (str, bytes, type)):
+        return None
+    cdef Framework framework = framework_of(value)
+    return framework if framework is not None and framework.is_leaf(value) else None
+
+
+@cython.final
+cdef class Join:
+    """One tensor of the result, and the value that each item has in its place."""
+
+    cdef list values
+    cdef list parts  # A view of each value, or if all are single numbers, one of them all.
+    cdef list held
+    cdef Py_ssize_t first  # The first value that is a tensor, or -1.
+    cdef list written_out  # The places of the values that are Python numbers or lists of them.
+    cdef list numbers      # Those numbers, end to end.
+    cdef Tensor literal    # The same as a tensor, which their parts view.
+    cdef Assembly assembly
+    cdef object pad
+    cdef object out
+    cdef Tensor destination  # A view of `out`.
+    cdef object own          # The result, if it was allocated as the target's tensor.
+    cdef Deferred deferred
+
+    @property
+    def source_dtype(self):
+        return (<Tensor>self.parts[max(self.first, 0)]).dtype
+
+    cdef int read_tensors(self) except -1:
+        cdef Reader reader = Reader(list(self.values), self.held, False)
+        cdef Py_ssize_t i = 0
+        cdef Framework framework
+        tensor_type = None
+        try:
+            for i in range(len(self.values)):
+                value = self.values[i]
+                if type(value) is not tensor_type:
+                    if type(value) in (int, float, bool, list):
+                        self.written_out.append(i)
+                        continue
+                    framework = adapter_for(value)
+                    if framework is None:
+                        if not isinstance(value, NUMBERS):
+                            raise ArgumentTypeError(f"a {type(value).__name__} cannot be joined "
+                                                    "with the other items' tensors or numbers")
+                        self.written_out.append(i)
+                        continue
+                    if framework.accepts.dtypes:
+                        tensor_type = type(value)
+                    else:
+                        self.values[i] = reader.operands[i] = framework.unwrap(value)
+                self.parts[i] = reader.read(i, None)
+                if self.first < 0:
+                    self.first = i
+        except Exception as error:
+            locate(error, f"items[{i}]")
+            raise
+        return 0
+
+    # All go into one tensor, so that they get one type. False if each is a single number.
+    cdef bint read_numbers(self, DType hint, bint new_axis) except -1:
+        cdef Py_ssize_t i = 0
+        cdef list shapes = []
+        cdef bint has_lists = False
+        self.numbers = []
+        try:
+            for i in self.written_out:
+                value = self.values[i]
+                if type(value) is not list:
+                    self.numbers.append(value)
+                    shapes.append(() if new_axis else (1,))
+                    continue
+                has_lists = True
+                if not are_all(value, NUMBERS):
+                    nested = from_literal(value, hint, True)
+                    check_cast(nested.dtype, as_dtype("complex128"))
+                    shapes.append(nested.shape)
+                    value = nested.numpy().ravel().tolist()
+                else:
+                    shapes.append((len(value),))
+                self.numbers.extend(value)
+        except Exception as error:
+            locate(error, f"items[{i}]")
+            raise
+        self.literal = tensor_of(self.numbers, hint)
+        if self.first < 0 and not has_lists:
+            self.parts = [self.literal]
+            return False
+        self.view_numbers(shapes)
+        return True
+
+    cdef int view_numbers(self, list shapes) except -1:
+        cdef Tensor literal = self.literal
+        cdef char* data = literal.data
+        cdef Draft draft
+        # An empty list cannot say what shape its rows would have.
+        like = (self.parts[self.first].shape if self.first >= 0
+                else max(shapes, key=len))
+        for i, shape in zip(self.written_out, shapes):
+            parse_dense((0, *like[1:]) if shape == (0,) else shape, literal.dtype.itemsize,
+                        start_draft(&draft))
+            self.parts[i] = new_view(literal, data, literal.dtype, &draft.layout, 0)
+            data += draft.layout.size * literal.dtype.itemsize
+        return 0
+
+    cdef bint is_number(self, Tensor part) noexcept:
+        return self.literal is not None and part.buffer is self.literal.buffer
+
+    cdef int check_numbers_fit(self, DType dtype) except -1:
+        if not self.numbers or dtype is self.literal.dtype:
+            return 0
+        check_cast(self.literal.dtype, dtype)
+        if dtype.kind != "integer":
+            return 0
+        try:
+            from_literal(self.numbers, dtype, False)
+        except ArgumentError:
+            for i in self.written_out:
+                try:
+                    from_literal(self.values[i], dtype, False)
+                except ArgumentError as error:
+                    locate(error, f"items[{i}]")
+                    raise error from None
+            raise
+        return 0
+
+    # The tensors of this framework that autograd is following, each with its place in the result.
+    cdef list tracked_parts(self, Framework framework):
+        cdef list tracked = []
+        cdef Tensor part
+        cdef Py_ssize_t i, start = 0
+        for i in range(len(self.parts)):
+            part = <Tensor>self.parts[i]
+            if (part.flags & NEEDS_GRAD and framework_of(self.values[i]) is framework
+                    and framework.is_tracked(self.values[i])):
+                tracked.append((self.values[i], self.assembly.region_of(i, start)))
+            start += 1 if self.assembly.new_axis else part.layout.shape[self.assembly.axis]
+        return tracked
+
+
+# Plain ints, floats and bools need none of the care that `from_literal` takes.
+cdef Tensor tensor_of(list numbers, DType hint):
+    cdef int64_t count = len(numbers), stride = 1, i
+    cdef Layout layout = Layout(1, count, &count, &stride)
+    cdef int overflow = 0
+    kind = type(numbers[0]) if numbers else float
+    cdef Tensor tensor = allocate_tensor(
+        &layout, int64 if kind is int else boolean if kind is bool else float64, CPU, False, None)
+    for i in range(count):
+        value = numbers[i]
+        if type(value) is not kind or overflow:
+            break
+        if kind is int:
+            (<int64_t*>tensor.data)[i] = PyLong_AsLongLongAndOverflow(value, &overflow)
+        elif kind is float:
+            (<double*>tensor.data)[i] = value
+        elif kind is bool:
+            (<uint8_t*>tensor.data)[i] = value is True
+        else:
+            break
+    else:
+        if not overflow:
+            return tensor
+    return from_literal(numbers, hint, True)
+
+
+@cython.final
+cdef class Joiner:
+    """One call. `read` each leaf, then `prepare` each, then `finish`, which alone writes."""
+
+    cdef readonly Request request
+    cdef Request placing  # The same without its dtype, which has been applied by then.
+    cdef bint new_axis, has_out, has_target
+    cdef int64_t axis
+    cdef list joins
+
+    def __init__(self, bint new_axis, axis, to, dtype, device, allocator, bint in_tree,
+                 bint has_out):
+        self.new_axis, self.has_out, self.has_target = new_axis, has_out, to is not None
+        self.axis, self.joins = as_int64(axis, "axis"), []
+        self.request = new_request(tensors, dtype, None, None, None)
+        self.request.in_tree = in_tree
+        self.placing = new_request(tensors if to is None else target_named(to), None, device, True,
+                                   None)
+        self.placing.label = "stack" if new_axis else "concat"
+        if allocator is not None:
+            self.placing.allocator = as_allocator(allocator)
+
+    def read(self, list values not None, pad, out):
+        cdef Join join = Join.__new__(Join)
+        join.values, join.parts, join.first = values, [None] * len(values), -1
+        join.held, join.written_out, join.pad, join.out = [], [], pad, out
+        join.read_tensors()
+        if self.has_out:
+            try:
+                join.destination = held(source_for(out).read_destination(out, None))
+            except Exception as error:
+                locate(error, "out")
+                raise
+        hint = join.destination.dtype if self.has_out else self.request.dtype
+        if not join.written_out or join.read_numbers(hint, self.new_axis):
+            join.assembly = plan_assembly(join.parts, self.new_axis, self.axis, pad is not None)
+        else:  # In a tree, the axis is meant for the other leaves.
+            join.assembly = plan_assembly(join.parts, False,
+                                          0 if self.request.in_tree else self.axis, False)
+        if not self.has_target and join.first >= 0:
+            first = values[join.first]
+            self.placing.target, self.has_target = framework_of(first).target_like(first), True
+        self.joins.append(join)
+        return join
+
+    def prepare(self, Join join not None, allocate):
+        """Checks all that is left to check, and finds the result's memory."""
+        cdef DType dtype = join.destination.dtype if self.has_out else self.common_dtype(join)
+        cdef DType checked = dtype
+        cdef Tensor part
+        cdef Py_ssize_t i
+        join.check_numbers_fit(dtype)
+        for i in range(len(join.parts)):
+            part = <Tensor>join.parts[i]
+            if part.dtype is not checked and not join.is_number(part):
+                try:
+                    check_cast(part.dtype, dtype)
+                except DTypeError as error:
+                    locate(error, f"items[{i}]")
+                    raise
+                checked = part.dtype
+        if join.assembly.is_ragged:
+            join.assembly.pad = pad_value(join.pad, dtype)
+        if self.has_out:
+            check_destination(join)
+        else:
+            self.reserve(join, dtype, allocate)
+
+    cdef DType common_dtype(self, Join join):
+        if join.first < 0:
+            return self.dtype_for_numbers(join.literal)
+        cdef DType seen = (<Tensor>join.parts[join.first]).dtype
+        cdef DType dtype = self.request.dtype_for(seen), other
+        cdef Tensor part
+        cdef Py_ssize_t i
+        for i in range(len(join.parts)):
+            part = <Tensor>join.parts[i]
+            if part.dtype is seen or (join.is_number(part) and not part.layout.size):
+                continue
+            other = self.request.dtype_for(part.dtype)
+            if other is not dtype and not (join.is_number(part) and holds_kind(dtype, other)):
+                raise DTypeError(
+                    f"items[{i}] has dtype {part.dtype}, but items[{join.first}] has "
+                    f"{join.source_dtype}; pass a dtype= that casts them to one type")
+            if not join.is_number(part):
+                seen = part.dtype
+        return dtype
+
+    # Python's numbers have no width of their own, so they take what JAX holds without x64 mode.
+    cdef DType dtype_for_numbers(self, Tensor literal):
+        cdef DType dtype = self.request.dtype_for(literal.dtype)
+        if dtype is literal.dtype and dtype is not self.request.dtype and dtype in NARROWER:
+            try:
+                self.placing.target.check(literal, dtype, CPU)
+            except DTypeError:
+                return NARROWER[dtype]
+        return dtype
+
+    cdef int reserve(self, Join join, DType dtype, object allocate) except -1:
+        cdef Py_ssize_t i = max(join.first, 0)
+        cdef Tensor first = <Tensor>join.parts[i]
+        cdef Tensor like = new_view(first, <char*>ZERO, dtype, &join.assembly.shape.layout,
+                                    first.flags & PACKED if dtype is first.dtype else 0)
+        # A gradient is no trait of one item here: `finish` links them all.
+        obj = None if join.first < 0 or first.flags & NEEDS_GRAD else join.values[i]
+        join.own, join.deferred = router.reserve(self.placing, obj, like, allocate)
+        cdef Tensor whole = join.deferred.result
+        join.assembly.whole = whole
+        if whole.flags & PACKED and whole.layout.size * dtype.bits & 7:  # No stale trailing bits.
+            write(new_copy(as_bytes(whole)[-1:], None, join.deferred.stream, False, False))
+        if dtype is boolean and self.placing.target.accepts.readonly != HONOURED:
+            self.normalise_bools(join)
+        return 0
+
+    # A cast from bytes makes every true a 1, which the target may count on.
+    cdef int normalise_bools(self, Join join) except -1:
+        cdef Tensor part
+        cdef Py_ssize_t i
+        for i in range(len(join.parts)):
+            part = <Tensor>join.parts[i]
+            if part.dtype is boolean and not part.flags & UNCLAIMED and (
+                    framework_of(join.values[i]) is not self.placing.target):
+                join.parts[i] = new_view(part, part.data, uint8, &part.layout, part.flags)
+        return 0
+
+    def stream_for(self, Device to, Device origin):
+        if self.has_out or (to is CPU and origin is CPU):
+            return None
+        return self.placing.target.stream_for_copy(to, origin)
+
+    def finish(self):
+        """The results, in the order in which their leaves were read."""
+        cdef Join join
+        cdef Tensor part
+        cdef list tracked = []
+        for join in self.joins:
+            tracked.append(None if self.has_out else join.tracked_parts(self.placing.target))
+            for part in join.parts:
+                if part.flags & UNCLAIMED:
+                    claim(part)
+            if self.has_out:
+                claim(join.destination)
+                begin_write(join.destination.buffer)
+        assemble([join.assembly for join in self.joins], self.stream_for, self.has_out)
+        return [self.deliver(join, parts) for join, parts in zip(self.joins, tracked)]
+
+    cdef object deliver(self, Join join, list tracked):
+        if self.has_out:
+            note_write(join.destination.buffer)
+            return join.out
+        result = router.deliver(self.placing, join.deferred) if join.own is None else join.own
+        return self.placing.target.link_parts(result, tracked) if tracked else result
+
+
+cdef bint holds_kind(DType dtype, DType other) except -1:
+    return dtype.kind in KINDS and other.kind in KINDS[:KINDS.index(dtype.kind) + 1]
+
+
+cdef int check_destination(Join join) except -1:
+    cdef Tensor whole = join.destination
+    cdef const Layout* shape = &join.assembly.shape.layout
+    if not same_shape(&whole.layout, shape):
+        raise LayoutError(f"out has shape {whole.shape}, but the result has "
+                          f"{as_tuple(shape.shape, shape.ndim)}")
+    checked_source(whole, whole)
+    check_write(whole.buffer)
+    if join.tracked_parts(framework_of(join.out)):
+        raise ReadOnlyError("gradients cannot flow through out=, and an item requires grad; leave "
+                            "out= out, or call this under torch.no_grad()")
+    join.assembly.whole = whole
+    return 0
+
+
+cdef Tensor pad_value(object pad, DType dtype):
+    if not isinstance(pad, TEXTS if dtype.is_object else NUMBERS):
+        raise ArgumentTypeError(f"{dtype} tensors cannot be padded with a {type(pad).__name__}")
+    cdef Tensor value = from_literal(pad, dtype, True)
+    check_cast(value.dtype, dtype)
+    value = duplicate(value, dtype, CPU, False, None, False, False)
+    if dtype.kind in ("bool", "integer") and value.item() != pad:
+        raise ArgumentError(f"pad={pad!r} does not fit in {dtype}")
+    return value

@@ -1,0 +1,21 @@
+cimport cython
+
+from interop.core.layout cimport Draft
+from interop.core.tensor cimport Tensor
+
+
+@cython.final
+cdef class Assembly:
+    cdef list parts
+    cdef bint new_axis
+    cdef int axis
+    cdef Draft shape
+    cdef bint is_ragged
+    cdef Tensor whole
+    cdef Tensor pad  # One value of the whole's dtype, on the CPU.
+
+    cdef tuple region_of(self, Py_ssize_t i, Py_ssize_t start)
+
+
+cdef Assembly plan_assembly(list parts, bint new_axis, object axis, bint may_pad)
+cdef int assemble(list assemblies, object stream_for, bint may_overlap) except -1

@@ -1,0 +1,305 @@
+"""Lays many tensors side by side in one, with padding around the small ones, as batched copies."""
+
+cimport cython
+from libc.stdint cimport int64_t, uintptr_t
+from libcpp.map cimport map as ordered_map
+from cython.operator cimport dereference, predecrement
+
+from interop.copying.batching cimport Pairs, add_pair
+from interop.copying.checks cimport check_repack, is_whole_packed_bytes
+from interop.copying.writing cimport duplicate, write
+from interop.core.backend cimport (
+    Backend,
+    Copy,
+    backend_between,
+    backend_of,
+    is_host_visible,
+    new_copy,
+)
+from interop.core.creation cimport allocate_tensor
+from interop.core.device cimport CPU, Device
+from interop.core.layout cimport (
+    Layout,
+    Span,
+    add_overflows,
+    append_axis,
+    count_elements,
+    draft_from,
+    start_draft,
+)
+from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, held, new_view, span_of
+from interop.core.views cimport as_bytes, broadcast
+
+from interop.errors import LayoutError
+
+cdef enum:
+    # Padding is copied from a run of this many values, which is quicker than repeating one.
+    PAD_RUN = 1024
+
+
+@cython.final
+cdef class Assembly:
+    """The place of each part in a whole. Its user sets `whole`, and `pad` if it is ragged."""
+
+    # The index of a part that begins at `start` along the axis.
+    cdef tuple region_of(self, Py_ssize_t i, Py_ssize_t start):
+        cdef list index = [slice(0, size) for size in (<Tensor>self.parts[i]).shape]
+        if self.new_axis:
+            index.insert(self.axis, start)
+        else:
+            index[self.axis] = slice(start, start + index[self.axis].stop)
+        return tuple(index)
+
+
+cdef Assembly plan_assembly(list parts, bint new_axis, object axis, bint may_pad):
+    cdef Assembly assembly = Assembly.__new__(Assembly)
+    cdef const Layout* first = &(<Tensor>parts[0]).layout
+    cdef const Layout* part
+    cdef Layout* whole = draft_from(&assembly.shape, first)
+    cdef int ndim = first.ndim + new_axis, k
+    cdef Py_ssize_t i
+    if ndim == 0:
+        raise LayoutError("0-d tensors have no axis to be joined along; use stack")
+    if not -ndim <= axis < ndim:
+        raise LayoutError(f"axis {axis} is out of range for a result of {ndim} axes")
+    assembly.parts, assembly.new_axis, assembly.axis = parts, new_axis, axis % ndim
+    cdef int summed = -1 if new_axis else assembly.axis
+    for i in range(1, len(parts)):
+        part = &(<Tensor>parts[i]).layout
+        if part.ndim != first.ndim:
+            raise mismatch(parts, i, "they need as many axes")
+        for k in range(first.ndim):
+            if k == summed:
+                if add_overflows(whole.shape[k], part.shape[k], whole.shape + k):
+                    raise LayoutError(f"the items' sizes along axis {k} overflow 64 bits")
+            elif part.shape[k] != first.shape[k]:
+                if not may_pad:
+                    raise mismatch(parts, i, "pass pad= to fill out the smaller")
+                whole.shape[k] = max(whole.shape[k], part.shape[k])
+                assembly.is_ragged = True
+    if new_axis:
+        append_axis(whole, 0, 0)
+        for k in range(first.ndim, assembly.axis, -1):
+            whole.shape[k] = whole.shape[k - 1]
+        whole.shape[assembly.axis] = len(parts)
+    for k in range(ndim):
+        whole.strides[k] = 0
+    count_elements(whole, 1)
+    return assembly
+
+
+cdef object mismatch(list parts, Py_ssize_t i, str remedy):
+    return LayoutError(
+        f"items[{i}] has shape {parts[i].shape}, but items[0] has {parts[0].shape}; {remedy}")
+
+
+# Writes every whole. The caller has checked the casts. `stream_for(to, origin)` gives the stream
+# for copies between two devices.
+cdef int assemble(list assemblies, object stream_for, bint may_overlap) except -1:
+    cdef Assembly assembly
+    cdef list packings = []
+    cdef bint in_turn = may_overlap and set_sources_apart(assemblies, stream_for)
+    cdef list planned = [without_packing(assembly, stream_for, packings) for assembly in assemblies]
+    cdef list groups = [[assembly] for assembly in planned] if in_turn else [planned]
+    for writer in [Writer(group, stream_for) for group in groups]:
+        (<Writer>writer).run()
+    for copy in packings:
+        write(<Copy>copy)
+    return 0
+
+
+# Replaces each part that a write could reach with a copy. True if wholes may meet each other.
+cdef bint set_sources_apart(list assemblies, object stream_for) except -1:
+    cdef ordered_map[uintptr_t, uintptr_t] written  # From where each range begins to its end.
+    cdef ordered_map[uintptr_t, uintptr_t].iterator found
+    cdef Assembly assembly
+    cdef Tensor tensor
+    cdef Span span
+    cdef uintptr_t begin, end, last = 0, reached = 0
+    cdef bint wholes_meet = False
+    cdef list ranges = []
+    cdef Py_ssize_t i
+    for assembly in assemblies:
+        if assembly.whole.layout.size:
+            span_of(assembly.whole, &span)
+            begin = <uintptr_t>assembly.whole.data
+            ranges.append((begin + span.begin, begin + span.end))
+    for begin, end in sorted(ranges):
+        wholes_meet |= begin < reached
+        last, reached = last if begin < reached else begin, max(reached, end)
+        written[last] = reached
+    for assembly in assemblies:
+        for i in range(len(assembly.parts)):
+            tensor = <Tensor>assembly.parts[i]
+            span_of(tensor, &span)
+            found = written.lower_bound(<uintptr_t>tensor.data + span.end)
+            if tensor.layout.size and found != written.begin() and (
+                    dereference(predecrement(found)).second > <uintptr_t>tensor.data + span.begin):
+                device = tensor.buffer.device
+                assembly.parts[i] = duplicate(tensor, tensor.dtype, device, tensor.flags & PACKED,
+                                              stream_for(device, device), False, False)
+    return wholes_meet
+
+
+# Parts may share a byte of a packed whole, so unless each has bytes of its own, they go into a
+# temporary with a value to each byte. The copy that packs that is added to `packings`.
+cdef Assembly without_packing(Assembly assembly, object stream_for, list packings):
+    cdef Tensor whole = assembly.whole, part
+    if not whole.flags & PACKED:
+        return assembly
+    cdef Assembly other
+    cdef bint as_they_are = assembly.axis == 0 and not assembly.is_ragged
+    for part in assembly.parts:
+        as_they_are &= (part.dtype is whole.dtype and is_whole_packed_bytes(part)
+                        and not part.flags & LAZY)
+    if as_they_are:
+        other = plan_assembly([as_bytes(part) for part in assembly.parts], False, 0, False)
+        other.whole = as_bytes(whole)
+        return other
+    device = whole.buffer.device
+    stream = stream_for(device, device)
+    other = plan_assembly(assembly.parts, assembly.new_axis, assembly.axis, True)
+    other.whole = allocate_tensor(&whole.layout, whole.dtype, device, False, stream)
+    other.pad = assembly.pad
+    check_repack(other.whole, whole.dtype, True)
+    packings.append(new_copy(whole, other.whole, stream, False, False))
+    return other
+
+
+@cython.final
+@cython.internal
+cdef class Writer:
+    """The checked copies of some assemblies, in one batch for each pair of devices."""
+
+    cdef list assemblies
+    cdef object stream_for
+    cdef dict batches  # By the two devices.
+    cdef list copies   # Those that go one by one.
+    cdef set unbatched  # The devices whose backend has turned their batch down.
+    # Those of the last copy.
+    cdef Device to, origin
+    cdef Pairs pairs
+
+    def __cinit__(self, list assemblies, stream_for):
+        self.assemblies, self.stream_for = assemblies, stream_for
+        self.batches, self.unbatched = {}, set()
+        self.collect()
+
+    cdef int collect(self) except -1:
+        cdef Assembly assembly
+        self.copies, self.to = [], None
+        for assembly in self.assemblies:
+            if assembly.whole.layout.size:
+                self.add_parts(assembly)
+                if assembly.is_ragged:
+                    self.add_padding(assembly)
+        return 0
+
+    cdef int run(self) except -1:
+        cdef Pairs pairs
+        cdef Backend backend
+        for devices, pairs in self.batches.items():
+            pairs.batch.merge_neighbours()
+            backend = backend_between(devices[0], devices[1])
+            if not backend.run_batch(pairs, self.stream_for(*devices), False):
+                self.unbatched.add(devices)
+        if self.unbatched:
+            self.batches = None
+            self.collect()
+        for copy in self.copies:
+            write(<Copy>copy)
+        return 0
+
+    # The caller goes on to change both views.
+    cdef int add(self, Tensor dst, Tensor src) except -1:
+        if src.flags & PACKED or dst.flags & LAZY or dst.dtype.is_object:
+            check_repack(src, dst.dtype, False)
+            self.copies.append(self.checked_copy(dst, src))
+            return 0
+        if dst.buffer.device is not self.to or src.buffer.device is not self.origin:
+            self.to, self.origin = devices = dst.buffer.device, src.buffer.device
+            self.pairs = None
+            if self.batches is not None:
+                if devices not in self.batches:
+                    self.checked_copy(dst, src)
+                    self.batches[devices] = Pairs.__new__(Pairs)
+                self.pairs = self.batches[devices]
+        if self.pairs is not None:
+            add_pair(self.pairs, dst, src)
+        elif (self.to, self.origin) in self.unbatched:
+            self.copies.append(self.checked_copy(dst, src))
+        return 0
+
+    cdef Copy checked_copy(self, Tensor dst, Tensor src):
+        stream = self.stream_for(dst.buffer.device, src.buffer.device)
+        cdef Copy copy = new_copy(held(dst), held(src), stream, False, False)
+        backend_of(copy).check(copy)
+        return copy
+
+    cdef int add_parts(self, Assembly assembly) except -1:
+        cdef Tensor part, slot = first_slot(assembly)
+        cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
+        cdef int k
+        for part in assembly.parts:
+            for k in range(part.layout.ndim):
+                slot.layout.shape[k] = part.layout.shape[k]
+            slot.layout.size = part.layout.size
+            if part.layout.size:
+                self.add(slot, part)
+            slot.data += step if assembly.new_axis else step * part.layout.shape[assembly.axis]
+        return 0
+
+    # A slot's padding is one box for each axis: past the part along that axis, within the part
+    # along those before it, and the whole slot along those after it.
+    cdef int add_padding(self, Assembly assembly) except -1:
+        cdef Tensor part, slot = first_slot(assembly), box = held(slot)
+        cdef Tensor run = self.pad_run(assembly)
+        cdef Tensor values = new_view(run, run.data, run.dtype, &slot.layout, 0)
+        cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
+        cdef int ndim = slot.layout.ndim, k, j
+        for part in assembly.parts:
+            if not assembly.new_axis:
+                slot.layout.shape[assembly.axis] = part.layout.shape[assembly.axis]
+            for k in range(ndim):
+                box.data = slot.data + part.layout.shape[k] * byte_stride(slot, k)
+                box.layout.size = 1
+                for j in reversed(range(ndim)):
+                    box.layout.shape[j] = values.layout.shape[j] = (
+                        part.layout.shape[j] if j < k else slot.layout.shape[j] if j > k
+                        else slot.layout.shape[j] - part.layout.shape[j])
+                    values.layout.strides[j] = box.layout.size
+                    box.layout.size *= box.layout.shape[j]
+                    if box.layout.size > run.layout.size:
+                        values.layout.strides[j] = 0
+                values.layout.size = box.layout.size
+                if box.layout.size:
+                    self.add(box, values)
+            slot.data += step if assembly.new_axis else step * part.layout.shape[assembly.axis]
+        return 0
+
+    # On a GPU it is a single value, so that no padding crosses the link.
+    cdef Tensor pad_run(self, Assembly assembly):
+        cdef Tensor pad = assembly.pad
+        cdef Device device = assembly.whole.buffer.device
+        cdef int64_t count = min(<int64_t>PAD_RUN, assembly.whole.layout.size), stride = 1
+        cdef Layout layout = Layout(1, count, &count, &stride)
+        if is_host_visible(device):
+            return duplicate(broadcast(pad, &layout), pad.dtype, CPU, False, None, False, False)
+        return duplicate(pad, pad.dtype, device, False, self.stream_for(device, CPU), False, False)
+
+
+# A view at the start of the whole, with a part's axes and the largest part's sizes.
+cdef Tensor first_slot(Assembly assembly):
+    cdef Tensor whole = assembly.whole
+    cdef Draft draft
+    cdef Layout* layout = start_draft(&draft)
+    cdef int k
+    for k in range(whole.layout.ndim):
+        if k != assembly.axis or not assembly.new_axis:
+            append_axis(layout, whole.layout.shape[k], whole.layout.strides[k])
+    return new_view(whole, whole.data, whole.dtype, layout, whole.flags)
+
+
+cdef inline int64_t byte_stride(Tensor tensor, int axis) noexcept:
+    cdef int unit = 1 if tensor.flags & BYTE_STRIDES else tensor.dtype.itemsize
+    return tensor.layout.strides[axis] * unit

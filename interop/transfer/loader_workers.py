@@ -1,0 +1,50 @@
+"""Memory for the batches that a DataLoader's worker makes, which then cross without a copy."""
+
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+
+from interop.api import asarray, empty
+from interop.core.tensor import Tensor
+from interop.errors import OutOfMemoryError
+
+_LABEL = "worker batch"
+
+
+def allocate(target: str, like: Tensor) -> tuple[object, Tensor] | None:
+    """The target's tensor in shared memory, and a view of it. None if it would be sent by value."""
+    if target == "torch":
+        return _allocate_in_torch(like)
+    if target not in ("numpy", "interop"):
+        return None
+    tensor = empty(like.shape, like.dtype, allocator="shared", label=_LABEL)
+    return (tensor.numpy() if target == "numpy" else tensor), tensor
+
+
+def _allocate_in_torch(like: Tensor) -> tuple[object, Tensor]:
+    """torch would copy any shared memory but its own, which its `default_collate` gets this way."""
+    import torch
+
+    try:
+        storage = torch.UntypedStorage._new_shared(like.nbytes)  # type: ignore[no-untyped-call]
+    except RuntimeError as error:
+        raise OutOfMemoryError(
+            f"cannot allocate {like.nbytes:,} bytes of shared memory: {error}"
+        ) from None
+    result = torch.empty(0, dtype=getattr(torch, like.dtype.name), device="cpu")
+    return result.set_(storage, 0, like.shape), asarray(result)
+
+
+def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
+    """NumPy would send a batch by value. Any other array still goes that way."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    is_batch = isinstance(owner, Tensor) and owner.buffer.describe().label == _LABEL
+    if is_batch and array.dtype == np.asarray(owner).dtype:
+        return Tensor.numpy, (asarray(array),)
+    return array.__reduce_ex__(4)  # A reducer is not told the protocol.
+
+
+ForkingPickler.register(np.ndarray, _reduce_array)

@@ -1,0 +1,271 @@
+"""stack and concat on trees, across frameworks, and as a DataLoader's collate_fn."""
+
+import collections
+import dataclasses
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from PIL import Image
+from torch.autograd import forward_ad
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, default_collate
+
+import interop
+from interop import concat, stack
+from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError, ReadOnlyError
+
+Point = collections.namedtuple("Point", "x y")
+
+
+@dataclasses.dataclass
+class Sample:
+    image: object
+    weight: object
+    mask: object = None
+
+
+def sample(i):
+    return {
+        "image": torch.full((2, 3), i, dtype=torch.uint8).T,
+        "label": i,
+        "score": i / 2,
+        "flag": i % 2 == 0,
+        "where": Point(np.float32(i), [np.arange(2) + i, i]),
+        "name": f"file {i}",
+    }
+
+
+def test_it_gives_what_default_collate_gives():
+    samples = [sample(i) for i in range(5)]
+    samples[3] = collections.OrderedDict(reversed(samples[3].items()))
+    ours, theirs = stack(samples), default_collate(samples)
+    assert list(ours) == list(theirs) and ours.pop("name") == theirs.pop("name")
+    assert type(ours["where"]) is Point
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_it_gives_what_pad_sequence_gives():
+    rows = [torch.rand(length, 2) for length in (3, 0, 7, 1)]
+    assert stack(rows, pad=-1).equal(pad_sequence(rows, batch_first=True, padding_value=-1))
+    assert stack(rows, pad=0, axis=1).equal(pad_sequence(rows))
+
+
+@pytest.mark.parametrize("first", range(4))
+def test_any_mix_of_frameworks_gives_the_first_one(first):
+    values = np.arange(6, dtype=np.int32).reshape(2, 3)
+    items = [values, torch.tensor(values), jnp.asarray(values), interop.asarray(values)]
+    items = [*items[first:], pa.Tensor.from_numpy(values), memoryview(values), *items[:first]]
+    result = stack([("name", 1, item) for item in items])
+    assert type(result[1]) is type(result[2]) is type(items[0])
+    assert np.asarray(result[2]).tolist() == [values.tolist()] * 6
+
+
+def test_images_give_numpy_and_numbers_alone_give_a_tensor():
+    result = stack([Image.new("RGB", (3, 2), (i, 1, 2)) for i in range(2)])
+    assert type(result) is np.ndarray and result[:, 0, 0].tolist() == [[0, 1, 2], [1, 1, 2]]
+    assert type(stack([1, 2])) is interop.Tensor
+    assert stack((i for i in range(2)), to="torch").equal(torch.arange(2))
+
+
+def test_a_large_jax_result_is_not_committed_and_can_be_donated():
+    result = stack([jnp.full(1 << 18, i, jnp.float32) for i in range(2)])
+    assert not result.committed and result[:, -1].tolist() == [0, 1]
+    jax.jit(lambda x: x + 1, donate_argnums=0)(result)
+    assert result.is_deleted()
+
+
+def test_numbers_take_the_width_that_jax_holds():
+    result = stack([(1, 0.5), (2, 1)], to="jax")
+    assert [each.dtype.name for each in result] == ["int32", "float32"]
+    with pytest.raises(ArgumentError, match=r"items\[1\]: 4294967296 does not fit in int32"):
+        stack([1, 2**32], to="jax")
+    with pytest.raises(DTypeError, match="x64"):
+        stack([1, 2], to="jax", dtype="int64")
+
+
+@pytest.mark.parametrize(
+    ("items", "dtype"),
+    [
+        ([1, 2**63 - 1], "int64"),
+        ([1, 2**63], "uint64"),
+        ([True, 2], "int64"),
+        ([1, 0.5], "float64"),
+        ([1, 2j], "complex128"),
+        ([3, np.float16(1)], "float16"),
+        ([np.array(1, np.uint8), 255], "uint8"),
+    ],
+)
+def test_numbers_keep_their_values(items, dtype):
+    result = stack(items, to="numpy")
+    assert result.dtype == dtype and result.tolist() == items
+
+
+@pytest.mark.parametrize("items", [[np.uint8(1), 256], [np.int64(1), 0.5], [0.5, 2**53 + 1]])
+def test_numbers_that_would_change_are_refused(items):
+    with pytest.raises(ValueError):
+        stack(items)
+
+
+def test_other_leaves_become_lists_and_none_stays():
+    paths = [Path("a"), Path("b")]
+    result = stack([Sample(path, text) for path, text in zip(paths, [b"x", None], strict=True)])
+    assert result == Sample(paths, [b"x", None], None)
+    assert stack([b"ab", b"c"]) == [b"ab", b"c"] and stack([{}, {}]) == {}
+
+
+def test_a_tokenizers_lists_are_padded_with_a_value_for_each_key():
+    samples = [
+        {"ids": [], "labels": [], "boxes": [], "words": [], "size": np.ones(2)},
+        {"ids": [7, 8], "labels": [1], "boxes": [[1, 2.5]], "words": ["a"], "size": np.ones(2)},
+    ]
+    batch = stack(samples, pad={"ids": 0, "labels": -100, "boxes": 0})
+    assert batch["ids"].tolist() == [[0, 0], [7, 8]] and batch["ids"].dtype == np.int64
+    assert batch["labels"].tolist() == [[-100], [1]]
+    assert batch["boxes"].tolist() == [[[0, 0]], [[1, 2.5]]] and batch["words"] == [[], ["a"]]
+    with pytest.raises(LayoutError, match=r"at \['labels'\]: items\[1\] has shape \(1,\)"):
+        stack(samples, pad={"ids": 0})
+    with pytest.raises(ArgumentError, match=r"at \['ids'\]: items\[1\] has 2 elements"):
+        stack(samples)
+
+
+def test_batches_concatenate_to_the_batch_of_all_their_samples():
+    samples = [sample(i) for i in range(5)]
+    joined, whole = concat([stack(samples[:2]), stack(samples[2:])]), stack(samples)
+    assert joined.pop("name") == whole.pop("name")
+    torch.testing.assert_close(joined, whole, rtol=0, atol=0)
+    assert concat([[1, 2], [], 3]).tolist() == [1, 2, 3]
+
+
+def test_one_dtype_casts_only_the_leaves_of_its_kind():
+    items = [Sample(np.ones(2), 3, np.ones(2, np.uint8))] * 2
+    result = stack(items, dtype="float16")
+    assert [leaf.dtype for leaf in vars(result).values()] == ["float16", "int64", "uint8"]
+    assert stack(items, dtype={"uint8": "int64", "int64": "int8"}).mask.dtype == "int64"
+    with pytest.raises(DTypeError, match="casts only complex"):
+        stack(items, dtype="complex64")
+
+
+def test_a_batch_can_be_the_next_ones_out():
+    batch = stack([sample(0), sample(1)])
+    version = batch["image"]._version
+    again = stack([sample(2), sample(3)], out=batch)
+    assert again["image"] is batch["image"] and batch["image"]._version > version
+    assert batch["label"].tolist() == [2, 3] and again["name"] == ["file 2", "file 3"]
+
+
+@pytest.mark.parametrize(
+    ("second", "error", "message"),
+    [
+        ({"a": Sample(np.ones(3), 1)}, LayoutError, r"\['a'\]\.image: items\[1\] has shape"),
+        ({"a": Sample(np.ones(2), "1")}, ArgumentTypeError, r"\.weight: items\[1\]: a str"),
+        ({"a": Sample(np.ones(2), 1, np.ones(1))}, ArgumentTypeError, r"\.mask: items\[0\]"),
+        ({"a": Sample(np.ones(2), 1, {})}, ArgumentTypeError, r"\.mask: items\[1\] has a dict"),
+        ({"a": np.ones(2)}, ArgumentTypeError, r"at \['a'\]: items\[1\] has a ndarray"),
+        ({"b": 1}, ArgumentError, r"items\[1\] lacks the key 'a'"),
+        ({"a": 1, "b": 1}, ArgumentError, r"items\[1\] has the key 'b'"),
+        (collections.defaultdict(int, b=1), ArgumentError, "lacks the key 'a'"),
+    ],
+)
+def test_a_mismatch_names_the_item_and_the_path(second, error, message):
+    with pytest.raises(error, match=message):
+        stack([{"a": Sample(np.ones(2), 1)}, second])
+
+
+def test_items_whose_contexts_differ_are_refused():
+    class Quantized:
+        def __init__(self, values, scale):
+            self.values, self.scale = values, scale
+
+    interop.register_container(
+        Quantized,
+        lambda each: ({"values": each.values}, each.scale),
+        lambda scale, children: Quantized(children["values"], scale),
+    )
+    assert stack([Quantized(np.ones(2), 0.5), Quantized(np.ones(2), 0.5)]).scale == 0.5
+    with pytest.raises(ArgumentError, match=r"items\[1\] .*context"):
+        stack([Quantized(np.ones(2), 0.5), Quantized(np.ones(2), 0.25)])
+
+
+def test_booleans_stored_as_other_bytes_reach_torch_as_ones():
+    odd = np.array([0, 2, 255], np.uint8).view(bool)
+    assert stack([odd, odd], to="torch").view(torch.uint8).tolist() == [[0, 1, 1]] * 2
+
+
+def test_lazy_bits_and_freed_storage_after_the_first_item():
+    values = torch.tensor([1 + 2j, 3j])
+    assert stack([values, values.conj()]).equal(torch.stack([values, values.conj()]))
+    assert stack([values.imag, values.conj().imag]).tolist() == [[2, 3], [-2, -3]]
+    freed = torch.ones(2)
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(interop.InteropError, match=r"items\[1\].*no memory"):
+        stack([torch.ones(2), freed])
+
+
+@pytest.mark.parametrize("join", [stack, concat], ids=["stack", "concat"])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_gradients_flow_from_torch_to_torch(join, axis):
+    def function(a, b):
+        return join([torch.ones(1, 1).double(), a, np.ones((2, 2)), b.T, a], axis=axis, pad=3)
+
+    inputs = [torch.rand(shape).double().requires_grad_() for shape in [(2, 3), (1, 3)]]
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs)
+
+
+def test_gradients_flow_through_a_cast_and_follow_grad_mode():
+    weight = torch.nn.Parameter(torch.ones(2))
+    result = stack([{"w": weight}, {"w": weight}], dtype="bfloat16")["w"]
+    result.mul_(3).sum().backward()
+    assert weight.grad.tolist() == [6, 6]
+    assert not stack([weight], dtype="int32").requires_grad
+    assert stack([weight], to="numpy").tolist() == [[1, 1]]
+    with torch.no_grad():
+        assert not stack([weight, weight]).requires_grad
+
+
+def test_out_refuses_to_lose_a_gradient():
+    weight, out = torch.ones(2, requires_grad=True), torch.zeros(2, 2)
+    with pytest.raises(ReadOnlyError, match="gradients cannot flow"):
+        stack([torch.ones(2), weight], out=out)
+    with forward_ad.dual_level(), pytest.raises(ReadOnlyError, match="gradients cannot flow"):
+        stack([torch.ones(2), forward_ad.make_dual(torch.ones(2), torch.ones(2))], out=out)
+    with pytest.raises(ReadOnlyError, match="requires grad"):
+        stack([1.0, 2.0], out=weight)
+    assert not out.any()
+    with torch.no_grad():
+        assert stack([weight, weight], out=out).all()
+
+
+def mapped_from(tensor):
+    address = interop.asarray(tensor).data_ptr
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        begin, end = (int(part, 16) for part in line.split()[0].split("-"))
+        if begin <= address < end:
+            return line
+    raise AssertionError("it is not mapped")
+
+
+def collate(samples, to):
+    batch = stack(samples, to=to, pad=0)
+    return batch, "/dev/shm" in mapped_from(batch["ids"]), np.arange(2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("to", ["torch", "numpy", "interop"])
+def test_a_worker_writes_into_shared_memory_which_then_crosses(to):
+    samples = [{"ids": np.arange(i), "none": np.ones(0), "name": str(i)} for i in range(1, 5)]
+    collate_fn = functools.partial(collate, to=to)
+    assert not collate_fn(samples)[1]
+    loader = DataLoader(
+        samples, 2, num_workers=1, collate_fn=collate_fn, multiprocessing_context="fork"
+    )
+    (_, first_shared, other), (batch, second_shared, _) = loader
+    assert first_shared and second_shared and "/dev/shm" in mapped_from(batch["ids"])
+    assert interop.framework_of(batch["ids"]) == to and batch["name"] == ["3", "4"]
+    assert batch["ids"].tolist() == [[0, 1, 2, 0], [0, 1, 2, 3]] and other.tolist() == [0, 1]
