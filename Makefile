@@ -47,9 +47,10 @@ test-install: wheel $(INSTALLED)/demo
 	$(PY) tools/check_install.py dist/tensor_interop-*.whl
 
 PYTHONS ?= python3.11 python3.13
+STACKS ?= oldest middle newest
 
-test-versions: $(INSTALLED)/build
-	$(PY) -m tools.check_versions $(PYTHONS)
+test-versions: wheel
+	$(PY) -m tools.check_versions dist/tensor_interop-*.whl --stacks $(STACKS) --pythons $(PYTHONS)
 
 # The exception: it uses what $(PYTHON) has installed, since a GPU machine may have no network.
 gpu-check:

@@ -59,7 +59,7 @@ class OutOfMemoryError(MemoryError, InteropError):
 
 
 class MissingFrameworkError(InteropError, ImportError):
-    """The target framework, or an optional dependency, is not installed."""
+    """The target framework, or an optional dependency, is not installed or is too old."""
 
 
 class FormatError(InteropError, ValueError):

@@ -9,6 +9,7 @@ from interop.api.creation import empty
 from interop.backends.cpu import engine
 from interop.errors import DeviceError
 from interop.frameworks import PACKAGES
+from interop.frameworks.versions import OLDEST, is_too_old
 
 
 def report() -> str:
@@ -47,4 +48,6 @@ def _frameworks() -> Iterator[tuple[str, str]]:
             yield name, "not installed"
         else:
             versions = {metadata.version(found) for found in distributions.get(package, [])}
-            yield name, ", ".join(sorted(versions)) or "installed"
+            listed = ", ".join(sorted(versions)) or "installed"
+            too_old = versions and all(is_too_old(name, version) for version in versions)
+            yield name, f"{listed} (too old: needs {OLDEST[name]})" if too_old else listed

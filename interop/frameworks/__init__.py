@@ -6,6 +6,7 @@ from importlib import import_module
 from interop.frameworks.containers import find_container
 from interop.frameworks.cuda_array_interface import CudaArrayInterface
 from interop.frameworks.protocols import ArrayInterface, ArrayMethod, BufferProtocol, Sparse
+from interop.frameworks.versions import check_version
 from interop.routing.containers import add_finder
 from interop.routing.framework import (
     DLPACK_PRODUCERS,
@@ -31,6 +32,7 @@ PACKAGES = {
 
 def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
     def load() -> Framework:
+        check_version(module)
         adapter: Framework = getattr(import_module(f"{__name__}.{module}"), name)
         return adapter
 

@@ -1,13 +1,71 @@
 """ONNX Runtime's OrtValue, on the host."""
 
+import ctypes
+import math
 from typing import Any
 
+import onnxruntime
 from onnxruntime import OrtValue
+from onnxruntime.capi._pybind_state import OrtValue as NativeValue
 
+from interop.core.buffer import Buffer
+from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
+from interop.frameworks.versions import release
 from interop.routing.framework import Framework
+
+# ONNX's numbers for its element types.
+_NUMBERS = {
+    "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7,
+    "bool": 9, "float16": 10, "float64": 11, "uint32": 12, "uint64": 13, "bfloat16": 16,
+    "float8_e4m3fn": 17, "float8_e4m3fnuz": 18, "float8_e5m2": 19, "float8_e5m2fnuz": 20,
+    "uint4": 21, "int4": 22, "float4_e2m1fn": 23, "float8_e8m0fnu": 24, "uint2": 25, "int2": 26,
+}
+_NAMES = {number: name for name, number in _NUMBERS.items()}
+
+
+def _can_hold(name: str) -> bool:
+    try:
+        OrtValue.ortvalue_from_shape_and_type([1], _NUMBERS[name])
+    except Exception:  # Its errors have no common base.
+        return False
+    return True
+
+
+_HELD = list(filter(_can_hold, _NUMBERS))
+# Its DLPack came in 1.21. Until 1.32 that knows no float8 or sub-byte type, and calls bool uint8.
+_HAS_DLPACK = hasattr(NativeValue, "from_dlpack")
+_HAS_ALL_TYPES = _HAS_DLPACK and release(onnxruntime.__version__) >= (1, 32)
+# It can also view a NumPy array, but an IOBinding would not keep that array alive.
+_COPIED = [
+    name for name in _HELD if not (_HAS_ALL_TYPES or (_HAS_DLPACK and name in groups.STANDARD))
+]
+
+
+def _view(value: Any) -> Tensor:
+    """Reads a value by its address."""
+    if value.element_type() not in _NAMES:
+        raise UnsupportedSourceError(f"cannot read a {value.data_type()} of this ONNX Runtime")
+    dtype, shape = DType(_NAMES[value.element_type()]), value.shape()
+    count = math.prod(shape)
+    nbytes = -(-count * dtype.bits // 8)
+    buffer = Buffer.wrap(value.data_ptr(), nbytes, owner=value)
+    if dtype.bits >= 8 or not count:
+        return Tensor.from_buffer(buffer, dtype, shape)
+    raw = Tensor.from_buffer(buffer, "uint8", (nbytes,))
+    return raw.bitcast(dtype, (nbytes * 8 // dtype.bits,))[:count].reshape(shape)
+
+
+def _own_copy(tensor: Tensor) -> Any:
+    value = OrtValue.ortvalue_from_shape_and_type(list(tensor.shape), _NUMBERS[tensor.dtype.name])
+    if tensor.size:
+        # A cast from bytes makes every true a 1.
+        dense = tensor.view("uint8").astype("bool") if tensor.dtype == "bool" else tensor
+        dense = dense.contiguous()
+        ctypes.memmove(value.data_ptr(), dense.data_ptr, -(-dense.size * dense.dtype.bits // 8))
+    return value
 
 
 class OnnxRuntime(Framework):
@@ -20,24 +78,23 @@ class OnnxRuntime(Framework):
                 f"ONNX Runtime orders no stream when it exports, so an OrtValue on "
                 f"{obj.device_name()} could be read too early; call .numpy() on it first"
             )
-        return super().read(obj, stream)
+        return super().read(obj, stream) if _HAS_ALL_TYPES else _view(obj)
 
     def wrap(self, tensor: Tensor) -> Any:
-        return OrtValue.from_dlpack(tensor)
+        if _HAS_ALL_TYPES:
+            return OrtValue.from_dlpack(tensor)
+        if tensor.dtype.name in _COPIED:
+            return _own_copy(tensor)
+        is_bool = tensor.dtype == "bool"
+        capsule = (tensor.view("uint8") if is_bool else tensor).__dlpack__()
+        return OrtValue(NativeValue.from_dlpack(capsule, is_bool))
 
 
 ADAPTER = OnnxRuntime(
     "onnxruntime",
     (OrtValue,),
-    dtypes=(
-        "bool",
-        "bfloat16",
-        "float8_e8m0fnu",
-        *groups.INTEGERS,
-        *groups.FLOATS,
-        *groups.COMMON_FLOAT8,
-        *groups.SUB_BYTE,
-    ),
+    dtypes=_HELD,
+    copied=_COPIED,
     packed=groups.SUB_BYTE,
     strides="row-major",
     readonly="ignored",

@@ -14,11 +14,13 @@ from interop.errors import LayoutError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
-from interop.routing.framework import Framework, mark_copied
+from interop.routing.framework import Framework, mark_copied, mark_readonly
 
 _SPARSE = (pa.SparseCOOTensor, pa.SparseCSRMatrix, pa.SparseCSCMatrix, pa.SparseCSFTensor)
 _LISTS = (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)
 _LIST_SCALARS = (pa.FixedSizeListScalar, pa.ListScalar, pa.LargeListScalar)
+_TensorScalar = pa.lib.FixedShapeTensorScalar  # Older releases have no public name for it.
+_VIEWS = (pa.string_view(), pa.binary_view())  # Release 17 cannot cast to or from these.
 _STRINGS = (
     pa.StringArray,
     pa.LargeStringArray,
@@ -63,8 +65,10 @@ def _element_type(kind: Any) -> Any:
 def _flat_array(tensor: Tensor, source_type: Any) -> Any:
     """The values in row-major order. `source_type` says whether strings are text."""
     if tensor.dtype.name == "string":
-        strings = pa.array(elements_of(tensor), pa.large_binary())
-        return strings if source_type is None else strings.cast(_element_type(source_type))
+        kind = pa.large_binary() if source_type is None else _element_type(source_type)
+        if kind in _VIEWS:
+            return pa.array(elements_of(tensor), kind)
+        return pa.array(elements_of(tensor), pa.large_binary()).cast(kind)
     values = NUMPY.wrap(tensor).reshape(-1)
     if tensor.dtype.name == "bool":
         return pa.array(values, pa.bool_())
@@ -115,18 +119,23 @@ class Arrow(Framework):
             values = self.read(obj.flatten(), stream)
             return _viewed(values, values.reshape((*rows, *values.shape[1:])))
         if isinstance(obj, _STRINGS) or pa.types.is_fixed_size_binary(obj.type):
-            strings = obj.cast(pa.large_binary()).to_pylist()
+            binary = (
+                obj.view(pa.binary_view()) if obj.type in _VIEWS else obj.cast(pa.large_binary())
+            )
+            strings = binary.to_pylist()
             return mark_copied(adopt_list(strings, as_dtype("string"), [len(obj)]))
         if pa.types.is_boolean(obj.type):  # Arrow holds these one to a bit.
             return mark_copied(read_array(obj.to_numpy(zero_copy_only=False)))
         if not (pa.types.is_integer(obj.type) or pa.types.is_floating(obj.type)):
             raise UnsupportedSourceError(f"Arrow's {obj.type} is not a tensor type")
-        return super().read(obj, stream)
+        if not len(obj):  # It may have no buffer, and then the export of older releases crashes.
+            return read_array(np.frombuffer(b"", DType(obj.type).name))
+        return mark_readonly(super().read(obj, stream))  # Its export says so only from 26 on.
 
     def _read_scalar(self, obj: Any, stream: object) -> Tensor:
         if not obj.is_valid:
             raise UnsupportedSourceError("this Arrow scalar is null")
-        if isinstance(obj, pa.FixedShapeTensorScalar):
+        if isinstance(obj, _TensorScalar):
             rows = _shaped(self.read(obj.value.values, stream), obj.type, 1)
             return _viewed(rows, rows[0])
         if isinstance(obj, _LIST_SCALARS):
@@ -137,7 +146,7 @@ class Arrow(Framework):
         if isinstance(obj, _LIST_SCALARS):
             kind = _element_type(obj.type)
             return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
-        return not isinstance(obj, pa.Scalar) or isinstance(obj, pa.FixedShapeTensorScalar)
+        return not isinstance(obj, pa.Scalar) or isinstance(obj, _TensorScalar)
 
     def target_like(self, obj: Any) -> Framework:
         return COLUMNS if isinstance(obj, pa.Array | pa.ChunkedArray) else self

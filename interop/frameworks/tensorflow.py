@@ -1,6 +1,6 @@
 """TensorFlow's eager tensors and variables, on the host."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,11 +17,24 @@ _WITHOUT_DLPACK = [
     for name in (*groups.FLOAT8, *groups.SUB_BYTE)
     if hasattr(tf.dtypes.experimental, name) or hasattr(tf.dtypes, name)
 ]
+_DLPACK_CPU = 1
 _NOT_DENSE = {
     tf.SparseTensor: "a SparseTensor is sparse; call tf.sparse.to_dense first",
     tf.IndexedSlices: "IndexedSlices are sparse; call tf.convert_to_tensor first",
     tf.RaggedTensor: "a RaggedTensor has no single shape; call .to_tensor() first",
 }
+
+
+class _Exported(NamedTuple):
+    """Before 2.20, a tensor has no `__dlpack__` of its own."""
+
+    tensor: Any
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return tf.experimental.dlpack.to_dlpack(self.tensor)
 
 
 class TensorFlow(Framework):
@@ -48,12 +61,12 @@ class TensorFlow(Framework):
             return read_array(np.asarray(obj.numpy(), object))
         if name in groups.QUANTIZED:
             with tf.init_scope(), tf.device("/CPU:0"):
-                return super().read(tf.bitcast(obj, name[1:]), stream).view(name)
+                return self.read(tf.bitcast(obj, name[1:]), stream).view(name)
         if name not in groups.STANDARD:
             raise UnsupportedSourceError(
                 f"TensorFlow gives a {name} only serialised; use interop.formats.to_tensor_proto"
             )
-        return super().read(obj, stream)
+        return super().read(obj if hasattr(obj, "__dlpack__") else _Exported(obj), stream)
 
     def keep(self, obj: Any, device: Any, copy: bool) -> Any:
         return obj if device is None and not copy and not isinstance(obj, tf.Variable) else None

@@ -4,6 +4,7 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.ref cimport Py_DECREF
+from libc.stdint cimport uintptr_t
 
 import torch
 import torch.utils.dlpack
@@ -11,12 +12,19 @@ import torch.utils.dlpack
 from interop.core.backend cimport resolve_device
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, Device
-from interop.core.dlpack_abi cimport DLManagedTensor, DLPackExchangeAPI, DLTensor, kDLCPU, kDLCUDA
+from interop.core.dlpack_abi cimport (
+    DLDevice,
+    DLManagedTensor,
+    DLPackExchangeAPI,
+    DLTensor,
+    kDLCPU,
+    kDLCUDA,
+)
 from interop.core.dtype cimport DType, all_dtypes, as_dtype, dtype_from_dlpack
-from interop.core.layout cimport MAX_AXES, Layout, count_elements
+from interop.core.layout cimport MAX_AXES, Draft, Layout, count_elements, start_draft
 from interop.core.tensor cimport CONJUGATE, COPIED, NEEDS_GRAD, NEGATE, Tensor, new_tensor
 from interop.core.views cimport view
-from interop.dlpack.exporting cimport to_managed
+from interop.dlpack.exporting cimport to_capsule, to_managed
 from interop.dlpack.importing cimport find_exchange_table, from_borrowed
 from interop.frameworks.accessors cimport ask_member, get_member, member
 from interop.frameworks.torch_autograd cimport (
@@ -46,6 +54,10 @@ cdef dict torch_dtypes = {
     for dtype in all_dtypes() if (<DType>dtype).stored_as is None  # torch's qint8 needs a scale.
     for name in (dtype.name, f"{dtype}_x2") if hasattr(torch, name)
 }
+cdef dict our_dtypes = {theirs: ours for ours, theirs in torch_dtypes.items()}
+# Without the table, as in old releases, torch's DLPack may lack these, so they go in as bytes.
+cdef set as_bytes = {dtype for dtype in torch_dtypes
+                     if table == NULL and dtype.name.startswith("float8")}
 
 
 @cython.final
@@ -146,9 +158,9 @@ cdef class Torch(Framework):
             raise DeviceError("this torch has no CUDA; install a CUDA build, or pass device='cpu'")
 
     cpdef object wrap(self, Tensor tensor):
-        if tensor.dtype.bits < 8:
+        if tensor.dtype.bits < 8 or (table == NULL and tensor.dtype in as_bytes):
             return self.wrap(view(tensor, uint8)).view(torch_dtypes[tensor.dtype])
-        if (tensor.buffer.framework is self and tensor.buffer.device is CPU and table != NULL
+        if (tensor.buffer.framework is self and tensor.buffer.device is CPU
                 and tensor.buffer._pending is None):
             return export_again(tensor)
         return export(tensor)
@@ -179,10 +191,13 @@ cdef class Torch(Framework):
 
 cdef inline Tensor read_storage(object obj):
     cdef DLTensor described
+    cdef Draft draft
     cdef Tensor tensor
     storage = get_member(untyped_storage, obj)
     if can_borrow:
         table.dltensor_from_py_object_no_sync(<void*>obj, &described)
+    elif obj.is_cpu or (obj.is_cuda and torch.version.hip is None):
+        describe(obj, &described, start_draft(&draft))
     else:
         capsule = torch.utils.dlpack.to_dlpack(obj)
         described = (<DLManagedTensor*>PyCapsule_GetPointer(capsule, "dltensor")).dl_tensor
@@ -194,10 +209,30 @@ cdef inline Tensor read_storage(object obj):
     return tensor
 
 
+# For releases with no table. Their `to_dlpack` lacks types, and some fail inside a transform.
+cdef int describe(object obj, DLTensor* described, Layout* layout) except -1:
+    cdef DType dtype = our_dtypes[get_member(dtype_of, obj)]
+    cdef int axis
+    shape, strides = obj.shape, obj.stride()
+    if len(shape) > MAX_AXES:
+        raise UnsupportedSourceError(f"this torch tensor has more than {<int>MAX_AXES} axes")
+    for axis in range(len(shape)):
+        layout.shape[axis], layout.strides[axis] = shape[axis], strides[axis]
+    described.data, described.byte_offset = <void*><uintptr_t>obj.data_ptr(), 0
+    described.ndim, described.shape, described.strides = len(shape), layout.shape, layout.strides
+    described.device = CPU.dl if obj.is_cpu else DLDevice(kDLCUDA, obj.get_device())
+    described.dtype = dtype.dl if dtype.bits >= 8 or dtype is float4 else uint8.dl
+    if dtype is float4:
+        described.dtype.lanes = 2
+    return 0
+
+
 cdef object export(Tensor tensor):
     cdef void* result = NULL
-    if table == NULL or tensor.device.dl.device_type not in (kDLCPU, kDLCUDA):
+    if tensor.device.dl.device_type not in (kDLCPU, kDLCUDA):
         return torch.from_dlpack(tensor)
+    if table == NULL:
+        return torch.from_dlpack(to_capsule(tensor, False))
     table.managed_tensor_to_py_object_no_sync(to_managed(tensor), &result)
     wrapped = <object>result
     Py_DECREF(wrapped)

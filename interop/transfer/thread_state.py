@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
+from interop.frameworks.versions import check_version
+
 Mode = Callable[[], AbstractContextManager[object]]
 
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
@@ -26,12 +28,14 @@ def current_modes() -> list[Mode]:
     """Contexts that give another thread this one's framework settings. It imports no framework."""
     modes: list[Mode] = []
     if torch := sys.modules.get("torch"):
+        check_version("torch")
         modes += _torch_modes(torch)
     if jax := sys.modules.get("jax"):
+        check_version("jax")
         modes += [
             functools.partial(_jax_option, jax, name, getattr(jax.config, f"jax_{name}"))
             for name in _JAX_OPTIONS
-            if hasattr(jax, name)
+            if hasattr(jax._src.config, name)
         ]
     return modes
 
@@ -40,7 +44,8 @@ def _torch_modes(torch: Any) -> Iterator[Mode]:
     if torch.is_inference_mode_enabled():
         yield torch.inference_mode
     yield torch.enable_grad if torch.is_grad_enabled() else torch.no_grad
-    for device in filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES):
+    devices = filter(torch.amp.is_autocast_available, _AUTOCAST_DEVICES)
+    for device in filter(torch.is_autocast_enabled, devices):
         dtype, cached = torch.get_autocast_dtype(device), torch.is_autocast_cache_enabled()
         yield functools.partial(torch.autocast, device, dtype, cache_enabled=cached)
     if (default := torch.get_default_device()).type != "cpu":
@@ -52,7 +57,8 @@ def _torch_modes(torch: Any) -> Iterator[Mode]:
 def _jax_option(jax: Any, name: str, value: object) -> AbstractContextManager[object]:
     # A setting that is global must stay so, since the source may change it.
     is_global = getattr(jax.config, f"jax_{name}") == value
-    return contextlib.nullcontext() if is_global else getattr(jax, name)(value)
+    # Before JAX 0.8, not all of them have a public name.
+    return contextlib.nullcontext() if is_global else getattr(jax._src.config, name)(value)
 
 
 def random_states() -> dict[str, object]:

@@ -16,17 +16,22 @@ from dataclasses import dataclass
 import jax
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import pyarrow as pa
 
 import interop
-from tests.frameworks.natives import BITS, NATIVES
+from tests.frameworks.natives import BITS, NATIVES, release
 from tests.support import aligned, numpy_dtype
 
 DTYPES = [
     "bool",
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8, 16, 32, 64)),
-    *("float16", "bfloat16", "float32", "float64", "complex32", "complex64", "complex128"),
-    *(name for name in dir(ml_dtypes) if name.startswith(("float8_", "float6_", "float4_"))),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    *(
+        name
+        for name in dir(ml_dtypes)
+        if name.startswith(("float8", "float6", "float4", "complex"))
+    ),
 ]
 
 
@@ -156,12 +161,16 @@ def can_share(source, consumer):
         return False
     if consumer == "jax":
         by_step = memory.transpose(np.argsort(memory.strides)[::-1])
-        return dtype not in BITS and source.address % 64 == 0 and by_step.flags.c_contiguous
+        keeps_layouts = (0, 5, 3) <= release(jax) < (0, 6, 1) or release(jax) >= (0, 8)
+        is_dense = (by_step if keeps_layouts else memory).flags.c_contiguous
+        return dtype not in BITS and source.address % 64 == 0 and is_dense
     if consumer == "tensorflow":
         has_dlpack = dtype not in BITS and not dtype.startswith("float8")
         return has_dlpack and source.address % 64 == 0 and memory.flags.c_contiguous
     if consumer == "onnxruntime":
-        return memory.flags.writeable and memory.flags.c_contiguous
+        is_narrow = dtype in BITS or dtype.startswith("float8")
+        has_dlpack = release(onnxruntime) >= ((1, 32) if is_narrow else (1, 21))
+        return has_dlpack and memory.flags.writeable and memory.flags.c_contiguous
     forwards = all(step >= 0 for step in steps)
     if consumer == "torch":
         crashes_it = dtype == "complex128" and source.address % 16

@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import math
+import re
 
 import jax
 import numpy as np
@@ -14,6 +16,10 @@ import torch
 from tests.support import aligned, numpy_dtype
 
 BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+
+
+def release(package):
+    return tuple(int(number) for number in re.findall(r"\d+", package.__version__)[:3])
 
 
 def pack(array):
@@ -138,14 +144,22 @@ def onnx_session(operator, element_type):
     graph = onnx.helper.make_graph(
         [node], "g", [value("x", element_type, None)], [value("y", result_type, None)]
     )
+    opset = 25 if release(ort) >= (1, 26) else 21
     model = onnx.helper.make_model_gen_version(
-        graph, opset_imports=[onnx.helper.make_opsetid("", 25)]
+        graph, opset_imports=[onnx.helper.make_opsetid("", opset)]
     )
     return ort.InferenceSession(model.SerializeToString())
 
 
 def run_onnx(operator, x):
     return onnx_session(operator, x.element_type()).run_with_ort_values(["y"], {"x": x})[0]
+
+
+def onnx_nbytes(x):
+    if hasattr(x, "tensor_size_in_bytes"):
+        return x.tensor_size_in_bytes()
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(x.element_type())
+    return -(-math.prod(x.shape()) * BITS.get(dtype.name, 8 * dtype.itemsize) // 8)
 
 
 class OnnxRuntime:
@@ -156,14 +170,14 @@ class OnnxRuntime:
         element_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         x = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), element_type)
         raw = pack(array) if array.dtype.name in BITS else raw_bytes(aligned(array))
-        assert raw.nbytes == x.tensor_size_in_bytes()
+        assert raw.nbytes == onnx_nbytes(x)
         if raw.nbytes:
             ctypes.memmove(x.data_ptr(), raw.ctypes.data, raw.nbytes)
         return x
 
     def read(self, x):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(x.element_type())
-        nbytes = x.tensor_size_in_bytes()
+        nbytes = onnx_nbytes(x)
         raw = np.frombuffer(ctypes.string_at(x.data_ptr(), nbytes) if nbytes else b"", np.uint8)
         if dtype.name in BITS:
             return unpack(raw, dtype, x.shape())

@@ -22,8 +22,9 @@ REACHES = {
     "a Tensor": lambda x: interop.asarray(x)[:1],
     "an array": lambda x: interop.convert(x, "numpy")[:1],
     "an array by the buffer protocol": lambda x: np.asarray(interop.asarray(x)),
-    "an array by DLPack": lambda x: np.from_dlpack(interop.asarray(x)),
 }
+if np.from_dlpack(np.ones(1)).flags.writeable:  # From NumPy 2.2.5 on.
+    REACHES["an array by DLPack"] = lambda x: np.from_dlpack(interop.asarray(x))
 WRITES = {
     "copy": lambda dst: interop.copy(dst, np.full(dst.shape, 5, np.float32)),
     "copy_many": lambda dst: interop.copy_many([torch.ones(1), dst], [5, 5]),
