@@ -161,6 +161,11 @@ cdef Device resolve_device(object spec):
     return device if device is CPU else backend_for(device).resolve(device)
 
 
+def resolved(spec):
+    """The device that `spec` names now: a bare "cuda" is the current one."""
+    return resolve_device(spec)
+
+
 cdef bint is_host_visible(Device device) noexcept:
     return device.dl.device_type in (kDLCPU, kDLCUDAHost, kDLCUDAManaged)
 

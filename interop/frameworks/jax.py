@@ -1,5 +1,6 @@
 """JAX. It has no current stream, so CUDA work is ordered through `__dlpack__` both ways."""
 
+import weakref
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -7,17 +8,28 @@ import jax
 import numpy as np
 from jax._src.interpreters import pxla
 
+from interop.core.backend import resolved
 from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor
-from interop.errors import DeviceError, DTypeError, UnsupportedSourceError
+from interop.errors import CopyRequiredError, DeviceError, DTypeError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks import jax_memory
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
-from interop.routing.framework import Framework, mark_copied
+from interop.frameworks.versions import release
+from interop.routing.framework import Framework, is_copy, mark_copied
 
 _NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+
+_LEGACY_STREAM = 1
+
+_RELEASE = release(jax.__version__)
+# Other releases import a transposed array and then misread it, or fail at its first use.
+_KEEPS_LAYOUTS = (0, 5, 3) <= _RELEASE < (0, 6, 1) or _RELEASE >= (0, 8)
+_NOT_EXPORTED = (
+    groups.SUB_BYTE_INTEGERS if _RELEASE >= (0, 5, 3) else (*groups.SUB_BYTE, *groups.FLOAT8)
+)
 
 _sharding = cache(jax.sharding.SingleDeviceSharding)
 
@@ -41,10 +53,63 @@ def _host_device(committed_to: Any) -> Any:
     return _device("cpu", 0)
 
 
+def _device_named(spec: Any) -> Any:
+    """JAX's device for a caller's `device=`. None for a kind that only DLPack can name."""
+    if spec is None or isinstance(spec, jax.Device):
+        return spec
+    device = resolved("cuda" if Device(spec).type == "managed" else spec)
+    if device.type == "cuda":
+        return _device("cuda", device.index)
+    return _host_device(None) if device.type in ("cpu", "pinned") else None
+
+
+def _home(device: Device, committed_to: Any) -> tuple[Any, bool]:
+    """Where a result on `device` goes in JAX, and whether it is committed there."""
+    if device.type == "cpu":
+        return _host_device(committed_to), committed_to is not None
+    home = _device("cuda", device.index)
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if default is None or isinstance(default, str):
+        default = jax.local_devices(backend=default)[0]
+    # JAX would move an uncommitted array to its default device at each use.
+    return home, committed_to is not None or home != default
+
+
 def _placed(array: Any, device: Any, committed: bool) -> Any:
     """Shares an aligned array. The public calls commit it, or take five times as long."""
     aval = jax.core.ShapedArray(array.shape, array.dtype)
     return pxla.batched_device_put(aval, _sharding(device), [array], [device], committed)
+
+
+def _undonatable(imported: Any, device: Any, committed: bool) -> Any:
+    """The same memory, in an array that XLA will not write, as it never does while one is exported.
+
+    An export holds the array that it was made from, so the caller gets another.
+    """
+    array = _placed(imported, device, committed)
+    export = imported.__dlpack__(stream=None if device.platform == "cpu" else _LEGACY_STREAM)
+    weakref.finalize(array, lambda _: None, export).atexit = False
+    return array
+
+
+def _on_gpu(tensor: Tensor, home: Any, committed: bool) -> Any:
+    is_ours = is_copy(tensor) or not tensor.size
+    if tensor.dtype.bits < 8 or tensor.dtype.name in _NOT_EXPORTED:  # DLPack cannot carry these.
+        if tensor.dtype.bits == 8 and not is_ours:
+            raise CopyRequiredError(
+                f"copy=False, but on a GPU, JAX before 0.5.3 takes {tensor.dtype} only by a copy"
+            )
+        return _placed(tensor.numpy(), home, committed).block_until_ready()
+    # On a GPU, donating memory that is not XLA's own overwrites it, frees it twice or aborts.
+    imported = _from_dlpack(tensor)
+    if is_ours:
+        return _placed(jax_memory.own_copy(imported), home, committed)
+    return _undonatable(imported, home, committed or not tensor.is_contiguous)
+
+
+def _from_dlpack(producer: Any) -> Any:
+    with jax.ensure_compile_time_eval():  # Inside jit, old versions would give a tracer.
+        return jax.dlpack.from_dlpack(producer)
 
 
 class _OnHostDevice(NamedTuple):
@@ -58,6 +123,14 @@ class _OnHostDevice(NamedTuple):
 
     def __dlpack__(self, **keywords: Any) -> Any:
         return self.tensor.__dlpack__(**keywords)
+
+
+def _read_through_numpy(array: Any, stream: object) -> Tensor:
+    values, device = read_array(np.asarray(array)), Device(*array.devices())
+    if device.type == "cuda":
+        return mark_copied(values.to(device, stream=stream))
+    is_view = values.dtype.bits == 8 and values.data_ptr == array.unsafe_buffer_pointer()
+    return values if is_view else mark_copied(values)
 
 
 def _narrowing_error(tensor: Tensor, dtype: DType) -> DTypeError:
@@ -86,8 +159,8 @@ class Jax(Framework):
             raise UnsupportedSourceError(
                 "this JAX array is sharded over several devices; jax.device_put it on one first"
             )
-        if obj.dtype.kind == "V" and obj.dtype.name in groups.SUB_BYTE_INTEGERS:
-            return mark_copied(read_array(np.asarray(obj)))
+        if obj.dtype.isbuiltin != 1 and obj.dtype.name in _NOT_EXPORTED:
+            return _read_through_numpy(obj, stream)
         return super().read(obj, stream)
 
     def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
@@ -106,47 +179,42 @@ class Jax(Framework):
 
     def traits(self, obj: Any, device: Any) -> Any:
         """The device that the result is committed to, or None if it is to mix with any."""
+        named = _device_named(device)
         if obj is not None:
             (home,) = obj.devices()
-            is_named = isinstance(device, jax.Device)
-            if device is None or (device == home if is_named else Device(device) == Device(home)):
+            is_any_cpu = not isinstance(device, jax.Device) and home.platform == "cpu"
+            if named in (None, home) or (is_any_cpu and named.platform == "cpu"):
                 return home if obj.committed else None
-        if device is None or isinstance(device, jax.Device):
-            return device
-        return None if Device(device).type != "cpu" else _host_device(None)
+        return named
 
     def allocate(
         self, like: Tensor, dtype: DType, device: Device, traits: Any
     ) -> tuple[Any, Tensor] | None:
         is_large = like.size * dtype.itemsize >= jax_memory.SMALLEST_DONATABLE
-        if not (is_large and device == "cpu" and dtype.bits >= 8 and jax_memory.can_allocate()):
+        if not (is_large and dtype.bits >= 8 and jax_memory.can_allocate(device)):
             return None
-        home = _host_device(traits)
-        array, view = jax_memory.allocate(like.shape, dtype, home)
-        return _placed(array, home, traits is not None), view
+        home, committed = _home(device, traits)
+        array, view = jax_memory.allocate(like.shape, dtype, device, home)
+        return _placed(array, home, committed), view
 
     def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
         device = tensor.device
-        if device.type == "cpu":
-            home = _host_device(traits)
-            if tensor.is_contiguous or tensor.dtype.bits < 8:
-                array = _placed(NUMPY.wrap(tensor), home, traits is not None)
-                # JAX packs sub-byte values, and reads them after the call has returned.
-                return array.block_until_ready() if tensor.dtype.bits < 8 else array
-            # This is committed, as it must be: JAX ignores the layout of any other array.
-            return jax.dlpack.from_dlpack(_OnHostDevice(tensor, home))
-        if tensor.dtype.bits < 8:  # JAX's DLPack import takes none of these.
-            home = _device(device.type, device.index)
-            return _placed(tensor.numpy(), home, True).block_until_ready()
-        return jax.dlpack.from_dlpack(tensor)
+        if device.type == "cuda":
+            return _on_gpu(tensor, *_home(device, traits))
+        if device.type != "cpu":
+            return _from_dlpack(tensor)
+        home = _host_device(traits)
+        if tensor.is_contiguous or tensor.dtype.bits < 8:
+            array = _placed(NUMPY.wrap(tensor), home, traits is not None)
+            # JAX packs sub-byte values, and reads them after the call has returned.
+            return array.block_until_ready() if tensor.dtype.bits < 8 else array
+        # This is committed, as it must be: JAX ignores the layout of any other array.
+        return _from_dlpack(_OnHostDevice(tensor, home))
 
     def keep(self, obj: Any, device: Any, copy: bool) -> Any:
         if not isinstance(obj, jax.core.Tracer) and obj.is_deleted():
             return None
-        if device is not None and not isinstance(device, jax.Device):
-            named = Device(device)
-            on_gpu = named.type == "cuda"
-            device = _device("cuda", max(named.index, 0)) if on_gpu else _host_device(None)
+        device = _device_named(device)
         if device is not None and (isinstance(obj, jax.core.Tracer) or obj.devices() != {device}):
             return jax.device_put(obj, device)
         return obj.copy() if copy else obj
@@ -162,8 +230,8 @@ ADAPTER = Jax(
     ],
     copied=groups.SUB_BYTE,
     alignment=64,
-    strides="dense",
-    immutable=True,
+    strides="dense" if _KEEPS_LAYOUTS else "row-major",
+    readonly="forgotten",
     has_traits=True,
     devices=("cpu", "cuda", "other"),
 )

@@ -1,7 +1,9 @@
-"""New arrays in JAX's own host memory. Only those can be donated to a computation."""
+"""New arrays in JAX's own memory. Only those can be donated to a computation."""
 
 import ctypes
 import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -10,6 +12,7 @@ import jax
 import numpy as np
 
 from interop.core.buffer import Buffer
+from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 
@@ -18,26 +21,49 @@ SMALLEST_DONATABLE = 16 << 20
 
 
 @cache
-def can_allocate() -> bool:
-    return find_spec("jax.experimental.buffer_callback") is not None
+def can_allocate(device: Device) -> bool:
+    if device.type == "cpu":
+        return find_spec("jax.experimental.buffer_callback") is not None
+    return device.type == "cuda"
 
 
-def allocate(shape: tuple[int, ...], dtype: DType, device: Any) -> tuple[Any, Tensor]:
-    """An uncommitted array whose values are not set, and a writable view of it."""
-    # Memory that is not set may hold anything, which these checks would report.
-    with jax.default_device(device), jax.debug_nans(False), jax.debug_infs(False):
-        array = _allocation(shape, dtype.name, device)().block_until_ready()
+def allocate(shape: tuple[int, ...], dtype: DType, device: Device, home: Any) -> tuple[Any, Tensor]:
+    """An uncommitted array on `home`, which is JAX's name for `device`, and a view to fill it."""
+    with _unchecked():
+        # Until it is ready, JAX's earlier work may still be using the same memory.
+        array = _new_array(shape, dtype.name, home).block_until_ready()
     address = array.unsafe_buffer_pointer()
-    _ask_for_huge_pages(address, array.nbytes)
-    return array, Tensor.from_buffer(Buffer.wrap(address, array.nbytes, owner=array), dtype, shape)
+    if device.type == "cpu":
+        _ask_for_huge_pages(address, array.nbytes)
+    buffer = Buffer.wrap(address, array.nbytes, device=device, owner=array)
+    return array, Tensor.from_buffer(buffer, dtype, shape)
+
+
+def own_copy(array: Any) -> Any:
+    with _unchecked(), jax.ensure_compile_time_eval():
+        return array.copy()
+
+
+@contextmanager
+def _unchecked() -> Iterator[None]:
+    """These checks would report values that we only carry, or memory that is not yet set."""
+    with jax.debug_nans(False), jax.debug_infs(False):
+        yield
+
+
+def _new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
+    with jax.default_device(home):
+        return _allocation(shape, dtype, home)()
 
 
 @lru_cache(maxsize=256)
-def _allocation(shape: tuple[int, ...], dtype: str, device: Any) -> Any:
-    """A computation that leaves its output alone. `lax.empty` would spend a pass on zeros."""
+def _allocation(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
+    output = jax.core.ShapedArray(shape, np.dtype(getattr(jax.numpy, dtype)))
+    if home.platform != "cpu":
+        return jax.jit(lambda: jax.numpy.zeros(shape, output.dtype)).lower().compile()
     from jax.experimental.buffer_callback import buffer_callback
 
-    output = jax.core.ShapedArray(shape, np.dtype(getattr(jax.numpy, dtype)))
+    # It leaves its output alone. `lax.empty` would spend a pass on zeros.
     return jax.jit(buffer_callback(lambda context, out: None, output)).lower().compile()
 
 

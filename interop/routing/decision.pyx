@@ -26,6 +26,7 @@ from interop.core.views cimport rescale
 from interop.routing.framework cimport (
     ANY_STRIDES,
     DENSE,
+    FORGOTTEN,
     HONOURED,
     IGNORED,
     MAY_MOVE,
@@ -160,9 +161,16 @@ cdef Reason find_reason(Request request, Tensor tensor, bint native,
 # Whether either side could break what the other assumes, if they shared this memory.
 cdef bint is_unsafe(Request request, Tensor tensor) noexcept:
     cdef const Accepts* accepts = &request.target.accepts
+    if may_donate(accepts, tensor) and not tensor.flags & COPIED:
+        return True
     if tensor.flags & IMMUTABLE:
         return accepts.readonly == IGNORED and not request.ignore_readonly
     return accepts.immutable and not tensor.flags & COPIED
+
+
+# On a GPU, JAX reuses an argument's memory for a result without asking whose it is.
+cdef inline bint may_donate(const Accepts* accepts, Tensor tensor) noexcept:
+    return accepts.readonly == FORGOTTEN and tensor.device.has_streams
 
 
 # NumPy and we take any byte but 0 as true. Other frameworks may add the bytes up.
@@ -224,6 +232,8 @@ cdef str in_words(Request request, Tensor tensor, const Decision* decision):
     name = request.target.name
     danger = (f"the source is immutable, and {name} could write to it" if tensor.flags & IMMUTABLE
               else f"{name} assumes that a tensor never changes, and the source can be written")
+    if tensor.flags & IMMUTABLE and may_donate(&request.target.accepts, tensor):
+        danger = f"on a GPU, {name} overwrites an array that is donated"
     if decision.reason == UNSAFE:
         return f"{danger}; if nothing will write, pass copy=False to share it"
     return f"{danger}; besides, {obstacle_in_words(request, tensor, decision)}"

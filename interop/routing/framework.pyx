@@ -264,6 +264,8 @@ cdef Framework adapter(str name):
     if found is None:
         try:
             found = loaded.setdefault(name, loaders[name]())
+        except MissingFrameworkError:
+            raise
         except ImportError as error:
             raise MissingFrameworkError(f"{name} cannot be imported: {error}") from error
     return found
@@ -346,6 +348,11 @@ def is_immutable(obj):
 cpdef Tensor mark_copied(Tensor tensor):
     """For `read`: say that the tensor is a copy of the object, not a view."""
     return with_flags(tensor, tensor.flags | COPIED)
+
+
+def is_copy(Tensor tensor not None):
+    """For an immutable framework's `wrap` on a GPU: whether the tensor was made for this result."""
+    return tensor.flags & COPIED != 0
 
 
 def mark_readonly(Tensor tensor):

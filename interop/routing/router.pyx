@@ -13,12 +13,13 @@ from interop.core.creation cimport allocate_tensor
 from interop.core.device cimport CPU
 from interop.core.dtype cimport DType, as_dtype
 from interop.core.methods cimport methods
-from interop.core.tensor cimport LASTING, PACKED, UNWRITABLE, held, relabelled
+from interop.core.tensor cimport COPIED, LASTING, PACKED, UNWRITABLE, held, relabelled
 from interop.core.views cimport view
 from interop.dlpack.importing cimport claim
 from interop.routing.decision cimport (
     ALREADY_THERE,
     SHARED,
+    SOURCE_COPIES,
     TARGET_COPIES,
     Decision,
     decide,
@@ -142,7 +143,7 @@ def deliver(Request request not None, Deferred deferred not None):
     cdef Tensor tensor = deferred.result
     if request.runs_ahead:  # What a target takes can depend on the thread, as JAX's x64 mode does.
         request.target.check(tensor, tensor.dtype, deferred.label)
-    return hand_over(request, tensor, deferred.label, deferred.traits)
+    return hand_over_copy(request, tensor, deferred.label, deferred.traits)
 
 
 cdef object hand_to(Tensor tensor, str target, object copy):
@@ -190,6 +191,8 @@ cdef object carry_out(Request request, Tensor tensor, object same, object traits
     if decision.reason > TARGET_COPIES:
         return copy_over(request, as_copy_source(request, tensor), traits, decision)
     prepare_view(tensor, request.target)
+    if decision.reason == SOURCE_COPIES:
+        return hand_over_copy(request, tensor, <Device>decision.label, traits)
     return hand_over(request, tensor, <Device>decision.label, traits)
 
 
@@ -209,7 +212,7 @@ cdef object copy_over(Request request, Tensor src, object traits, const Decision
             return result
     dst = duplicate(src, dtype, device, decision.packed, stream, request.non_blocking,
                     request.saturate, request.label, request.allocator)
-    return hand_over(request, dst, label, traits)
+    return hand_over_copy(request, dst, label, traits)
 
 
 # A cast from bytes makes every true a 1, where a copy would keep its bits.
@@ -240,6 +243,12 @@ cdef inline object hand_over(Request request, Tensor tensor, Device label, objec
     if request.target.accepts.has_traits:
         return request.target.wrap_with(tensor, traits)
     return request.target.wrap(tensor)
+
+
+cdef inline object hand_over_copy(Request request, Tensor tensor, Device label, object traits):
+    if label.has_streams and request.target.accepts.immutable:
+        tensor.flags |= COPIED
+    return hand_over(request, tensor, label, traits)
 
 
 # A Tensor orders its own later uses. Any other target needs the memory ready where it works.

@@ -92,7 +92,10 @@ def test_several_devices():
             assert interop.convert(placed, "jax", device="cpu") is placed
             assert interop.convert(placed, "jax", device=first).device == first
             free = interop.convert(source, "jax", copy=copy)
-            assert (free.astype("f4") + placed.astype("f4")).device == second
+            if copy is False and not source.is_contiguous:
+                assert free.committed  # Or JAX would ignore its layout.
+            else:
+                assert (free.astype("f4") + placed.astype("f4")).device == second
         with jax.default_device(second):
             assert interop.convert(small, "jax").device == second
         assert interop.convert(jax.random.key(0), "jax", device=second).device == second
@@ -137,7 +140,7 @@ def test_it_gets_row_major_memory_unless_sharing_is_demanded(source):
     saved = safetensors.flax.save({"w": interop.convert(transposed, "jax")})
     assert safetensors.flax.load(saved)["w"].tolist() == transposed.tolist()
     shared = interop.convert(transposed, "jax", copy=False)
-    assert shared.unsafe_buffer_pointer() == transposed.data_ptr and not shared.committed
+    assert shared.unsafe_buffer_pointer() == transposed.data_ptr and shared.committed
     assert shared.tolist() == transposed.tolist()
 
 

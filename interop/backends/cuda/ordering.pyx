@@ -180,6 +180,13 @@ cdef Work new_work(object stream, Buffer leader, Buffer other=None):
 cdef int publish(Buffer buffer, Stream stream) except -1:
     cdef Work work = work_on(stream)
     work.use(buffer)
-    work.begin()
-    leave(&work.scope)
+    # A consumer may work on other streams than the one that it names, as JAX does. So naming that
+    # handle again must not make it the only fence for the memory that the consumer has dropped.
+    if not work.capturing:
+        drain(stream if stream.lasting else current_stream(stream.ordinal))
+    make_current(stream.ordinal, &work.scope)
+    try:
+        work.follow_operands()
+    finally:
+        leave(&work.scope)
     return pending_of(buffer).record_stream(stream)
