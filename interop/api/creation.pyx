@@ -14,6 +14,7 @@ from interop.routing.request cimport Request
 from interop.routing.router cimport convert_one
 
 from interop.errors import ArgumentError, DTypeError
+from interop.routing.tree_conversion import convert_tree
 
 
 def empty(shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None):
@@ -39,6 +40,8 @@ cdef inline object create(object shape, DType dtype, object like, object device,
         if device is not None:
             raise ArgumentError("like= gives the device; leave out device=")
         request = request_like(like, None, None, stream)
+        if request.has_placement:
+            return spread_zeros(shape, dtype, request, allocator)
         place = CPU if request.device is None else request.device
         if stream is None and place is not CPU:
             stream = request.target.stream_for_copy(place, place)
@@ -50,3 +53,10 @@ cdef inline object create(object shape, DType dtype, object like, object device,
     if zeroed and not dtype.is_object:  # Those start blank.
         write(new_copy(tensor, None, stream, False, False))
     return tensor if request is None else convert_one(request, None, None, mark_copied(tensor))
+
+
+cdef object spread_zeros(object shape, DType dtype, Request request, object allocator):
+    request.copy = True
+    if allocator is not None:
+        request.allocator = as_allocator(allocator)
+    return convert_tree(zeros((), dtype).broadcast_to(shape), request)

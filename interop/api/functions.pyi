@@ -2,6 +2,7 @@ from typing import Any, Literal
 
 from interop.core.allocator import Allocator
 from interop.core.tensor import Tensor
+from interop.routing.shards import Sharded
 
 def convert(
     obj: object,
@@ -42,6 +43,9 @@ def asarray(
     stream: object = None,
 ) -> Tensor: ...
 def source_view(obj: object, stream: object = None) -> Tensor: ...
+def local_pairs(
+    dst: object, src: object, stream: object, saturate: bool
+) -> tuple[Tensor | Sharded, list[Tensor], list[Tensor]]: ...
 def from_dlpack(obj: object, /, *, device: object = None, copy: bool | None = None) -> Tensor: ...
 def copy(
     dst: object,

@@ -28,7 +28,7 @@ from interop.routing.framework cimport (
     tensors,
 )
 from interop.routing.request cimport Request, new_request
-from interop.routing.router cimport convert_one, explain_one, keep
+from interop.routing.router cimport convert_one
 
 from interop.api.likeness import target_and_device
 from interop.errors import (
@@ -40,6 +40,8 @@ from interop.errors import (
     UnsupportedSourceError,
 )
 from interop.routing import router
+from interop.routing.placing import pairs_between
+from interop.routing.shards import ShardedError
 from interop.routing.tree_conversion import convert_tree, map_tensors
 
 
@@ -56,14 +58,9 @@ def convert(obj, to=None, *, like=None, dtype=None, device=None, order=None, cop
     cdef Request request = parse(to, like, dtype, device, order, copy, stream, non_blocking,
                                  allocator, saturate, ignore_readonly)
     cdef Framework source = framework_of(obj)
-    if source is None:
+    if source is None or (request.device is None and request.device_given is not None):
         return convert_tree(obj, request)
-    if not source.accepts.dtypes:
-        obj = source.unwrap(obj)
-        source = source_for(obj)
-    if source is request.target:
-        return with_own(request, source, obj)
-    return convert_one(request, source, obj, request.load(source, obj))
+    return convert_single(request, source, obj)
 
 
 def explain(obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None, stream=None,
@@ -76,28 +73,23 @@ def explain(obj, to=None, *, like=None, dtype=None, device=None, order=None, cop
     cdef Request request = parse(to, like, dtype, device, order, copy, stream, non_blocking,
                                  allocator, saturate, ignore_readonly)
     request.explaining = True
-    cdef Framework source = framework_of(obj)
-    if source is None:
-        return map_tensors(obj, request, router.explain_one)
+    return map_tensors(obj, request, router.explain_one)
+
+
+cdef inline object convert_single(Request request, Framework source, object obj):
+    cdef Tensor tensor
     if not source.accepts.dtypes:
         obj = source.unwrap(obj)
         source = source_for(obj)
-    if source is request.target:
-        return with_own(request, source, obj)
-    return explain_one(request, source, obj, request.load(source, obj))
-
-
-# A framework may be asked for its own object that we cannot read, such as a random key.
-cdef object with_own(Request request, Framework source, object obj):
     try:
         tensor = request.load(source, obj)
-    except UnsupportedSourceError:
-        kept = keep(request, source, obj)
-        if kept is None:
+    except UnsupportedSourceError as error:
+        if source is not request.target and type(error) is not ShardedError:
             raise
-        return kept
-    if request.explaining:
-        return explain_one(request, source, obj, tensor)
+        tensor = None
+    # It is sharded, or the target's own and perhaps fit to keep as it is, as a random key is.
+    if tensor is None:
+        return convert_tree(obj, request)
     return convert_one(request, source, obj, tensor)
 
 
@@ -148,8 +140,12 @@ def asarray(obj, *, dtype=None, device=None, copy=None, stream=None):
             return convert_one(request, None, obj, mark_copied(from_nested(obj, request.dtype)))
         if request.copy is False and framework_of(obj) is producers:
             return convert_one(request, None, obj, request.load(producers, obj))
-    cdef Tensor tensor = (load(obj, stream) if request is None
-                          else load(obj, stream, request.device, request.dtype))
+    cdef Tensor tensor
+    try:
+        tensor = (load_local(obj, stream) if request is None
+                  else load_local(obj, stream, request.device, request.dtype))
+    except ShardedError:
+        return convert_tree(obj, request or new_request(tensors, None, None, None, None))
     if request is None:
         if not tensor.flags & ~LASTING:
             return tensor
@@ -163,8 +159,17 @@ cdef bint holds_elements(object obj) except -1:
     return isinstance(obj, (bytes, np.generic)) or framework_of(obj) is None
 
 
+# A view of a source. A sharded one is gathered.
 cdef Tensor load(object obj, object stream, Device near=None, DType wanted=None,
                  bint saturate=False):
+    try:
+        return load_local(obj, stream, near, wanted, saturate)
+    except ShardedError:
+        return mark_copied(convert_tree(obj, new_request(tensors, None, near, True, stream)))
+
+
+cdef inline Tensor load_local(object obj, object stream, Device near=None, DType wanted=None,
+                              bint saturate=False):
     cdef Framework source = framework_of(obj)
     if source is not None:
         return (source.load(obj, stream) if near is None
@@ -179,7 +184,8 @@ def source_view(obj, stream=None):
 
     Unlike `asarray`, it keeps lazy bits, foreign byte order and odd strides, so it costs no copy.
     """
-    cdef Tensor tensor = source_for(obj).load(obj, stream)
+    source_for(obj)
+    cdef Tensor tensor = load(obj, stream)
     claim(tensor)
     return tensor
 
@@ -215,9 +221,14 @@ def copy(dst, src, *, stream=None, bint non_blocking=False, bint saturate=False)
     if stream is None and copy_small_array(dst, src, saturate):
         return
     check_stream(stream)
-    cdef Tensor destination = source_for(dst).read_destination(dst, stream)
-    cdef Buffer written = destination.buffer
-    cdef Tensor source = load(src, stream, destination.device, destination.dtype, saturate)
+    cdef Tensor destination, source
+    cdef Buffer written
+    try:
+        destination = source_for(dst).read_destination(dst, stream)
+        written = destination.buffer
+        source = load_local(src, stream, destination.device, destination.dtype, saturate)
+    except ShardedError:
+        return copy_shards(dst, src, stream, non_blocking, saturate)
     cdef Buffer _read = source.buffer  # While these are held, no thread can move either tensor.
     cdef Tensor fitted = checked_source(destination, source)
     check_write(written)
@@ -226,3 +237,31 @@ def copy(dst, src, *, stream=None, bint non_blocking=False, bint saturate=False)
     begin_write(written)
     write(new_copy(destination, fitted, stream, non_blocking, saturate))
     note_write(written)
+
+
+cdef object copy_shards(object dst, object src, object stream, bint non_blocking, bint saturate):
+    written, dsts, srcs = local_pairs(dst, src, stream, saturate)
+    for destination, source in zip(dsts, srcs):
+        checked_source(destination, source)
+        check_write((<Tensor>destination).buffer)
+    if type(written) is not Tensor:
+        written.begin_write()
+    for destination, source in zip(dsts, srcs):
+        copy(destination, source, stream=stream, non_blocking=non_blocking, saturate=saturate)
+
+
+def local_pairs(dst, src, stream, bint saturate):
+    """For a copy with a sharded side: the destination as it was read, and the local views."""
+    try:
+        written = source_for(dst).read_destination(dst, stream)
+        dtype = written.dtype
+    except ShardedError as error:
+        written = error.sharded
+        dtype = load_local(written.parts[0], stream).dtype
+    try:
+        read = load_local(src, stream, None, dtype, saturate)
+    except ShardedError as error:
+        read = error.sharded
+    if read.shape != written.shape:
+        read = (read if type(read) is Tensor else load(src, stream)).broadcast_to(written.shape)
+    return written, *pairs_between(written, read, stream)

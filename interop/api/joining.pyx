@@ -28,7 +28,16 @@ from interop.core.layout cimport (
     same_shape,
     start_draft,
 )
-from interop.core.tensor cimport NEEDS_GRAD, PACKED, UNCLAIMED, Tensor, held, new_view
+from interop.core.tensor cimport (
+    NEEDS_GRAD,
+    PACKED,
+    READONLY,
+    UNCLAIMED,
+    Tensor,
+    held,
+    new_view,
+    over_memory,
+)
 from interop.core.views cimport as_bytes
 from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport (
@@ -54,6 +63,9 @@ from interop.errors import (
     locate,
 )
 from interop.routing import router
+from interop.routing.placing import placement_for, target_for
+from interop.routing.request import is_placement
+from interop.routing.trees import name_of
 
 cdef DType boolean = as_dtype("bool"), uint8 = as_dtype("uint8")
 cdef DType int64 = as_dtype("int64"), float64 = as_dtype("float64")
@@ -138,6 +150,9 @@ cdef class Join:
     cdef Tensor destination  # A view of `out`.
     cdef object own          # The result, if it was allocated as the target's tensor.
     cdef Deferred deferred
+    cdef Request placing
+    cdef object placement  # For a sharded result,
+    cdef dict shards       # and the Assembly of each of its local boxes.
 
     @property
     def source_dtype(self):
@@ -290,6 +305,7 @@ cdef class Joiner:
     cdef bint new_axis, has_out, has_target
     cdef int64_t axis
     cdef list joins
+    cdef object choose_device
 
     def __init__(self, bint new_axis, axis, to, dtype, device, allocator, bint in_tree,
                  bint has_out):
@@ -297,8 +313,12 @@ cdef class Joiner:
         self.axis, self.joins = as_int64(axis, "axis"), []
         self.request = new_request(tensors, dtype, None, None, None)
         self.request.in_tree = in_tree
-        self.placing = new_request(tensors if to is None else target_named(to), None, device, True,
-                                   None)
+        if to is None and is_placement(device):
+            to, self.has_target = target_for(device), True
+        # A function chooses later, when the target is known.
+        self.placing = new_request(tensors if to is None else target_named(to), None,
+                                   None if callable(device) else device, True, None)
+        self.choose_device = device if callable(device) else None
         self.placing.label = "stack" if new_axis else "concat"
         if allocator is not None:
             self.placing.allocator = as_allocator(allocator)
@@ -326,7 +346,7 @@ cdef class Joiner:
         self.joins.append(join)
         return join
 
-    def prepare(self, Join join not None, allocate):
+    def prepare(self, Join join not None, allocate, path):
         """Checks all that is left to check, and finds the result's memory."""
         cdef DType dtype = join.destination.dtype if self.has_out else self.common_dtype(join)
         cdef DType checked = dtype
@@ -347,7 +367,7 @@ cdef class Joiner:
         if self.has_out:
             check_destination(join)
         else:
-            self.reserve(join, dtype, allocate)
+            self.reserve(join, dtype, allocate, path)
 
     cdef DType common_dtype(self, Join join):
         if join.first < 0:
@@ -379,20 +399,39 @@ cdef class Joiner:
                 return NARROWER[dtype]
         return dtype
 
-    cdef int reserve(self, Join join, DType dtype, object allocate) except -1:
+    cdef int reserve(self, Join join, DType dtype, object allocate, object path) except -1:
         cdef Py_ssize_t i = max(join.first, 0)
         cdef Tensor first = <Tensor>join.parts[i]
         cdef Tensor like = new_view(first, <char*>ZERO, dtype, &join.assembly.shape.layout,
                                     first.flags & PACKED if dtype is first.dtype else 0)
+        join.placing = self.placing
+        if self.choose_device is not None:
+            join.placing = self.placing.on(self.choose_device(name_of(path), shape_only(like)))
+        if dtype is boolean and self.placing.target.accepts.readonly != HONOURED:
+            self.normalise_bools(join)
+        if join.placing.has_placement:
+            return self.reserve_shards(join, like)
         # A gradient is no trait of one item here: `finish` links them all.
         obj = None if join.first < 0 or first.flags & NEEDS_GRAD else join.values[i]
-        join.own, join.deferred = router.reserve(self.placing, obj, like, allocate)
+        join.own, join.deferred = router.reserve(join.placing, obj, like, allocate)
         cdef Tensor whole = join.deferred.result
         join.assembly.whole = whole
         if whole.flags & PACKED and whole.layout.size * dtype.bits & 7:  # No stale trailing bits.
             write(new_copy(as_bytes(whole)[-1:], None, join.deferred.stream, False, False))
-        if dtype is boolean and self.placing.target.accepts.readonly != HONOURED:
-            self.normalise_bools(join)
+        return 0
+
+    cdef int reserve_shards(self, Join join, Tensor like) except -1:
+        cdef Assembly shard
+        if join.tracked_parts(self.placing.target):
+            self.placing.target.refuse_to_cut_gradient()
+        join.placement = placement_for(join.placing, join.placing.device_given)
+        join.shards = {}
+        for box, device in join.placement.local_boxes(like.shape):
+            if box not in join.shards:
+                join.shards[box] = shard = join.assembly.cut(box)
+                local = new_view(like, like.data, like.dtype, &shard.shape.layout, 0)
+                _, reserved = router.reserve(join.placing.on(device), None, local, None, True)
+                shard.whole = reserved.result
         return 0
 
     # A cast from bytes makes every true a 1, which the target may count on.
@@ -415,8 +454,9 @@ cdef class Joiner:
         """The results, in the order in which their leaves were read."""
         cdef Join join
         cdef Tensor part
-        cdef list tracked = []
+        cdef list tracked = [], assemblies = []
         for join in self.joins:
+            assemblies += [join.assembly] if join.shards is None else join.shards.values()
             tracked.append(None if self.has_out else join.tracked_parts(self.placing.target))
             for part in join.parts:
                 if part.flags & UNCLAIMED:
@@ -424,15 +464,26 @@ cdef class Joiner:
             if self.has_out:
                 claim(join.destination)
                 begin_write(join.destination.buffer)
-        assemble([join.assembly for join in self.joins], self.stream_for, self.has_out)
+        assemble(assemblies, self.stream_for, self.has_out)
         return [self.deliver(join, parts) for join, parts in zip(self.joins, tracked)]
 
     cdef object deliver(self, Join join, list tracked):
         if self.has_out:
             note_write(join.destination.buffer)
             return join.out
-        result = router.deliver(self.placing, join.deferred) if join.own is None else join.own
+        if join.shards is not None:
+            shape = as_tuple(join.assembly.shape.layout.shape, join.assembly.shape.layout.ndim)
+            return join.placement.assemble(shape, [
+                router.convert_one(join.placing.on(device).for_own_copy(), None, None,
+                                   held((<Assembly>join.shards[box]).whole))
+                for box, device in join.placement.local_boxes(shape)])
+        result = router.deliver(join.placing, join.deferred) if join.own is None else join.own
         return self.placing.target.link_parts(result, tracked) if tracked else result
+
+
+# What a function that chooses a device is shown of a result that does not exist yet.
+cdef Tensor shape_only(Tensor like):
+    return over_memory(<char*>ZERO, like.dtype, &like.layout, READONLY, CPU, None)
 
 
 cdef bint holds_kind(DType dtype, DType other) except -1:

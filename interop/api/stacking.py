@@ -170,8 +170,8 @@ def _join(
         check_kinds([join.source_dtype for join in joins.values()], joiner.request)
     allocate = _worker_allocate()
     try:
-        for index, join in joins.items():  # noqa: B007 (the handler needs the index)
-            joiner.prepare(join, allocate)
+        for index, join in joins.items():
+            joiner.prepare(join, allocate, leaves[index].path)
     except Exception as error:
         locate_at(error, leaves[index].path)
         raise

@@ -14,6 +14,7 @@ cdef class Assembly:
     cdef Tensor whole
     cdef Tensor pad  # One value of the whole's dtype, on the CPU.
 
+    cdef Assembly cut(self, tuple box)
     cdef tuple region_of(self, Py_ssize_t i, Py_ssize_t start)
 
 

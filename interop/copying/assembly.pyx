@@ -25,6 +25,7 @@ from interop.core.layout cimport (
     append_axis,
     count_elements,
     draft_from,
+    parse_dense,
     start_draft,
 )
 from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, held, new_view, span_of
@@ -40,6 +41,28 @@ cdef enum:
 @cython.final
 cdef class Assembly:
     """The place of each part in a whole. Its user sets `whole`, and `pad` if it is ragged."""
+
+    # The assembly of one box of the whole, given as a range for each axis.
+    cdef Assembly cut(self, tuple box):
+        cdef Assembly other = Assembly.__new__(Assembly)
+        cdef Tensor part
+        cdef int64_t start = 0, length, first = box[self.axis].start, end = box[self.axis].stop
+        cdef list index = [slice(axis.start, axis.stop) for axis in box]
+        other.parts, other.new_axis, other.axis = [], self.new_axis, self.axis
+        other.is_ragged, other.pad = self.is_ragged, self.pad
+        parse_dense(tuple(map(len, box)), 1, start_draft(&other.shape))
+        for k in range(len(box)):
+            other.shape.layout.strides[k] = 0
+        if self.new_axis:
+            del index[self.axis]
+        for part in self.parts:
+            length = 1 if self.new_axis else part.layout.shape[self.axis]
+            if start < end and start + length > first:
+                if not self.new_axis:
+                    index[self.axis] = slice(max(first - start, 0), end - start)
+                other.parts.append(part[tuple(index)])
+            start += length
+        return other
 
     # The index of a part that begins at `start` along the axis.
     cdef tuple region_of(self, Py_ssize_t i, Py_ssize_t start):

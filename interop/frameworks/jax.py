@@ -14,11 +14,12 @@ from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import CopyRequiredError, DeviceError, DTypeError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
-from interop.frameworks import jax_memory
+from interop.frameworks import jax_memory, jax_sharding
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
 from interop.frameworks.versions import release
 from interop.routing.framework import Framework, is_copy, mark_copied
+from interop.routing.shards import Placement, is_sharded
 
 _NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
@@ -156,9 +157,7 @@ class Jax(Framework):
         if obj.is_deleted():
             raise UnsupportedSourceError("this JAX array has been deleted or donated")
         if len(obj.sharding.device_set) > 1:
-            raise UnsupportedSourceError(
-                "this JAX array is sharded over several devices; jax.device_put it on one first"
-            )
+            raise is_sharded(jax_sharding.shards_of(obj))
         if obj.dtype.isbuiltin != 1 and obj.dtype.name in _NOT_EXPORTED:
             return _read_through_numpy(obj, stream)
         return super().read(obj, stream)
@@ -172,10 +171,13 @@ class Jax(Framework):
     def device_of(self, obj: Any) -> Any:
         if isinstance(obj, jax.core.Tracer):
             return None
-        (home, *others) = obj.devices()
+        (home, *others) = obj.sharding.device_set
         if others:
             return obj.sharding
         return home if obj.committed else Device(home)
+
+    def placement(self, device: Any) -> Placement | None:
+        return jax_sharding.placement(device) if isinstance(device, jax.sharding.Sharding) else None
 
     def traits(self, obj: Any, device: Any) -> Any:
         """The device that the result is committed to, or None if it is to mix with any."""
@@ -214,6 +216,8 @@ class Jax(Framework):
     def keep(self, obj: Any, device: Any, copy: bool) -> Any:
         if not isinstance(obj, jax.core.Tracer) and obj.is_deleted():
             return None
+        if isinstance(device, jax.sharding.Sharding):
+            return jax.device_put(obj, device) if device.is_fully_addressable else None
         device = _device_named(device)
         if device is not None and (isinstance(obj, jax.core.Tracer) or obj.devices() != {device}):
             return jax.device_put(obj, device)

@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -52,7 +52,11 @@ def _unchecked() -> Iterator[None]:
 
 
 def _new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
-    with jax.default_device(home):
+    with jax.default_device(home), ExitStack() as stack:
+        # Under a mesh, the computation would put its output on every device.
+        if hasattr(jax, "set_mesh") and not jax.sharding.get_abstract_mesh().empty:
+            stack.enter_context(jax.ensure_compile_time_eval())
+            stack.enter_context(jax.set_mesh(None))
         return _allocation(shape, dtype, home)()
 
 

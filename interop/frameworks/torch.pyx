@@ -1,5 +1,7 @@
 """torch, through its C exchange table, which checks none of what DLPack cannot say."""
 
+from importlib import import_module
+
 cimport cython
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
@@ -40,6 +42,7 @@ from interop.routing.framework cimport MAY_MOVE, Framework, mark_copied
 
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
 from interop.frameworks.torch_gradients import with_gradient, with_part_gradients
+from interop.routing.shards import is_sharded
 
 cdef object plain_type = torch.Tensor, parameter_type = torch.nn.Parameter
 cdef PyObject* requires_grad = member(plain_type, "requires_grad")
@@ -71,7 +74,7 @@ cdef class Torch(Framework):
                 "torch is tracing, or a dispatch mode is on, and cannot see work on a tensor's "
                 "memory; convert outside it, or inside a torch.library.custom_op")
         if type(obj) is not plain_type and dispatches_in_python(obj):
-            raise refusal(obj)
+            raise is_sharded(sharding().shards_of(obj)) if is_dtensor(obj) else refusal(obj)
         source = obj
         try:
             if ask_member(is_neg, obj):
@@ -145,7 +148,21 @@ cdef class Torch(Framework):
     def link_parts(self, result, list parts):
         return with_part_gradients(result, parts)
 
+    def device_of(self, obj):
+        return (obj.device_mesh, obj.placements) if is_dtensor(obj) else obj.device
+
+    def placement(self, device):
+        return sharding().TorchPlacement(*device) if isinstance(device, tuple) else None
+
+    def refuse_to_cut_gradient(self):
+        if torch.is_grad_enabled():
+            raise UnsupportedSourceError(
+                "this tensor requires grad, and its gradient would have to cross ranks; .detach() "
+                "it, or use torch's distribute_tensor or redistribute")
+
     cpdef object keep(self, object obj, object device, bint copy):
+        if isinstance(device, tuple):
+            return None
         stays = device is None or str(resolve_device(device)) == str(obj.device)
         return obj if stays and not copy else None
 
@@ -268,12 +285,19 @@ cdef bint dispatches_in_python(object obj) except -1:
     return type(obj).__torch_dispatch__ is not plain_type.__torch_dispatch__
 
 
+cdef bint is_dtensor(object obj) except -1:
+    return hasattr(type(obj), "placements") and hasattr(type(obj), "to_local")
+
+
+# Importing torch's DTensor takes a second.
+cdef object sharding():
+    return import_module("interop.frameworks.torch_sharding")
+
+
 cdef object refusal(object obj):
     name = type(obj).__name__
     if isinstance(obj, torch.nn.parameter.UninitializedTensorMixin):
         why = f"an {name} has no data until its module has run once"
-    elif hasattr(obj, "placements"):
-        why = f"a {name} is sharded; call .full_tensor() or .to_local() first"
     elif obj.is_nested:
         why = "a nested tensor has no single shape; call .to_padded_tensor() first"
     elif hasattr(obj, "get_mask"):

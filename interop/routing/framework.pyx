@@ -132,6 +132,13 @@ cdef class Framework:
             return CPU
         return self.read_near(obj, None, None, False).device
 
+    def placement(self, device):
+        """The Placement for a `device=` that spreads a tensor, if that is this framework's."""
+        return None
+
+    def refuse_to_cut_gradient(self):
+        """Raise if a result that is cut or gathered from its tensors would need their gradients."""
+
     cpdef object wrap(self, Tensor tensor):
         """The framework's own tensor over memory that it accepts."""
         return tensor

@@ -13,6 +13,8 @@ from interop.core.tensor cimport COPIED, IMMUTABLE
 from interop.dlpack.importing cimport from_producer
 from interop.routing.framework cimport ON_CPU, producers, target_named, tensors
 
+from interop.errors import ArgumentError
+
 
 @cython.final
 @cython.no_gc
@@ -39,6 +41,78 @@ cdef class Request:
         """Whether two leaves over this memory are one variable, and not two equal values."""
         return not (tensor.flags & (IMMUTABLE | COPIED) or self.target.accepts.immutable)
 
+    @property
+    def device_as_given(self):
+        return self.device_given
+
+    @property
+    def has_placement(self):
+        """Whether `device=` spreads tensors, or is a function that chooses for each."""
+        return self.device is None and self.device_given is not None
+
+    @property
+    def is_explaining(self):
+        return self.explaining
+
+    @property
+    def forbids_copies(self):
+        return self.copy is False
+
+    def on(self, device, bint row_major=False):
+        """The same request for another device or placement."""
+        cdef Request request = copy_of(self)
+        if device is not self.device_given:
+            set_device(request, device)
+        request.row_major |= row_major
+        return request
+
+    def for_explaining(self):
+        cdef Request request = copy_of(self)
+        request.explaining = True
+        return request
+
+    def for_gathering(self):
+        cdef Request request = copy_of(self)
+        request.copy = True
+        return request
+
+    def for_own_copy(self):
+        """For handing over a copy that has been cast already."""
+        cdef Request request = copy_of(self)
+        request.dtype = request.dtype_map = request.copy = None
+        return request
+
+
+cdef Request copy_of(Request old):
+    cdef Request new = Request.__new__(Request)
+    new.target, new.dtype, new.dtype_map, new.copy = old.target, old.dtype, old.dtype_map, old.copy
+    new.device, new.device_given, new.stream = old.device, old.device_given, old.stream
+    new.allocator, new.label = old.allocator, old.label
+    new.in_tree, new.non_blocking, new.saturate = old.in_tree, old.non_blocking, old.saturate
+    new.ignore_readonly, new.row_major = old.ignore_readonly, old.row_major
+    new.explaining, new.runs_ahead = old.explaining, old.runs_ahead
+    return new
+
+
+def is_placement(device):
+    """Whether it is a JAX sharding, or a torch device mesh with its placements."""
+    if isinstance(device, tuple):
+        return len(device) == 2 and hasattr(device[0], "get_coordinate")
+    return hasattr(device, "addressable_devices_indices_map")
+
+
+cdef int set_device(Request request, object device) except -1:
+    request.device, request.device_given = None, device
+    if device is None:
+        return 0
+    # JAX's Mesh can be called, as a decorator.
+    if type(device) is str or not (is_placement(device) or (
+            callable(device) and not hasattr(device, "axis_names"))):
+        request.device = resolve_device(device)
+    elif request.target is tensors:
+        raise ArgumentError("a Tensor is on one device; for shards, convert to 'jax' or 'torch'")
+    return 0
+
 
 cdef Request new_request(Framework target, object dtype, object device, object copy, object stream):
     cdef Request request = Request.__new__(Request)
@@ -54,7 +128,7 @@ cdef Request new_request(Framework target, object dtype, object device, object c
         else:
             request.dtype = as_dtype(dtype)
     if device is not None:
-        request.device, request.device_given = resolve_device(device), device
+        set_device(request, device)
     return request
 
 

@@ -100,6 +100,10 @@ def convert_or_defer(Request request not None, Framework source, obj, Tensor ten
     deferred.label, deferred.stream = <Device>decision.label, work_stream(request, tensor, device)
     deferred.traits = traits_of(request, source, obj)
     claim(tensor)
+    if decision.reason <= SOURCE_COPIES and tensor.flags & COPIED:
+        prepare_view(tensor, request.target)
+        deferred.result = tensor
+        return deferred
     tensor = as_copy_source(request, tensor)
     if batched:
         deferred.source = tensor
@@ -111,12 +115,14 @@ def convert_or_defer(Request request not None, Framework source, obj, Tensor ten
     return deferred
 
 
-def reserve(Request request not None, obj, Tensor like not None, allocate=None):
+def reserve(Request request not None, obj, Tensor like not None, allocate=None,
+            bint as_source=False):
     """Memory for a result that the caller will fill, with the shape, type and place of `like`.
 
     It gives the result if that is the target's own tensor already, and else None, to `deliver` it
     later; then the Deferred. `obj` is a source whose traits the result takes, or None.
     `allocate(target's name, like)` may provide ordinary host memory, as `Framework.allocate` does.
+    With `as_source`, the memory is ours and unpacked, and counts as a copy that a target may share.
     """
     cdef Decision decision
     cdef Framework target = request.target
@@ -127,15 +133,26 @@ def reserve(Request request not None, obj, Tensor like not None, allocate=None):
     deferred.label, deferred.stream = <Device>decision.label, work_stream(request, like, device)
     deferred.traits = traits_of(request, framework_of(obj), obj)
     allocated = None
-    if device is CPU and choose_allocator(request.allocator, device) is None:
+    if device is CPU and not as_source and choose_allocator(request.allocator, device) is None:
         if allocate is not None and like.layout.size and dtype.bits >= 8 and not dtype.is_object:
             allocated = allocate(target.name, like)
         if allocated is None and target.accepts.has_traits:
             allocated = target.allocate(like, dtype, device, deferred.traits)
     own, deferred.result = allocated or (None, allocate_tensor(
-        &like.layout, dtype, device, decision.packed, deferred.stream, request.label,
-        request.allocator))
+        &like.layout, dtype, device, decision.packed and not as_source, deferred.stream,
+        request.label, request.allocator))
+    if as_source:
+        deferred.result.flags |= COPIED
     return own, deferred
+
+
+def prepare_source(Request request not None, Tensor tensor not None):
+    """The view to copy from, into part of a reserved result."""
+    claim(tensor)
+    if tensor.flags & PACKED:
+        return duplicate(tensor, tensor.dtype, tensor.buffer.device, False, request.stream, False,
+                         False)
+    return as_copy_source(request, tensor)
 
 
 def deliver(Request request not None, Deferred deferred not None):

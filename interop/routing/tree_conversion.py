@@ -1,6 +1,6 @@
 """Converts every tensor of a tree, with small copies between host and GPU made together."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from interop.copying.batching import write_new
@@ -10,12 +10,12 @@ from interop.core.tensor import Tensor, view_key
 from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
 from interop.routing import router
 from interop.routing.containers import container_of
-from interop.routing.framework import Framework, framework_of, needs_grad
-from interop.routing.request import Request
+from interop.routing.framework import framework_of, needs_grad
+from interop.routing.placing import Parts, Source, Step
+from interop.routing.request import Request, is_placement
 from interop.routing.router import Deferred
-from interop.routing.trees import Leaf, Structure, flatten, locate_at
-
-_Step = Callable[[Request, Framework, object, Tensor], object]
+from interop.routing.shards import ShardedError
+from interop.routing.trees import Leaf, Structure, flatten, locate_at, name_of
 
 
 def convert_tree(tree: object, request: Request) -> Any:
@@ -23,7 +23,7 @@ def convert_tree(tree: object, request: Request) -> Any:
     return CopiedTree(tree, request).deliver(request)
 
 
-def map_tensors(tree: object, request: Request, step: _Step) -> Any:
+def map_tensors(tree: object, request: Request, step: Step) -> Any:
     """The same containers around what `step` makes of each tensor."""
     _, structure, results = _for_each_tensor(tree, request, step)
     return structure.rebuild(results)
@@ -37,26 +37,39 @@ class CopiedTree:
             tree, request, router.convert_or_defer
         )
         self._paths = [leaf.path for leaf in leaves]
-        _fill([result for result in self._results if type(result) is Deferred], request)
+        waiting = [
+            part
+            for result in self._results
+            for part in (result.parts if type(result) is Parts else (result,))
+            if type(part) is Deferred
+        ]
+        _fill(waiting, request)
 
     def deliver(self, request: Request) -> Any:
         """The same containers around the target's tensors."""
-        delivered: dict[Deferred, object] = {}
+        delivered: dict[int, object] = {}
         results = list(self._results)
         for index, result in enumerate(results):
-            if type(result) is Deferred:
+            if type(result) is Deferred or type(result) is Parts:
                 try:
-                    if result not in delivered:
-                        delivered[result] = router.deliver(request, result)
+                    if id(result) not in delivered:
+                        delivered[id(result)] = _delivered(request, result)
                 except Exception as error:
                     locate_at(error, self._paths[index])
                     raise
-                results[index] = delivered[result]
+                results[index] = delivered[id(result)]
         return self._structure.rebuild(results)
 
 
+def _delivered(request: Request, result: object) -> object:
+    if type(result) is Parts:
+        parts = [_delivered(request, part) for part in result.parts]
+        return result.placement.assemble(result.shape, parts)
+    return router.deliver(request, result) if type(result) is Deferred else result
+
+
 def _for_each_tensor(
-    tree: object, request: Request, step: _Step
+    tree: object, request: Request, step: Step
 ) -> tuple[list[Leaf], Structure, list[object]]:
     """Gives what `step` makes of each tensor, once for tied ones, and other leaves as they are."""
     request.in_tree = framework_of(tree) is None
@@ -65,10 +78,10 @@ def _for_each_tensor(
             f"a {type(tree).__name__} is neither a tensor nor a container; see register_container"
         )
     leaves, structure = flatten(tree)
-    tensors, results = _load(leaves, request)
+    tensors, sharded, results = _load(leaves, request)
     if structure.has_repeats and not all(map(request.keeps_tied, tensors.values())):
         leaves, structure = flatten(tree, expand=True)
-        tensors, results = _load(leaves, request)
+        tensors, sharded, results = _load(leaves, request)
     check_kinds((tensor.dtype for tensor in tensors.values()), request)
     tied: dict[Hashable, object] = {}
     for index, tensor in tensors.items():
@@ -80,7 +93,15 @@ def _for_each_tensor(
             by_object = not tensor.size or (framework is request.target and needs_grad(tensor))
             key = (id(value),) if by_object else view_key(tensor)
         try:
-            if key not in tied:
+            if request.has_placement or index in sharded:
+                source = sharded.get(index) or Source(request, framework, value, tensor)
+                device = device_for(request, leaves[index], tensor)
+                if index in sharded and key != index:
+                    key = (id(value),)
+                key = key, _comparable(device)
+                if key not in tied:
+                    tied[key] = source.convert(device, step)
+            elif key not in tied:
                 tied[key] = step(request, framework, value, tensor)
         except Exception as error:
             locate_at(error, path)
@@ -89,21 +110,46 @@ def _for_each_tensor(
     return leaves, structure, results
 
 
-def _load(leaves: list[Leaf], request: Request) -> tuple[dict[int, Tensor], list[object]]:
-    """A view of each leaf that has one, by its place, and the result for each of the others."""
-    tensors, results = {}, [leaf.value for leaf in leaves]
+def device_for(request: Request, leaf: Leaf, view: Tensor | None) -> Any:
+    """The device or placement that `device=` gives this leaf."""
+    device = request.device_as_given
+    if not (request.has_placement and callable(device)):
+        return device
+    return device(name_of(leaf.path), leaf.value if hasattr(leaf.value, "shape") else view)
+
+
+def _comparable(device: Any) -> Hashable:
+    return (
+        (id(device[0]), repr(device[1]))
+        if type(device) is tuple and is_placement(device)
+        else device
+    )
+
+
+def _load(
+    leaves: list[Leaf], request: Request
+) -> tuple[dict[int, Tensor], dict[int, Source], list[object]]:
+    """By place: a view of each leaf that has one, or of a shard; the sharded leaves; and the
+    result for each of the others."""
+    tensors, sharded, results = {}, {}, [leaf.value for leaf in leaves]
     for index, (value, framework, path) in enumerate(leaves):
         if framework is None:
             continue
         try:
-            tensors[index] = request.load(framework, value)
+            try:
+                tensors[index] = request.load(framework, value)
+            except ShardedError as error:
+                sharded[index] = Source(request, framework, value, error.sharded)
+                tensors[index] = sharded[index].pieces[0].view
         except Exception as error:
-            refused = isinstance(error, UnsupportedSourceError)
-            results[index] = router.keep(request, framework, value) if refused else None
+            results[index] = None
+            if isinstance(error, UnsupportedSourceError):
+                there = request.on(device_for(request, leaves[index], None))
+                results[index] = router.keep(there, framework, value)
             if results[index] is None:
                 locate_at(error, path)
                 raise
-    return tensors, results
+    return tensors, sharded, results
 
 
 def check_kinds(dtypes: Iterable[DType], request: Request) -> None:

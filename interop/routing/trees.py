@@ -70,6 +70,15 @@ def flatten(
     return walk.leaves, Structure(walk.visit(tree, None), walk.repeats > 0)
 
 
+def name_of(path: Path | None) -> str:
+    """The keys, joined with dots."""
+    keys = []
+    while path is not None:
+        keys.append(str(path.key))
+        path = path.parent
+    return ".".join(reversed(keys))
+
+
 def locate_at(error: Exception, path: Path | None) -> None:
     """Adds the path to an error's message."""
     steps = []

@@ -44,7 +44,7 @@ def prefetch(
     delivery = request_ahead(to, None, None, None, False)
     return Prefetcher(
         iterable,
-        lambda: request_ahead(to, dtype, request.device, allocator, saturate),
+        lambda: request.on(request.device_as_given),
         Settings(request.device, delivery, depth),
     )
 

@@ -79,7 +79,7 @@ def test_what_has_no_plain_values_is_refused(action, cause):
 
 
 def test_several_devices():
-    assert "sharded" in run_script("""
+    run_script("""
         import interop, jax, numpy as np
         jax.config.update("jax_num_cpu_devices", 2)
         first, second = jax.devices("cpu")
@@ -99,14 +99,6 @@ def test_several_devices():
         with jax.default_device(second):
             assert interop.convert(small, "jax").device == second
         assert interop.convert(jax.random.key(0), "jax", device=second).device == second
-
-        mesh = jax.sharding.Mesh([first, second], ["x"])
-        array = jax.device_put(jax.numpy.ones(4), jax.NamedSharding(mesh, jax.P("x")))
-        assert interop.convert(array, "jax") is array
-        try:
-            interop.asarray(array)
-        except interop.InteropError as error:
-            print(error)
     """)
 
 

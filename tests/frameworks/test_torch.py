@@ -117,20 +117,6 @@ def test_what_would_lose_its_meaning_is_refused_by_name(make, cause):
         interop.convert(source, "numpy")
 
 
-def test_a_sharded_tensor_is_refused():
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.tensor import DTensor, Shard
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
-    torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
-    try:
-        sharded = DTensor.from_local(torch.ones(2), init_device_mesh("cpu", (2,)), [Shard(0)])
-        with pytest.raises(interop.InteropError, match="sharded"):
-            interop.convert(sharded, "numpy")
-    finally:
-        torch.distributed.destroy_process_group()
-
-
 def test_a_tensor_inside_vmap_is_refused():
     with pytest.raises(interop.InteropError, match="vmap"):
         torch.vmap(interop.asarray)(torch.ones(2, 2))

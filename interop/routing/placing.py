@@ -1,0 +1,185 @@
+"""Conversions and copies with a sharded side. The router still sees one local tensor at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from interop.copying.batching import write_new
+from interop.core.device import Device
+from interop.core.route import Route
+from interop.core.tensor import Tensor
+from interop.errors import ArgumentError, CopyRequiredError, UnsupportedSourceError
+from interop.routing import router
+from interop.routing.framework import Framework, framework_of, needs_grad
+from interop.routing.request import Request, is_placement
+from interop.routing.shards import Box, Piece, Placement, Sharded, covering, cut, shape_of, whole
+
+Step = Callable[[Request, Any, object, Tensor], object]
+
+
+class Parts(NamedTuple):
+    """A sharded result, whose local tensors may still be on their way."""
+
+    placement: Placement
+    shape: tuple[int, ...]
+    parts: list[Any]
+
+
+def pieces_of(source: Tensor | Sharded, load: Callable[[Any], Tensor], obj: object) -> list[Piece]:
+    if isinstance(source, Tensor):
+        return [Piece(whole(source.shape), source, obj)]
+    boxes = source.placement.local_boxes(source.shape)
+    pieces = [
+        Piece(box, load(part), part) for (box, _), part in zip(boxes, source.parts, strict=True)
+    ]
+    for box, view, _ in pieces:
+        if view.shape != shape_of(box) and (view.size or all(box)):
+            raise UnsupportedSourceError(
+                f"a local shard has shape {view.shape}, where its placement implies {shape_of(box)}"
+            )
+    if not pieces:
+        raise UnsupportedSourceError(f"this process holds no shard of it; {source.remedy}")
+    return pieces
+
+
+def target_for(placement: object) -> str:
+    return "torch" if isinstance(placement, tuple) else "jax"
+
+
+def placement_for(request: Request, device: object) -> Placement | None:
+    if not is_placement(device):
+        return None
+    placement = request.target.placement(device)
+    if placement is None:
+        raise ArgumentError(
+            f"{request.target.name} takes no device={device!r}; a JAX sharding needs the target "
+            "'jax', and a (device_mesh, placements) pair needs 'torch'"
+        )
+    return placement
+
+
+class Source:
+    """One tensor, sharded or not, from which any box can be had."""
+
+    def __init__(
+        self, request: Request, framework: Framework | None, obj: Any, read: Tensor | Sharded
+    ) -> None:
+        self._request, self._framework, self._obj = request, framework, obj
+        self._sharded = read if isinstance(read, Sharded) else None
+        self._remedy = self._sharded.remedy if self._sharded else ""
+        self.shape = read.shape
+        self.pieces = pieces_of(read, self._load, obj)
+
+    def _load(self, part: object) -> Tensor:
+        assert self._framework is not None
+        return self._request.load(self._framework, part)
+
+    def convert(self, device: object, step: Step) -> object:
+        """What `step` makes of it on one device, or `Parts`. A sharded tensor keeps its placement
+        in its own framework, unless a device is named."""
+        request, sharded = self._request, self._sharded
+        own = sharded if sharded and self._framework is request.target else None
+        found = placement_for(request, device)
+        if own and (device is None or found == own.placement):
+            placement = own.placement
+            boxes = placement.local_boxes(self.shape)
+            parts = [self._box(request.on(there), box, step) for box, there in boxes]
+            if all(part is piece.obj for part, piece in zip(parts, self.pieces, strict=True)):
+                return self._obj
+        elif found:
+            placement, parts = found, self._spread(found, step)
+        else:
+            return self._box(request.on(device), whole(self.shape), step)
+        return _summary(parts) if request.is_explaining else Parts(placement, self.shape, parts)
+
+    def _spread(self, placement: Placement, step: Step) -> list[object]:
+        boxes = placement.local_boxes(self.shape)
+        replicas: dict[Box, list[int]] = {}
+        for index, (box, _) in enumerate(boxes):
+            replicas.setdefault(box, []).append(index)
+        requests = [self._request.on(device, placement.needs_row_major) for _, device in boxes]
+        parts: list[object] = [None] * len(boxes)
+        for box, indices in replicas.items():
+            first = requests[indices[0]]
+            read_once = None
+            if len(indices) > 1 and not first.is_explaining:
+                route = self._box(first.for_explaining(), box, router.explain_one)
+                read_once = self._gathered(first, box) if route.copies else None
+            for index in indices:
+                if read_once is None:
+                    parts[index] = self._box(requests[index], box, step)
+                else:
+                    parts[index] = step(requests[index].for_own_copy(), None, None, read_once)
+        return parts
+
+    def _nearest_first(self, request: Request) -> list[Piece]:
+        def distance(piece: Piece) -> tuple[bool, bool]:
+            home = self._sharded and self._framework and self._framework.device_of(piece.obj)
+            return home != request.device_as_given, piece.view.device != request.device
+
+        return sorted(self.pieces, key=distance) if len(self.pieces) > 1 else self.pieces
+
+    def _box(self, request: Request, box: Box, step: Step) -> Any:
+        pieces = self._nearest_first(request)
+        for piece in pieces:
+            if piece.box == box and piece.view.shape == shape_of(box):
+                return step(request, self._framework, piece.obj, piece.view)
+        if self._framework is request.target and any(needs_grad(piece.view) for piece in pieces):
+            request.target.refuse_to_cut_gradient()
+        parts = covering(box, pieces, self._remedy)
+        if len(parts) == 1:
+            return step(request, None, None, parts[0][1].cut(box))
+        reason = f"it is gathered from {len(parts)} shards"
+        if parts and request.forbids_copies:
+            raise CopyRequiredError(f"copy=False, but {reason}")
+        if request.is_explaining:
+            router.explain_one(request.for_gathering(), None, None, self._stand_in(box))
+            return Route(bool(parts), reason if parts else "it is empty")
+        return step(request.for_own_copy(), None, None, self._gathered(request, box))
+
+    def _stand_in(self, box: Box) -> Tensor:
+        """It has the shape of a box, and all else of the source, but no values of use."""
+        view = max((piece.view for piece in self.pieces), key=lambda view: view.size)
+        if not view.size:
+            return view.reshape(shape_of(box))
+        return view[(slice(1),) * view.ndim].broadcast_to(shape_of(box))
+
+    def _gathered(self, request: Request, box: Box) -> Tensor:
+        parts = covering(box, self._nearest_first(request), self._remedy)
+        _, reserved = router.reserve(request.for_gathering(), None, self._stand_in(box), None, True)
+        result, stream = reserved.result, reserved.stream
+        by_device: dict[Device, tuple[list[Tensor], list[Tensor]]] = {}
+        for part, piece in parts:
+            dsts, srcs = by_device.setdefault(piece.view.buffer.device, ([], []))
+            dsts.append(cut(result, box, part))
+            srcs.append(router.prepare_source(request, piece.cut(part)))
+        for dsts, srcs in by_device.values():
+            write_new(dsts, srcs, stream, False, request.saturate)
+        return result
+
+
+def _summary(routes: list[Any]) -> Route:
+    copied = [route for route in routes if route.copies]
+    reasons = "; ".join(dict.fromkeys(route.reason for route in copied or routes))
+    return Route(bool(copied), f"{len(copied or routes)} of {len(routes)} local shards: {reasons}")
+
+
+def pairs_between(
+    dst: Tensor | Sharded, src: Tensor | Sharded, stream: object
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The local copies that make up one copy between tensors of the same shape."""
+
+    def load(part: object) -> Tensor:
+        framework = framework_of(part)
+        assert framework is not None
+        return framework.read_near(part, stream, None, True)
+
+    sources = pieces_of(src, load, None)
+    remedy = src.remedy if isinstance(src, Sharded) else ""
+    dsts, srcs = [], []
+    for written in pieces_of(dst, load, None):
+        device = written.view.device
+        nearest = sorted(sources, key=lambda piece: piece.view.device != device)
+        for part, piece in covering(written.box, nearest, remedy):
+            dsts.append(written.cut(part))
+            srcs.append(piece.cut(part))
+    return dsts, srcs

@@ -1,0 +1,186 @@
+"""torch on gloo, with 2 or 4 ranks."""
+
+import contextlib
+import datetime
+import itertools
+import types
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+import interop
+from interop import convert
+from interop.transfer import prefetch
+
+
+def start(rank, ranks, folder, port):
+    torch.set_num_threads(1)
+    dist.init_process_group(
+        "gloo", f"file://{folder}/store", datetime.timedelta(seconds=30), ranks, rank
+    )
+    return types.SimpleNamespace(
+        line=init_device_mesh("cpu", (ranks,)),
+        grid=init_device_mesh("cpu", (ranks // 2, 2), mesh_dim_names=("dp", "tp")),
+        rank=rank,
+        ranks=ranks,
+        folder=folder,
+    )
+
+
+def stop():
+    dist.destroy_process_group()
+
+
+def numbers(*shape):
+    return torch.arange(float(np.prod(shape))).view(shape)
+
+
+def count_collectives(world):
+    groups = [dist.group.WORLD, *world.grid.get_all_groups()]
+    return [group._get_sequence_number_for_group() for group in groups]
+
+
+@contextlib.contextmanager
+def no_communication(world):
+    before = count_collectives(world)
+    yield
+    assert count_collectives(world) == before
+
+
+def new_model(seed):
+    torch.manual_seed(seed)
+    return torch.nn.Sequential(torch.nn.Linear(5, 8), torch.nn.ReLU(), torch.nn.Linear(8, 3))
+
+
+def sharded_models(world):
+    """Under FSDP2, tensor parallelism, and both."""
+    plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    yield fully_shard(new_model(1), mesh=world.line)
+    yield parallelize_module(new_model(1), world.line, plan)
+    yield fully_shard(
+        parallelize_module(new_model(1), world.grid["tp"], plan), mesh=world.grid["dp"]
+    )
+
+
+def check_the_counter_sees_communication(world):
+    with pytest.raises(AssertionError), no_communication(world):
+        DTensor.from_local(numbers(2), world.line, [Shard(0)]).full_tensor()
+
+
+def check_placing_agrees_with_distribute_tensor(world):
+    kinds = [Replicate(), Shard(0), Shard(1)]
+    cases = [(world.line, [kind]) for kind in (*kinds, Shard(-1))]
+    cases += [(world.grid, pair) for pair in itertools.product(kinds, kinds)]
+    for (mesh, placements), shape in itertools.product(cases, [(8, 4), (5, 3), (1, 7)]):
+        whole = numbers(*shape)
+        with no_communication(world):
+            placed = convert(whole.numpy(), "torch", device=(mesh, placements), dtype="float64")
+        expected = distribute_tensor(whole.double(), mesh, placements, src_data_rank=None)
+        assert placed.shape == whole.shape and placed.to_local().is_contiguous()
+        assert placed.to_local().flatten().tolist() == expected.to_local().flatten().tolist()
+        assert torch.equal(placed.full_tensor(), whole.double())
+        assert torch.equal(convert(expected, "torch", dtype="float32").full_tensor(), whole)
+
+
+def check_reading_needs_every_value_here(world):
+    whole = numbers(4, 4)
+    replicated, split = (distribute_tensor(whole, world.line, [p]) for p in (Replicate(), Shard(0)))
+    with no_communication(world):
+        assert convert(replicated, "numpy", copy=False).tolist() == whole.tolist()
+        resharded = convert(replicated, like=split)
+        assert convert(split, "torch") is convert(split, like=resharded) is split
+        for action in (
+            lambda: convert(split, "numpy"),
+            lambda: interop.asarray(split),
+            lambda: interop.copy(whole, split),
+            lambda: convert(split, "torch", device=(world.line, [Shard(1)])),
+        ):
+            with pytest.raises(interop.InteropError, match=r"other processes.*full_tensor"):
+                action()
+    assert torch.equal(resharded.to_local(), split.to_local())
+
+
+def check_pending_sums_are_refused(world):
+    pending = DTensor.from_local(numbers(2), world.line, [Partial()])
+    assert convert(pending, "torch") is pending
+    for action in (
+        lambda: convert(pending, "numpy"),
+        lambda: convert(pending, "torch", dtype="float16"),
+        lambda: interop.copy(pending, 0),
+        lambda: convert(numbers(2), "torch", device=(world.line, [Partial()])),
+    ):
+        with pytest.raises(interop.InteropError, match="Partial"):
+            action()
+
+
+def check_shards_that_belie_their_placement_are_refused(world):
+    odd = DTensor.from_local(
+        numbers(3), world.line, [Shard(0)], shape=(4 * world.ranks,), stride=(1,)
+    )
+    with pytest.raises(interop.InteropError, match=r"shape \(3,\), where its placement"):
+        convert(odd, "torch", dtype="float16")
+
+
+def check_gradients_flow_or_the_call_refuses(world):
+    w = distribute_tensor(numbers(4), world.line, [Shard(0)]).requires_grad_()
+    (convert(w * 2, "torch", dtype="float64") + w).sum().backward()
+    assert w.grad.full_tensor().tolist() == [3] * 4
+    with pytest.raises(interop.InteropError, match="requires grad"):
+        convert(numbers(4).requires_grad_(), like=w)
+    with pytest.raises(interop.InteropError, match="requires grad"):
+        interop.copy(w, 0)
+    loss = (w * w).sum()
+    interop.copy(w.detach(), 0)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def check_ties_stay_where_placements_agree(world):
+    whole = numbers(4, 4)
+    tree = {"a": whole, "b": whole, "c": whole}
+    result = convert(
+        tree, "torch", copy=True, device=lambda path, _: (world.line, [Shard(int(path == "c"))])
+    )
+    assert result["a"] is result["b"] and result["c"].placements == (Shard(1),)
+    assert result["a"].to_local().untyped_storage().nbytes() == whole.nbytes // world.ranks
+
+
+def check_copy_fills_a_sharded_model(world):
+    reference, x = new_model(0), numbers(2, 5)
+    for model in sharded_models(world):
+        state = model.state_dict()
+        with no_communication(world):
+            for name, values in reference.state_dict().items():
+                interop.copy(state[name], values.numpy())
+        torch.testing.assert_close(model(x), reference(x))
+
+
+def check_stack_writes_only_this_ranks_rows(world):
+    for rows in (1, 5):
+        whole = numbers(rows, 3)
+        batch = interop.stack(list(whole), device=(world.line, [Shard(0)]))
+        assert batch.to_local().untyped_storage().nbytes() == batch.to_local().nbytes
+        assert torch.equal(batch.full_tensor(), whole)
+
+
+def check_prefetch(world):
+    batches = [numbers(4, 2) + step for step in range(3)]
+    placed = list(prefetch(batches, "torch", device=(world.line, [Shard(0)])))
+    assert all(torch.equal(a.full_tensor(), b) for a, b in zip(placed, batches, strict=True))
+
+
+def check_bad_placements(world):
+    for placements, message in [
+        ([Shard(0), Shard(0)], "as many placements"),
+        (Shard(0), "as many placements"),
+        (["x"], "is no placement"),
+        ([Shard(2)], "has no axis"),
+    ]:
+        with pytest.raises(interop.InteropError, match=message):
+            convert(numbers(4, 4), "torch", device=(world.line, placements))

@@ -1,0 +1,188 @@
+"""JAX with 8 CPU devices in one process."""
+
+import types
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import interop
+from interop import convert, explain
+from interop.transfer import prefetch
+
+VALUES = np.arange(8 * 16, dtype=np.float32).reshape(8, 16)
+SPECS = [P(), P("x"), P(None, "y"), P("x", "y"), P("y", "x"), P(("x", "y")), P(None, ("y", "x"))]
+
+
+def start(rank, ranks, folder, port):
+    jax.config.update("jax_num_cpu_devices", 8)
+    mesh = Mesh(np.array(jax.devices("cpu")).reshape(2, 4), ("x", "y"))
+    return types.SimpleNamespace(
+        on=lambda spec: NamedSharding(mesh, spec), mesh=mesh, folder=folder
+    )
+
+
+def stop():
+    pass
+
+
+def assert_placed(array, values, sharding):
+    assert array.sharding == sharding and array.dtype == values.dtype
+    for shard in array.addressable_shards:
+        assert np.array_equal(shard.data, values[shard.index])
+    assert np.array_equal(jax.jit(lambda x: x + x)(array), 2 * values)
+
+
+def pointers(array):
+    return [shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards]
+
+
+def check_placing_and_reading(world):
+    for spec in SPECS:
+        source = VALUES.copy(order="F")
+        placed = convert(source, "jax", device=world.on(spec), dtype="float16")
+        source[...] = -1
+        assert_placed(placed, VALUES.astype("f2"), world.on(spec))
+        assert np.array_equal(convert(placed, "numpy", dtype="float32"), VALUES)
+        assert interop.asarray(placed).tolist() == VALUES.tolist()
+        interop.copy(source, placed)
+        assert np.array_equal(source, VALUES)
+        assert convert(placed, "jax", device=jax.devices()[3]).devices() == {jax.devices()[3]}
+
+
+def check_a_gather_allocates_only_its_result(world):
+    placed = jax.device_put(VALUES, world.on(P("x", "y")))
+    with interop.memory.use(counted := interop.memory.Statistics(interop.memory.allocator("pool"))):
+        convert(placed, "numpy", dtype={"float32": "float16", "float16": "int8"})
+    assert (counted.total_count, counted.peak_bytes) == (1, VALUES.size * 2)
+
+
+def check_a_replicated_slice_is_copied_once(world):
+    placed = convert(VALUES, "jax", device=world.on(P("x")))
+    assert len(set(pointers(placed))) == 2
+    donated = jax.jit(lambda x: x + 1, donate_argnums=0)(placed)
+    assert np.array_equal(donated, VALUES + 1)
+
+
+def check_resharding(world):
+    for before in SPECS:
+        source = jax.device_put(VALUES, world.on(before))
+        assert convert(source, "jax") is convert(source, "jax", device=world.on(before)) is source
+        assert_placed(convert(source, "jax", dtype="int32"), VALUES.astype("i4"), source.sharding)
+        assert not set(pointers(convert(source, "jax", copy=True))) & set(pointers(source))
+        for after in SPECS[1::2]:
+            assert_placed(convert(source, "jax", device=world.on(after)), VALUES, world.on(after))
+
+
+def check_a_function_chooses_for_each_leaf(world):
+    seen = []
+
+    def place(path, tensor):
+        seen.append((path, tensor.shape))
+        return None if tensor.ndim == 0 else world.on(P("x") if path == "a.0" else P())
+
+    tree = {"a": [VALUES], "b": VALUES, "step": np.int32(3), "name": "n"}
+    result = convert(tree, "jax", device=place)
+    assert seen == [("a.0", (8, 16)), ("b", (8, 16)), ("step", ())]
+    assert_placed(result["a"][0], VALUES, world.on(P("x")))
+    assert_placed(result["b"], VALUES, world.on(P()))
+    assert (result["step"], result["name"]) == (3, "n")
+
+
+def check_like(world):
+    model = jax.device_put(VALUES, world.on(P("y")))
+    assert_placed(convert(VALUES, like=model), VALUES, model.sharding)
+    assert_placed(interop.zeros((8, 16), "float32", like=model), 0 * VALUES, model.sharding)
+
+
+def check_empty_scalar_and_narrow_tensors(world):
+    for values, spec in [
+        (np.zeros((0, 4), "f4"), P("x", "y")),
+        (np.array(3, "i4"), P()),
+        (VALUES % 3 == 0, P("x", "y")),
+        ((VALUES % 4).astype(jax.numpy.int4), P("x")),
+    ]:
+        placed = convert(values, "jax", device=world.on(spec))
+        back = convert(placed, "numpy")
+        assert (back.dtype, back.shape, back.tolist()) == (
+            values.dtype,
+            values.shape,
+            values.tolist(),
+        )
+
+
+def check_under_a_mesh_with_explicit_axes(world):
+    mesh = jax.make_mesh((8,), ("x",), axis_types=(jax.sharding.AxisType.Explicit,))
+    sharding = NamedSharding(mesh, P("x"))
+    with jax.set_mesh(mesh):
+        for values in (VALUES, np.ones((8, 1 << 22), "f4")):
+            placed = convert(values, "jax", device=sharding)
+            assert placed.sharding == sharding and np.array_equal(
+                convert(placed + 1, "numpy"), values + 1
+            )
+
+
+def check_explain_and_copy_false(world):
+    placed = jax.device_put(VALUES, world.on(P("x")))
+    assert explain(placed, "numpy") == interop.Route(True, "it is gathered from 2 shards")
+    assert not explain(placed, "jax").copies
+    assert not explain(jax.device_put(VALUES, world.on(P())), "numpy").copies
+    route = explain({"w": VALUES}, "jax", device=world.on(P("x")))["w"]
+    assert route.copies and route.reason.startswith("8 of 8 local shards: jax assumes")
+    with pytest.raises(interop.CopyRequiredError, match="gathered from 2 shards"):
+        convert(placed, "numpy", copy=False)
+    aligned = interop.asarray(VALUES, copy=True)
+    shared = convert(aligned, "jax", device=world.on(P("x")), copy=False)
+    assert set(pointers(shared)) == {aligned.data_ptr, aligned[4:].data_ptr}
+
+
+def check_prefetch(world):
+    def batches():
+        values = VALUES.copy()
+        for _ in range(3):
+            yield {"x": values}
+            values += 1
+
+    for step, batch in enumerate(list(prefetch(batches(), "jax", device=world.on(P("x"))))):
+        assert_placed(batch["x"], VALUES + step, world.on(P("x")))
+    (batch,) = prefetch([VALUES], "jax", device=jax.devices()[2])
+    assert batch.devices() == {jax.devices()[2]}
+
+
+def check_stack_and_concat(world):
+    samples = [{"x": row.reshape(4, 4).T, "n": i, "ids": [7] * i} for i, row in enumerate(VALUES)]
+    expected = interop.stack(samples, pad=-1, to="numpy", dtype="int32")
+    batch = interop.stack(samples, pad=-1, device=world.on(P(("x", "y"))))
+    for key, values in expected.items():
+        assert_placed(batch[key], values, world.on(P(("x", "y"))))
+    parts = [VALUES[:3], VALUES[3:3], VALUES[3:, :10]]
+    padded = np.where(np.arange(8)[:, None] < 3, VALUES, np.where(np.arange(16) < 10, VALUES, 0))
+    for spec in SPECS:
+        assert_placed(interop.concat(parts, pad=0, device=world.on(spec)), padded, world.on(spec))
+        columns = interop.stack(list(VALUES.T), axis=1, to="jax", device=lambda *_, s=spec: world.on(s))
+        assert_placed(columns, VALUES, world.on(spec))
+    assert np.array_equal(interop.stack([columns, columns], to="numpy"), [VALUES, VALUES])
+
+
+def check_a_random_key_is_placed_by_jax(world):
+    assert convert([jax.random.key(0)], "jax", device=world.on(P()))[0].sharding == world.on(P())
+
+
+def check_bad_placements(world):
+    sharded = world.on(P("y"))
+    for action, message in [
+        (
+            lambda: convert({"w": VALUES[:3]}, "jax", device=sharded),
+            r"\['w'\]: shape \(3, 16\) does",
+        ),
+        (lambda: convert(VALUES[0], "jax", device=world.on(P("x", "y"))), "does not fit"),
+        (lambda: convert(VALUES, "numpy", device=sharded), "needs the target 'jax'"),
+        (lambda: interop.asarray(VALUES, device=sharded), "on one device"),
+        (lambda: convert(VALUES, "jax", device=world.mesh), "a device is a string"),
+        (lambda: convert(VALUES.astype("f8"), "jax", device=sharded), "x64"),
+        (lambda: interop.copy(jax.device_put(VALUES, sharded), 0), "immutable"),
+    ]:
+        with pytest.raises(interop.InteropError, match=message):
+            action()
