@@ -12,7 +12,7 @@ from interop.routing.shards import Box, Placement, Shape, Sharded
 try:
     from torch.distributed.tensor import DTensor
 except ImportError:  # Before torch 2.5.
-    from torch.distributed._tensor import DTensor
+    from torch.distributed._tensor import DTensor  # type: ignore[attr-defined]
 
 _REMEDY = "convert it to a matching placement, or gather it first with .full_tensor()"
 Runs = list[range]  # A rank's indices along one axis, in the order that it stores them.
@@ -53,7 +53,7 @@ class TorchPlacement(Placement):
 
     def local_boxes(self, shape: Shape) -> list[tuple[Box, Any]]:
         kind, coordinate = self._mesh.device_type, self._mesh.get_coordinate()
-        device = torch.device(kind, torch.cuda.current_device() if kind == "cuda" else None)
+        device = f"cuda:{torch.cuda.current_device()}" if kind == "cuda" else kind
         if coordinate is None:
             raise ArgumentError("this rank is not in the device mesh")
         axes = [[range(size)] for size in shape]

@@ -35,8 +35,9 @@ class Template:
     """An object's state, with the places marked where it refers to its children."""
 
     def __init__(self, node: Any, children: Children, has_fields: bool) -> None:
-        self._cls: Any = type(node)
-        self._base, self._slots = _layout_of(self._cls)
+        cls: Any = type(node)
+        self._cls = cls
+        self._base, self._slots = _layout_of(cls)
         self._has_fields = has_fields
         self._arguments = (
             (node.default_factory,)
@@ -95,7 +96,7 @@ class Template:
 
 
 @lru_cache(maxsize=256)
-def _layout_of(cls: type) -> tuple[Any, list[MemberDescriptorType]]:
+def _layout_of(cls: Any) -> tuple[Any, list[MemberDescriptorType]]:
     slots = [
         slot
         for owner in cls.__mro__

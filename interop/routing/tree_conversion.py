@@ -119,11 +119,9 @@ def device_for(request: Request, leaf: Leaf, view: Tensor | None) -> Any:
 
 
 def _comparable(device: Any) -> Hashable:
-    return (
-        (id(device[0]), repr(device[1]))
-        if type(device) is tuple and is_placement(device)
-        else device
-    )
+    if type(device) is tuple and is_placement(device):
+        return id(device[0]), repr(device[1])
+    return device if isinstance(device, Hashable) else repr(device)
 
 
 def _load(

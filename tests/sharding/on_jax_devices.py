@@ -161,7 +161,9 @@ def check_stack_and_concat(world):
     padded = np.where(np.arange(8)[:, None] < 3, VALUES, np.where(np.arange(16) < 10, VALUES, 0))
     for spec in SPECS:
         assert_placed(interop.concat(parts, pad=0, device=world.on(spec)), padded, world.on(spec))
-        columns = interop.stack(list(VALUES.T), axis=1, to="jax", device=lambda *_, s=spec: world.on(s))
+        columns = interop.stack(
+            list(VALUES.T), axis=1, to="jax", device=lambda *_, s=spec: world.on(s)
+        )
         assert_placed(columns, VALUES, world.on(spec))
     assert np.array_equal(interop.stack([columns, columns], to="numpy"), [VALUES, VALUES])
 
