@@ -68,7 +68,7 @@ def strided(array, strides):
         (lambda a: a, np.ones(2), ValueError, r"cannot broadcast shape \(2,\) to \(2, 3\)"),
         (lambda a: a, np.ones((2, 2, 3)), ValueError, "cannot broadcast"),
         (lambda a: a, np.ones(3, complex), TypeError, "imaginary"),
-        (lambda a: a, [[1], [2, 3]], ValueError, "cannot make a tensor"),
+        (lambda a: a, [[1], [2, 3]], ValueError, "ragged at axis 1"),
         (lambda a: a, {"a": 1}, TypeError, "not a tensor"),
         (lambda a: a[0, 0], 1, ValueError, "would be lost"),
         (lambda a: a.tolist(), 1, TypeError, "not a tensor"),
