@@ -42,7 +42,7 @@ target_link_libraries(interop_cuda_launches PUBLIC interop_plan)
 # NVRTC compiles these at run time, so they are installed beside the launcher.
 install(DIRECTORY kernels/cuda kernels/element
   DESTINATION interop/backends/cuda/kernels/source
-  FILES_MATCHING PATTERN "*.cu" PATTERN "*.h" REGEX "(catalogue|kernel_id|launches)\\.h$" EXCLUDE)
+  FILES_MATCHING PATTERN "*.cu" PATTERN "*.h" REGEX "(arithmetic|catalogue|kernel_id|launches)\\.h$" EXCLUDE)
 
 # Cython clears each new object, and GCC's `rep stos` for that costs more than the rest of a view.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")

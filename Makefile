@@ -106,6 +106,7 @@ bench: build
 	$(PY) -m benchmarks.allocation
 	$(PY) -m benchmarks.cpu_copy
 	$(PY) -m benchmarks.batch_copy
+	$(PY) -m benchmarks.batches
 	$(PY) -m benchmarks.stacking
 	$(PY) -m benchmarks.formats
 	$(PY) -m benchmarks.transfer

@@ -12,6 +12,9 @@ endfunction()
 file(GLOB plan CONFIGURE_DEPENDS plan/*.cpp)
 file(GLOB cpu CONFIGURE_DEPENDS cpu/*.cpp)
 file(GLOB simd CONFIGURE_DEPENDS cpu/simd/*.cpp)
+# Scaled values are rounded after each step, as NumPy rounds them.
+set_source_files_properties(cpu/row_runner.cpp cpu/simd/decode.cpp
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 interop_kernel_library(interop_plan STATIC ${plan})
 interop_kernel_library(interop_cpu STATIC ${cpu})
 target_link_libraries(interop_cpu PUBLIC interop_plan Threads::Threads)

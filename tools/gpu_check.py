@@ -35,11 +35,15 @@ HEADER_HOMES = ("tvm_ffi", "torch", "pyarrow", "cuda", "tensorflow", "jaxlib")
 DRIVER = ("tests/cuda/test_driver.py",)
 FAMILIES = "tests/cuda/test_kernel_families.py"
 LAYOUTS = "tests/cuda/test_kernels.py"
+FUSED = "tests/cuda/test_fused.py"
 VALUES = (
     *(FAMILIES, LAYOUTS, "tests/cuda/test_kernel_casts.py"),
-    *("tests/cuda/test_backend.py", "tests/cuda/test_batches.py"),
+    *("tests/cuda/test_backend.py", "tests/cuda/test_batches.py", FUSED),
 )
-MEMCHECKED = (FAMILIES, f"{LAYOUTS}::test_layout", f"{LAYOUTS}::test_every_pair_of_alignments")
+MEMCHECKED = (
+    *(FAMILIES, f"{LAYOUTS}::test_layout", f"{LAYOUTS}::test_every_pair_of_alignments"),
+    f"{FUSED}::test_random_copies",
+)
 RACE_CHECKED = (FAMILIES, f"{LAYOUTS}::test_layout")
 SIMULATOR = "from tests import cudasim; cudasim.install()\n"
 # torch's CPU build can hold a pointer to a device, once it believes that it has a stream.

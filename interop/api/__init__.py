@@ -6,7 +6,9 @@ from interop.api.creation import empty, zeros
 from interop.api.functions import asarray, convert, copy, explain, from_dlpack
 from interop.api.likeness import framework_of
 from interop.api.registration import register_container, register_framework
+from interop.api.scaling import scaled
 from interop.api.stacking import concat, stack
+from interop.api.taking import take
 from interop.api.warming import warm_up
 
 __all__ = [
@@ -22,7 +24,9 @@ __all__ = [
     "from_dlpack",
     "register_container",
     "register_framework",
+    "scaled",
     "stack",
+    "take",
     "warm_up",
     "zeros",
 ]

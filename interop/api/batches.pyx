@@ -7,13 +7,14 @@ from libcpp cimport bool as cpp_bool
 from libcpp.algorithm cimport find
 from libcpp.vector cimport vector
 
-from interop.api.functions cimport load
+from interop.api.functions cimport add_indexed, load
+from interop.api.indexing cimport IndexedWrite
 from interop.copying.batching cimport Pairs, add_pair, find_conflicts
 from interop.copying.checks cimport check_repack, checked_source, is_whole_packed_bytes
-from interop.copying.writing cimport write
+from interop.copying.writing cimport write, write_all
 from interop.core.backend cimport Backend, Copy, backend_between, backend_of, check_stream, new_copy
 from interop.core.buffer cimport Buffer
-from interop.core.tensor cimport LAZY, PACKED, UNCLAIMED, Tensor, live
+from interop.core.tensor cimport LAZY, PACKED, SCALED, UNCLAIMED, Tensor, live
 from interop.core.views cimport as_bytes
 from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport (
@@ -28,11 +29,12 @@ from interop.routing.framework cimport (
 from interop.errors import ArgumentError, ArgumentTypeError, locate
 
 
-def copy_many(dsts, srcs, *, stream=None, bint non_blocking=False, bint saturate=False):
+def copy_many(dsts, srcs, *, dst_index=None, src_index=None, axis=0, stream=None,
+              bint non_blocking=False, bint saturate=False):
     """Write each of `srcs` into its partner in `dsts`, in one pass or one kernel launch.
 
     The result is that of `copy` on each pair in turn: pairs that share memory keep their order.
-    Every pair is checked before the first byte is written.
+    The indices apply to every pair. All is checked before the first byte is written.
     """
     check_stream(stream)
     cdef Call call = Call.__new__(Call)
@@ -40,7 +42,9 @@ def copy_many(dsts, srcs, *, stream=None, bint non_blocking=False, bint saturate
     call.stream, call.non_blocking, call.saturate = stream, non_blocking, saturate
     if len(call.dsts) != len(call.srcs):
         raise ArgumentError(f"dsts has {len(call.dsts)} tensors but srcs has {len(call.srcs)}")
-    if call.dsts and not call.write_as_one():
+    if dst_index is not None or src_index is not None:
+        call.write_indexed(IndexedWrite(dst_index, src_index, axis, stream, non_blocking, saturate))
+    elif call.dsts and not call.write_as_one():
         call.write_in_steps()
 
 
@@ -129,7 +133,19 @@ cdef class Call:
         return (uniform and not any_conflict(pairs)
                 and self.write_together(pairs, first_dst, first_src))
 
+    cdef int write_indexed(self, IndexedWrite indexed) except -1:
+        cdef Py_ssize_t i = 0
+        try:
+            for i in range(len(self.dsts)):
+                add_indexed(indexed, self.dsts[i], self.srcs[i], self.saturate)
+        except Exception as error:
+            name_pair(error, i)
+            raise
+        indexed.run()
+        return 0
+
     cdef int write_in_steps(self) except -1:
+        cdef list copies = []
         cdef Py_ssize_t i = 0, start = 0
         cdef Tensor dst, src
         cdef Copy copy
@@ -140,9 +156,17 @@ cdef class Call:
                 copy = new_copy(dst, src, self.stream, self.non_blocking, self.saturate)
                 backend_of(copy).check(copy)
                 self.dsts[i], self.srcs[i] = dst, src
+                copies.append(copy)
         except Exception as error:
             name_pair(error, i)
             raise
+        if any([src.flags & SCALED for src in self.srcs]):
+            for dst in self.dsts:
+                begin_write(dst.buffer)
+            write_all(copies)
+            for dst in self.dsts:
+                note_write(dst.buffer)
+            return 0
         for i in range(len(self.dsts)):
             if not is_one_plan(<Tensor>self.dsts[i], <Tensor>self.srcs[i]):
                 self.write_range(start, i)
@@ -200,10 +224,10 @@ cdef inline Tensor fitted(Tensor dst, Tensor src):
     return src
 
 
-# Whether the copy is a single plan, with no packing, no temporary and no objects.
+# Whether the copy is a single plan, with no packing, no scale, no temporary and no objects.
 cdef inline bint is_one_plan(Tensor dst, Tensor src) noexcept:
     if not (dst.flags | src.flags) & PACKED:
-        return not (dst.flags & LAZY or dst.dtype.is_object)
+        return not (dst.flags & LAZY or dst.dtype.is_object or src.flags & SCALED)
     return (dst.dtype is src.dtype and dst.flags & PACKED and not (dst.flags | src.flags) & LAZY
             and is_whole_packed_bytes(src))
 

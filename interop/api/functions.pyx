@@ -213,11 +213,20 @@ cdef object moved_by_producer(object obj, Device device, object copy):
     return convert_one(new_request(tensors, None, None, None, None), None, obj, tensor)
 
 
-def copy(dst, src, *, stream=None, bint non_blocking=False, bint saturate=False):
+def copy(dst, src, *, dst_index=None, src_index=None, axis=0, stream=None, bint non_blocking=False,
+         bint saturate=False):
     """Write `src` into `dst`: any frameworks, strides, dtypes and devices. `src` broadcasts.
 
-    The two may overlap. Everything is checked before the first byte is written.
+    With an index on either side, it does `dst[dst_index] = src[src_index]` along `axis`. Where
+    `dst_index` repeats, the last wins. The two sides may overlap. Everything is checked before the
+    first byte is written.
     """
+    if dst_index is not None or src_index is not None:
+        check_stream(stream)
+        indexed = IndexedWrite(dst_index, src_index, axis, stream, non_blocking, saturate)
+        add_indexed(indexed, dst, src, saturate)
+        indexed.run()
+        return
     if stream is None and copy_small_array(dst, src, saturate):
         return
     check_stream(stream)
@@ -237,6 +246,13 @@ def copy(dst, src, *, stream=None, bint non_blocking=False, bint saturate=False)
     begin_write(written)
     write(new_copy(destination, fitted, stream, non_blocking, saturate))
     note_write(written)
+
+
+cdef int add_indexed(IndexedWrite indexed, object dst, object src, bint saturate) except -1:
+    cdef Tensor destination = indexed.read_destination(source_for(dst), dst)
+    indexed.add(destination,
+                load(src, indexed.stream, destination.device, destination.dtype, saturate))
+    return 0
 
 
 cdef object copy_shards(object dst, object src, object stream, bint non_blocking, bint saturate):

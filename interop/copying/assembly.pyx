@@ -7,6 +7,7 @@ from cython.operator cimport dereference, predecrement
 
 from interop.copying.batching cimport Pairs, add_pair
 from interop.copying.checks cimport check_repack, is_whole_packed_bytes
+from interop.copying.fusing cimport memory_of
 from interop.copying.writing cimport duplicate, write
 from interop.core.backend cimport (
     Backend,
@@ -28,7 +29,7 @@ from interop.core.layout cimport (
     parse_dense,
     start_draft,
 )
-from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, held, new_view, span_of
+from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, SCALED, held, new_view, span_of
 from interop.core.views cimport as_bytes, broadcast
 
 from interop.errors import LayoutError
@@ -136,7 +137,7 @@ cdef bint set_sources_apart(list assemblies, object stream_for) except -1:
     cdef ordered_map[uintptr_t, uintptr_t] written  # From where each range begins to its end.
     cdef ordered_map[uintptr_t, uintptr_t].iterator found
     cdef Assembly assembly
-    cdef Tensor tensor
+    cdef Tensor part, tensor
     cdef Span span
     cdef uintptr_t begin, end, last = 0, reached = 0
     cdef bint wholes_meet = False
@@ -153,14 +154,17 @@ cdef bint set_sources_apart(list assemblies, object stream_for) except -1:
         written[last] = reached
     for assembly in assemblies:
         for i in range(len(assembly.parts)):
-            tensor = <Tensor>assembly.parts[i]
-            span_of(tensor, &span)
-            found = written.lower_bound(<uintptr_t>tensor.data + span.end)
-            if tensor.layout.size and found != written.begin() and (
-                    dereference(predecrement(found)).second > <uintptr_t>tensor.data + span.begin):
-                device = tensor.buffer.device
-                assembly.parts[i] = duplicate(tensor, tensor.dtype, device, tensor.flags & PACKED,
-                                              stream_for(device, device), False, False)
+            part = <Tensor>assembly.parts[i]
+            for tensor in memory_of(part):
+                span_of(tensor, &span)
+                found = written.lower_bound(<uintptr_t>tensor.data + span.end)
+                if tensor.layout.size and found != written.begin() and dereference(
+                        predecrement(found)).second > <uintptr_t>tensor.data + span.begin:
+                    device = part.buffer.device
+                    assembly.parts[i] = duplicate(
+                        part, assembly.whole.dtype if part.flags & SCALED else part.dtype, device,
+                        part.flags & PACKED, stream_for(device, device), False, False)
+                    break
     return wholes_meet
 
 

@@ -3,9 +3,11 @@ from libc.stdint cimport int64_t
 from libcpp cimport bool as cpp_bool
 from libcpp.vector cimport vector
 
+from interop.copying.fusing cimport FusedBatch
 from interop.copying.planning cimport plan_copy
+from interop.core.backend cimport Copy, new_copy
 from interop.core.kernel_abi cimport CopyPlan
-from interop.core.tensor cimport Tensor
+from interop.core.tensor cimport SCALED, Tensor
 
 
 cdef extern from "plan/batch.h" namespace "interop" nogil:
@@ -38,14 +40,23 @@ cdef extern from "plan/batch.h" namespace "interop" nogil:
 @cython.final
 cdef class Pairs:
     cdef Batch batch
+    cdef FusedBatch fused
     # The buffers that order and keep each side's memory. One may stand for many operands, and so
     # for memory outside its own range.
     cdef readonly list written, read
+    cdef list factors  # The buffers of scales and offsets.
 
 
-# Inline, so that only the modules that plan link the planner. The pair is as `plan_copy` needs it.
+cdef int add_fused(Pairs pairs, Copy copy) except -1
+cdef bint are_independent(list copies) except -1
+
+
+# Inline, so that only the modules that plan link the planner. The pair is as `plan_copy` needs
+# it, or has a scaled source.
 cdef inline int add_pair(Pairs pairs, Tensor dst, Tensor src, bint saturate=False) except -1:
     cdef CopyPlan plan
+    if src.flags & SCALED:
+        return add_fused(pairs, new_copy(dst, src, None, False, saturate))
     plan_copy(dst, src, saturate, &plan)
     pairs.batch.add(plan)
     if not pairs.written or pairs.written[-1] is not dst.buffer:

@@ -1,14 +1,18 @@
 """Carries out a checked copy, in the steps that a backend takes."""
 
-from libc.stdint cimport int64_t
-
+from interop.copying.batching cimport Pairs, add_fused, add_pair, are_independent
 from interop.copying.checks cimport check_repack, is_whole_packed_bytes
+from interop.copying.fusing cimport is_fused
 from interop.core.backend cimport backend_of, new_copy
 from interop.core.creation cimport allocate_tensor
-from interop.core.layout cimport Layout, Span, is_row_major
+from interop.core.device cimport CPU
+from interop.core.dtype cimport as_dtype
+from interop.core.layout cimport Draft, Layout, draft_from, is_row_major
 from interop.core.objects cimport copy_objects
-from interop.core.tensor cimport LAZY, PACKED, new_view, span_of, with_flags
-from interop.core.views cimport as_bytes
+from interop.core.tensor cimport LAZY, PACKED, SCALED, with_flags
+from interop.core.views cimport as_bytes, view
+
+from interop.errors import DTypeError, LayoutError
 
 
 cdef int write(Copy copy) except -1:
@@ -17,16 +21,88 @@ cdef int write(Copy copy) except -1:
         return run(copy)
     if dst.flags & LAZY:
         # Each lazy step undoes itself, so applying it to the values gives what must be stored.
-        values = duplicate(copy.src, dst.dtype, dst.device, False, copy.stream, False,
-                           copy.saturate)
+        values = gathered(copy, dst.dtype, dst.device)
         values.flags |= dst.flags & LAZY
-        return write(new_copy(with_flags(dst, dst.flags & ~LAZY), values, copy.stream,
-                              copy.non_blocking, False))
+        return write(scattering(copy, with_flags(dst, dst.flags & ~LAZY), values))
     if dst.dtype.is_object:
-        return copy_objects(dst, copy.src)
-    if (dst.flags | copy.src.flags) & PACKED:
+        return write_objects(copy)
+    if dst.flags & PACKED:
         return write_packed(copy)
+    if copy.src.flags & PACKED and dst.layout.size:
+        check_repack(copy.src, dst.dtype, False)
+    if (copy.src.flags & PACKED or is_fused(copy)) and not are_independent([copy]):
+        values = gathered(copy, dst.dtype if copy.src.flags & SCALED else copy.src.dtype,
+                          copy.src.buffer.device)
+        copy = scattering(copy, dst, values)
+        if copy.dst_index is not None:  # It too may lie in the destination.
+            copy.dst_index = duplicate(copy.dst_index, copy.dst_index.dtype, CPU, False, None,
+                                       False, False)
     return run(copy)
+
+
+# The result is that of writing each in turn. Those that can share a batch do.
+cdef int write_all(list copies) except -1:
+    cdef dict groups = {}
+    cdef Copy copy
+    cdef Pairs pairs
+    if len(copies) <= 1:
+        return write(copies[0]) if copies else 0
+    cdef bint independent = are_independent(copies)
+    for copy in copies:
+        backend_of(copy).check(copy)
+    for copy in copies:
+        if independent and not (copy.dst.flags & (LAZY | PACKED) or copy.dst.dtype.is_object
+                                or (copy.src.flags & PACKED and not is_fused(copy))):
+            groups.setdefault((copy.dst.buffer.device, copy.src.buffer.device), []).append(copy)
+        else:
+            write(copy)
+    for group in groups.values():
+        pairs = Pairs.__new__(Pairs)
+        for copy in group:
+            if is_fused(copy):
+                add_fused(pairs, copy)
+            else:
+                add_pair(pairs, copy.dst, copy.src, copy.saturate)
+        pairs.batch.merge_neighbours()
+        if not backend_of(copy).run_batch(pairs, copy.stream, copy.non_blocking):
+            for copy in group:
+                run(copy)
+    return 0
+
+
+# The values that the copy reads, in a new, unpacked tensor.
+cdef Tensor gathered(Copy copy, DType dtype, Device device):
+    cdef Draft draft
+    cdef Layout* layout = draft_from(&draft, &copy.src.layout)
+    if copy.src_index is not None:
+        layout.shape[copy.axis] = copy.src_index.layout.size
+    cdef Copy step = new_copy(allocate_tensor(layout, dtype, device, False, copy.stream), copy.src,
+                              copy.stream, False, copy.saturate and dtype is copy.dst.dtype)
+    step.src_index, step.axis = copy.src_index, copy.axis
+    write(step)
+    return step.dst
+
+
+# The rest of a copy whose values have been gathered.
+cdef Copy scattering(Copy copy, Tensor dst, Tensor values):
+    cdef Copy step = copy.between(dst, values)
+    step.saturate = copy.saturate and values.dtype is not dst.dtype
+    step.dst_index, step.axis = copy.dst_index, copy.axis
+    return step
+
+
+cdef int write_objects(Copy copy) except -1:
+    cdef Tensor dst = copy.dst, src = copy.src
+    if copy.dst_index is None and copy.src_index is None:
+        return copy_objects(dst, src)
+    if dst.buffer is src.buffer:
+        src = duplicate(src, src.dtype, CPU, False, None, False, False)
+    cdef tuple before = (slice(None),) * copy.axis
+    dst_rows = range(dst.shape[copy.axis]) if copy.dst_index is None else copy.dst_index.tolist()
+    src_rows = range(src.shape[copy.axis]) if copy.src_index is None else copy.src_index.tolist()
+    for to, origin in zip(dst_rows, src_rows):
+        copy_objects(dst[(*before, to)], src[(*before, origin)])
+    return 0
 
 
 cdef inline int run(Copy copy) except -1:
@@ -45,43 +121,42 @@ cdef Tensor duplicate(Tensor src, DType dtype, Device device, bint packed, objec
 
 
 cdef int write_packed(Copy copy) except -1:
-    cdef Tensor dst = copy.dst, src = copy.src
-    cdef bint same_values = (dst.dtype is src.dtype and not src.flags & LAZY
-                             and is_row_major(&dst.layout) and is_row_major(&src.layout))
+    cdef Tensor dst = copy.dst, src = copy.src, whole
+    cdef bint indexed = copy.dst_index is not None or copy.src_index is not None
+    cdef bint same_type = dst.dtype is src.dtype and not src.flags & LAZY
     if dst.layout.size == 0:
         return 0
-    check_repack(src, dst.dtype, dst.flags & PACKED)
-    if same_values and dst.flags & PACKED and is_whole_packed_bytes(src):
-        return run(new_copy(as_bytes(dst), as_bytes(src), copy.stream, copy.non_blocking, False))
-    if (same_values and (dst.flags ^ src.flags) & PACKED
-            and dst.buffer.device is src.buffer.device and are_disjoint(dst, src)):
-        return repack(dst, src, copy.stream)
-    if src.flags & PACKED:
-        return write(copy.between(dst, unpacked(src, copy.stream)))
-    return repack(dst, duplicate(src, dst.dtype, dst.buffer.device, False, copy.stream, False,
-                                 copy.saturate), copy.stream)
+    check_repack(src, dst.dtype, True)
+    if same_type and not indexed and is_row_major(&src.layout):
+        if is_whole_packed_bytes(src):
+            return run(new_copy(as_bytes(dst), as_bytes(src), copy.stream, copy.non_blocking,
+                                False))
+        if (not src.flags & PACKED and dst.buffer.device is src.buffer.device
+                and are_independent([copy])):
+            return repack(dst, src, copy.stream)
+    if same_type and indexed and src.flags & PACKED and copy.axis < dst.layout.ndim - 1:
+        step = over_bytes(copy)
+        if step is not None:
+            return write(step)
+    whole = gathered(copy, dst.dtype, dst.buffer.device)
+    if copy.dst_index is not None:  # A row that is written may share a byte with one that is not.
+        src, whole = whole, duplicate(dst, dst.dtype, dst.buffer.device, False, copy.stream, False,
+                                      False)
+        write(scattering(copy, whole, src))
+    return repack(dst, whole, copy.stream)
+
+
+# The same copy between two packed tensors, if the rows of both are whole bytes. Otherwise None.
+cdef Copy over_bytes(Copy copy):
+    cdef DType uint8 = as_dtype("uint8")
+    cdef Copy step
+    try:
+        step = scattering(copy, view(copy.dst, uint8), view(copy.src, uint8))
+    except (DTypeError, LayoutError):
+        return None
+    step.src_index = copy.src_index
+    return step
 
 
 cdef int repack(Tensor dst, Tensor src, object stream) except -1:
     return run(new_copy(dst, src, stream, False, False))
-
-
-cdef bint are_disjoint(Tensor a, Tensor b) except -1:
-    cdef Span first, second
-    span_of(a, &first)
-    span_of(b, &second)
-    return (a.data + first.end <= b.data + second.begin
-            or b.data + second.end <= a.data + first.begin)
-
-
-# Unpacks every byte that the tensor spans, so that its strides still apply.
-cdef Tensor unpacked(Tensor src, object stream):
-    cdef Span span
-    span_of(src, &span)
-    cdef int per_byte = 8 // src.dtype.bits
-    cdef int64_t count = (span.end - span.begin) * per_byte, stride = 1
-    cdef Layout flat = Layout(1, count, &count, &stride)
-    cdef Tensor packed = new_view(src, src.data + span.begin, src.dtype, &flat, PACKED)
-    cdef Tensor padded = allocate_tensor(&flat, src.dtype, src.buffer.device, False, stream)
-    repack(padded, packed, stream)
-    return new_view(padded, padded.data - span.begin * per_byte, src.dtype, &src.layout, 0)

@@ -20,9 +20,14 @@ cdef class Copy:
     """The description of one copy, which is all that a backend is told.
 
     The two sides have one shape, and may overlap. The source may carry the flags that `plan_copy`
-    reads. If either is packed, the other is padded, and they are contiguous and disjoint, of one
-    type and on one device: `copying.writing` brings every other packed copy to that form. With no
-    source, the destination is contiguous.
+    reads. With no source, the destination is contiguous. A packed destination is contiguous, and so
+    is its source, which is padded, disjoint from it, of its type and on its device:
+    `copying.writing` brings every other copy into packed memory to that form.
+
+    A copy is fused if it has an index, or its source is scaled or packed. Then nothing that it
+    reads meets what it writes. An index is a row of int32 or int64 on the host, whose values are in
+    range, and in `dst_index`, distinct. The other side has as many positions along `axis`, or an
+    index as long.
     """
 
     # One step of this copy, with its options.

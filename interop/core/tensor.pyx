@@ -297,7 +297,7 @@ def view_key(Tensor tensor):
     shape = tensor.shape
     steps = tuple([stride for stride, size in zip(tensor.strides, shape) if size > 1])
     return (<uintptr_t>tensor.data, tensor.device, tensor.dtype, shape, steps,
-            tensor.flags & ~NEEDS_GRAD)
+            tensor.flags & ~NEEDS_GRAD, tensor.buffer if tensor.flags & SCALED else None)
 
 
 cdef object number_in(Tensor tensor):

@@ -41,7 +41,11 @@ from interop.frameworks.torch_storage cimport owner_of, record_origin
 from interop.routing.framework cimport MAY_MOVE, Framework, mark_copied
 
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
-from interop.frameworks.torch_gradients import with_gradient, with_part_gradients
+from interop.frameworks.torch_gradients import (
+    with_gradient,
+    with_part_gradients,
+    with_taken_gradient,
+)
 from interop.routing.shards import is_sharded
 
 cdef object plain_type = torch.Tensor, parameter_type = torch.nn.Parameter
@@ -147,6 +151,9 @@ cdef class Torch(Framework):
 
     def link_parts(self, result, list parts):
         return with_part_gradients(result, parts)
+
+    def link_taken(self, result, obj, Tensor index, axis):
+        return with_taken_gradient(result, obj, torch.tensor(index.numpy()), axis)
 
     def device_of(self, obj):
         return (obj.device_mesh, obj.placements) if is_dtensor(obj) else obj.device

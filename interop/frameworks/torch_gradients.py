@@ -90,3 +90,47 @@ class Joined(torch.autograd.Function):
         for index, tangent in zip(ctx.indices, tangents[2:], strict=True):
             whole[index] = tangent
         return whole
+
+
+def with_taken_gradient(
+    result: torch.Tensor, source: torch.Tensor, index: torch.Tensor, axis: int
+) -> torch.Tensor:
+    """`result`, with the derivatives of `source.index_select(axis, index)`, reshaped and cast."""
+    if not (result.is_floating_point() or result.is_complex()):
+        return result
+    apply: Callable[..., torch.Tensor] = Taken.apply
+    rows = index.long() % max(source.shape[axis], 1)
+    try:
+        return apply(source, lambda: result, rows.to(source.device), axis)
+    except RuntimeError as error:
+        raise UnsupportedSourceError(
+            f"torch cannot record this result's gradient here ({error}); use torch.index_select"
+        ) from error
+
+
+class Taken(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(_: torch.Tensor, get_result: Callable[[], torch.Tensor], *__: Any) -> torch.Tensor:
+        return get_result()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        source, _, ctx.rows, ctx.axis = inputs
+        ctx.source = source.shape, source.device, source.dtype
+        ctx.result = output.shape, output.device, output.dtype
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        shape, device, dtype = ctx.source
+        taken_shape = list(shape)
+        taken_shape[ctx.axis] = len(ctx.rows)
+        gradient = (gradients[0] if dtype.is_complex else gradients[0].real).to(device, dtype)
+        whole = torch.zeros(shape, device=device, dtype=dtype)
+        return whole.index_add_(ctx.axis, ctx.rows, gradient.reshape(taken_shape)), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
+        shape, device, dtype = ctx.result
+        return tangents[0].index_select(ctx.axis, ctx.rows).reshape(shape).to(device, dtype)

@@ -10,6 +10,7 @@ cdef enum Reason:
     SOURCE_COPIES
     TARGET_COPIES
     # Our copies: each is one pass that settles all of them.
+    DECODING
     CAST
     MOVE
     BYTE_ORDER

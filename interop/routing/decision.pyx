@@ -19,6 +19,7 @@ from interop.core.tensor cimport (
     NEGATE,
     PACKED,
     READONLY,
+    SCALED,
     SWAPPED,
     UNWRITABLE,
 )
@@ -117,6 +118,8 @@ cdef Reason find_reason(Request request, Tensor tensor, bint native,
                         const Decision* decision) noexcept:
     cdef const Accepts* accepts = &request.target.accepts
     cdef int flags = tensor.flags
+    if flags & SCALED:
+        return DECODING
     if decision.dtype != <PyObject*>tensor.dtype:
         return CAST
     if not can_go_as(tensor.buffer.device, <Device>decision.device):
@@ -251,6 +254,8 @@ cdef str obstacle_in_words(Request request, Tensor tensor, const Decision* decis
         return "the source gives out its values only as a copy"
     if reason == TARGET_COPIES:
         return f"{name} takes {tensor.dtype} only by copying it"
+    if reason == DECODING:
+        return f"scaled values are decoded to {<DType>decision.dtype}"
     if reason == CAST:
         return f"{tensor.dtype} is cast to {<DType>decision.dtype}"
     if reason == MOVE:

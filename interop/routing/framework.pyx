@@ -169,6 +169,10 @@ cdef class Framework:
         """`result`, with gradients that flow to each `(tracked object, its index in result)`."""
         return result
 
+    def link_taken(self, result, obj, Tensor index, axis):
+        """`result`, with gradients that flow to the tracked `obj`, from which `index` took it."""
+        return result
+
     cpdef object keep(self, object obj, object device, bint copy):
         """The result for its own `obj`, which `read` refuses, and needs no cast. None to refuse."""
         return None

@@ -123,7 +123,7 @@ cdef object peek(Tensor tensor):
 cdef object to_list(Tensor tensor):
     check_room_for_objects(tensor.shape)
     if tensor.dtype.is_object and tensor.layout.ndim == 1:
-        return with_room("tolist", elements_of, tensor)
+        return with_room("tolist", lambda: elements_of(tensor))
     return with_room("tolist", peek(tensor).tolist)
 
 

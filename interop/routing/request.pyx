@@ -141,3 +141,12 @@ def request_ahead(to, dtype, device, allocator, bint saturate):
     if allocator is not None:
         request.allocator = as_allocator(allocator)
     return request
+
+
+def request_for_new(Framework target not None, dtype, device, allocator, *, str label):
+    """A request whose results are always new tensors."""
+    cdef Request request = new_request(target, dtype, device, True, None)
+    request.label = label
+    if allocator is not None:
+        request.allocator = as_allocator(allocator)
+    return request

@@ -21,6 +21,7 @@ struct Cast {
 
 void run_cast(const Cast& cast, char* dst, const char* src, int64_t count);
 
+struct RowKernels;
 struct Schedule;
 struct Worker;
 
@@ -41,6 +42,8 @@ struct Kernels {
 
   // Copies from the cache to memory, past the cache. A fence must follow.
   void (*stream_block)(char* dst, const char* src, int64_t bytes);
+
+  const RowKernels* rows;
 };
 
 const Kernels& selected_kernels() noexcept;

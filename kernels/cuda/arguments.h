@@ -5,6 +5,7 @@
 #pragma once
 
 #include "element/format.h"
+#include "element/role.h"
 
 namespace interop::cuda {
 
@@ -141,6 +142,34 @@ struct BatchArguments {
   const char* table;  // Null if it is `own_table`.
   u32 jobs, jobs_offset;
   char own_table[kArgumentBytes - 16];
+};
+
+enum FactorPlace : u8 { kAbsent, kInMemory, kInTable };
+
+// One job of the fused kernel, whose Job holds a plain offset. Strides and offsets are signed.
+struct FusedArguments {
+  u64 address[kRoles];  // For a factor in the table, its offset in the table's data.
+  i64 src_start;        // With the source's strides, it counts values if they are packed.
+  i64 lane_stride[kRoles];
+  u32 count;  // Of vectors.
+  u32 data_offset;
+  float multiplier;
+  u32 new_nan;  // What an invalid operation gives on the host.
+  struct {
+    FactorPlace place;
+    Scalar type;
+  } factor[2];
+  bool packed;
+  bool aligned;        // Each element is, on both sides.
+  bool whole_vectors;  // The source's are dense and aligned.
+  u8 ndim;
+  // The innermost comes first.
+  struct Axis {
+    Divisor<u32> size;
+    u32 listed;  // A bit for each role whose stride is the place, in the data, of a list of
+                 // offsets.
+    i64 stride[kRoles];
+  } axis[kFusedAxes + 1];
 };
 
 }  // namespace interop::cuda

@@ -2,27 +2,11 @@
 // that job's own kernel would.
 #include "cuda/bulk.cu"
 #include "cuda/convert.cu"
+#include "cuda/jobs.h"
 #include "cuda/strided.cu"
 #include "cuda/transpose.cu"
 
-// Without it, each thread would copy the argument before taking its address.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
-#define INTEROP_IN_PLACE
-#else
-#define INTEROP_IN_PLACE __grid_constant__
-#endif
-
 namespace interop::cuda {
-
-// The last job that starts at or before this block.
-__device__ __forceinline__ Job find_job(const Job* jobs, u32 count) {
-  while (count > 1) {
-    const u32 half = count / 2;
-    if (jobs[half].first_block <= blockIdx.x) jobs += half;
-    count -= half;
-  }
-  return *jobs;
-}
 
 template <class Op, int kLanes, class Index>
 __device__ __forceinline__ void run_strided(const void* record, Index block) {

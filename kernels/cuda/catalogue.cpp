@@ -1,5 +1,6 @@
 #include "cuda/catalogue.h"
 
+#include "cuda/fused_launches.h"
 #include "cuda/launches.h"
 
 namespace interop::cuda {
@@ -30,6 +31,12 @@ void add_batches(Kernel kernel, unsigned always, std::vector<KernelId>& ids) {
   }
 }
 
+void add_fused(const Conversion& c, bool scaled, int most_lanes, std::vector<KernelId>& ids) {
+  Kernel kernel{Kind::Fused, false, scaled, 1, 0, c.source, c.destination, steps_of(c)};
+  ids.push_back(id_of(kernel));
+  if ((kernel.lanes = most_lanes) > 1) ids.push_back(id_of(kernel));
+}
+
 }  // namespace
 
 std::vector<KernelId> common_kernels() {
@@ -43,12 +50,19 @@ std::vector<KernelId> common_kernels() {
       add_layouts({word, false, false, false, word, false}, flag, ids);
     }
   }
+  for (const Scalar word : kWordTypes)
+    add_fused({word, false, false, false, word, false}, false, 1, ids);
+  for (const Scalar packed : {Scalar::UInt2, Scalar::UInt4}) {
+    add_fused({packed, false, false, false, packed, false}, false, kVectorBytes, ids);
+  }
   return ids;
 }
 
 std::vector<KernelId> kernels_of(Conversion c) {
   std::vector<KernelId> ids;
+  if (!is_complex(c.source)) add_fused(c, true, fused_lanes(c), ids);
   if (is_plain(c)) return ids;
+  add_fused(c, false, fused_lanes(c), ids);
   for (const bool wide : {false, true}) {
     add_batches({Kind::Batch, wide, false, 0, 0, c.source, c.destination, steps_of(c)}, kWithCast,
                 ids);

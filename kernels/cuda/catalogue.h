@@ -10,7 +10,7 @@ namespace interop::cuda {
 // Those for copies that keep their bits, for small casts, for zeroing and for packing.
 std::vector<KernelId> common_kernels();
 
-// Those that one conversion needs besides.
+// Those that one conversion needs besides, with a scale or without.
 std::vector<KernelId> kernels_of(Conversion conversion);
 
 }  // namespace interop::cuda

@@ -44,6 +44,9 @@ std::string kernel_expression(KernelId id) {
       return instance("subbyte", {parts, option});
     case Kind::Batch:
       return instance("batch", {cast, parts, index});
+    case Kind::Fused:
+      return instance("fused", {name_of(kernel.source), name_of(kernel.destination),
+                                std::to_string(kernel.steps), lanes, option});
   }
   return {};
 }

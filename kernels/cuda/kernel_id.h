@@ -9,7 +9,7 @@
 
 namespace interop::cuda {
 
-enum class Kind : u8 { Zero, Bulk, Strided, Transpose, Channels, Convert, Subbyte, Batch };
+enum class Kind : u8 { Zero, Bulk, Strided, Transpose, Channels, Convert, Subbyte, Batch, Fused };
 
 // A family and its template arguments; those that it lacks are zero.
 struct Kernel {

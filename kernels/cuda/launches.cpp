@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "cuda/arithmetic.h"
+
 namespace interop::cuda {
 namespace {
 
@@ -12,21 +14,6 @@ constexpr int64_t kSmallCount = 1 << 14;
 // From here on, realigning a row outweighs the single bytes at its ends.
 constexpr int64_t kLongRowBytes = 256;
 constexpr int kThreadsLog2 = log2_of(kThreads);
-
-int64_t ceil_div(int64_t n, int64_t divisor) { return (n + divisor - 1) / divisor; }
-int ceil_log2(uint64_t n) { return n <= 1 ? 0 : 64 - __builtin_clzll(n - 1); }
-int64_t address_of(const char* pointer) { return reinterpret_cast<intptr_t>(pointer); }
-
-// The largest power of two up to `limit` that divides every number or-ed into `bits`.
-int alignment_of(int64_t bits, int limit) { return 1 << __builtin_ctzll(bits | limit); }
-
-template <class Index>
-Divisor<Index> divisor_of(int64_t value) {
-  using Double = Either<sizeof(Index) == 4, uint64_t, unsigned __int128>;
-  const int shift = ceil_log2(value);
-  const Double excess = (Double{1} << shift) - value;
-  return {Index(value), Index((excess << 8 * sizeof(Index)) / value + 1), shift};
-}
 
 // A set of a plan's axes.
 using AxisMask = uint64_t;

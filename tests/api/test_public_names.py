@@ -19,6 +19,7 @@ CONVERT = """obj, to=None, *, like=None, dtype=None, device=None, order=None, co
     stream=None, non_blocking=False, allocator=None, saturate=False, ignore_readonly=False"""
 ALLOCATE = "shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None"
 JOIN = "items, *, axis=0, to=None, dtype=None, device=None, allocator=None, pad=None, out=None"
+COPY = "dst_index=None, src_index=None, axis=0, stream=None, non_blocking=False, saturate=False"
 SIGNATURES = {
     "convert": CONVERT,
     "explain": CONVERT,
@@ -26,8 +27,10 @@ SIGNATURES = {
     "from_dlpack": "obj, /, *, device=None, copy=None",
     "empty": ALLOCATE,
     "zeros": ALLOCATE,
-    "copy": "dst, src, *, stream=None, non_blocking=False, saturate=False",
-    "copy_many": "dsts, srcs, *, stream=None, non_blocking=False, saturate=False",
+    "copy": f"dst, src, *, {COPY}",
+    "copy_many": f"dsts, srcs, *, {COPY}",
+    "take": "obj, index, *, axis=0, to=None, dtype=None, device=None, allocator=None, out=None",
+    "scaled": "values, scale=None, offset=None, *, block=None, dtype='float32'",
     "stack": JOIN,
     "concat": JOIN,
     "borrow": """obj, *, dtype=None, shape=None, order=None, align=None, device=None, stream=None,

@@ -61,6 +61,13 @@ def batch():
     np.testing.assert_array_equal(to.read(), to.twin)
 
 
+def fused():
+    values = np.arange(4800).astype(np.uint8).reshape(5, 320, 3).transpose(0, 2, 1)
+    scale = np.float32([[0.5], [2], [-1]])
+    source = interop.scaled(interop.asarray(values, device="cuda"), scale)
+    assert interop.take(source, [4, 0]).tobytes() == (values * scale)[[4, 0]].tobytes()
+
+
 RUNS = {
     "strided": layouts("aligned", "step", "flip", "fill"),
     "bulk": layouts("odd length", "crop"),
@@ -70,6 +77,7 @@ RUNS = {
     "zero": zero,
     "subbyte": subbyte,
     "batch": batch,
+    "fused": fused,
 }
 
 

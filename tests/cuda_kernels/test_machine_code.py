@@ -37,6 +37,11 @@ def batch_kernel(source, destination, extras):
     return f"interop::cuda::batch<{cast}, {extras}, interop::u32>"
 
 
+def fused_kernel(source, destination, lanes, scaled):
+    types = f"interop::Scalar::{source}, interop::Scalar::{destination}"
+    return f"interop::cuda::fused<{types}, 0, {lanes}, {str(scaled).lower()}>"
+
+
 KERNELS = {
     "aligned copy": kernel_for("uint8", [1 << 20], [1]),
     "misaligned copy": kernel_for("uint8", [1 << 20], [1], offset=1),
@@ -48,6 +53,8 @@ KERNELS = {
     "planes to pixels": kernel_for("uint8", [1 << 20, 4], [1, 1 << 20]),
     "batch": batch_kernel("Bool", "Bool", 0),
     "batch of everything": batch_kernel("Float32", "BFloat16", 7),
+    "indexed rows": fused_kernel("Complex128", "Complex128", 1, False),
+    "scaled nibbles": fused_kernel("Float4E2M1FN", "BFloat16", 8, True),
     "zero": "interop::cuda::zero",
     "pack": "interop::cuda::subbyte<4, true>",
     "unpack": "interop::cuda::subbyte<2, false>",
@@ -98,10 +105,11 @@ def test_bulk_copies_move_128_bits_at_once(name, architecture):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_batches_move_128_bits_at_once(architecture):
+@pytest.mark.parametrize("name", ["batch", "indexed rows"])
+def test_batches_move_128_bits_at_once(name, architecture):
     # A pointer that comes from a table may be taken as generic, and not as global.
     found = {
-        re.sub(r"^(LD|ST)G", r"\1", op) for op in opcodes(compiled("batch", architecture)[0].image)
+        re.sub(r"^(LD|ST)G", r"\1", op) for op in opcodes(compiled(name, architecture)[0].image)
     }
     assert {"LD.E.128", "ST.E.128"} <= found
 

@@ -6,8 +6,9 @@ from libc.string cimport memset
 from libcpp cimport bool as cpp_bool
 
 from interop.backends.cpu.memory cimport allocate_host
-from interop.copying.batching cimport Batch, Pairs
+from interop.copying.batching cimport Batch, Pairs, add_fused
 from interop.copying.checks cimport checked_source
+from interop.copying.fusing cimport FusedBatch, is_fused
 from interop.copying.planning cimport plan_copy
 from interop.core.backend cimport Backend, Copy, backend_for
 from interop.core.buffer cimport Buffer
@@ -40,6 +41,9 @@ cdef extern from "cpu/tuning.h" namespace "interop::cpu" nogil:
 cdef extern from "cpu/batch.h" nogil:
     void execute_batch "interop::cpu::execute"(const Batch& batch)
 
+cdef extern from "cpu/fused.h" nogil:
+    void execute_fused "interop::cpu::execute"(const FusedBatch& batch) except +
+
 cdef enum:
     # Below this many elements, getting the GIL back can cost more than the copy.
     RELEASE_GIL_FROM = 16384
@@ -55,8 +59,14 @@ cdef class CpuBackend(Backend):
 
     cdef int run(self, Copy copy) except -1:
         cdef CopyPlan plan
+        cdef Pairs pairs
         if copy.src is None:
             return zero(copy.dst)
+        if is_fused(copy):
+            pairs = Pairs.__new__(Pairs)
+            add_fused(pairs, copy)
+            self.run_batch(pairs, copy.stream, False)
+            return 0
         self.wait_for_stream(copy.stream)
         settle(copy.dst.buffer)
         settle(copy.src.buffer)
@@ -67,10 +77,12 @@ cdef class CpuBackend(Backend):
 
     cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1:
         cdef Batch* batch = &(<Pairs?>pairs).batch
+        cdef FusedBatch* fused = &(<Pairs>pairs).fused
         self.wait_for_stream(stream)
-        for buffer in (*(<Pairs>pairs).written, *(<Pairs>pairs).read):
+        for buffer in (*(<Pairs>pairs).written, *(<Pairs>pairs).read, *(<Pairs>pairs).factors):
             settle(buffer)
         with nogil:
+            execute_fused(fused[0])
             execute_batch(batch[0])
         return True
 

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
 cimport interop.backends.cuda.context as context
+cimport interop.backends.cuda.fused_copies as fused_copies
 cimport interop.backends.cuda.staging as staging
 from interop.backends.cuda.allocation cimport allocate
 from interop.backends.cuda.context cimport PINNED, Memory, Scope, enter, leave
@@ -43,6 +44,20 @@ cdef bint copy_batch(Pairs pairs, object stream, bint non_blocking) except -1:
         return copy_on_host(pairs, stream)
     if not to_host and not from_host and dst.device is not src.device:
         return False  # No kernel crosses between two GPUs.
+    if pairs.fused.plans.empty():
+        return pairs.batch.items().empty() or copy_ordinary(pairs, stream, non_blocking)
+    cdef fused_copies.Crossing crossing
+    cdef Work work = fused_copies.prepare(pairs, stream, non_blocking, &crossing)
+    if not pairs.batch.items().empty() and not copy_ordinary(pairs, stream, non_blocking):
+        return False
+    fused_copies.run(pairs, work, crossing)
+    return True
+
+
+cdef bint copy_ordinary(Pairs pairs, object stream, bint non_blocking) except -1:
+    cdef Buffer dst = pairs.written[0], src = pairs.read[0]
+    cdef bint to_host = is_host_visible(dst.device), from_host = is_host_visible(src.device)
+    cdef bint managed = kDLCUDAManaged in (dst.device.dl.device_type, src.device.dl.device_type)
     cdef Work work = new_work(stream, src if to_host else dst)
     cdef bint crosses_link = to_host != from_host and not managed
     if crosses_link and not is_all_pinned(pairs.batch, to_host, work.stream.ordinal):

@@ -24,17 +24,20 @@ from interop.backends.cuda.paths cimport (
     Path,
     path_of,
     prepare,
+    prepare_fused,
 )
 from interop.backends.cuda.registration cimport pin_in_place
 from interop.backends.cuda.streams cimport Stream, as_stream, current_stream, stream_on
-from interop.copying.writing cimport duplicate
+from interop.copying.batching cimport Pairs, add_fused
+from interop.copying.fusing cimport is_fused
+from interop.copying.writing cimport duplicate, gathered, scattering
 from interop.core.backend cimport Backend, Copy, backend_for, new_copy
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, Device, device_from_dlpack
 from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
 from interop.core.dtype cimport DType
 from interop.core.layout cimport is_row_major
-from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, Tensor, dense_bytes
+from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, SCALED, Tensor, dense_bytes
 
 from interop.backends.cuda import driver
 from interop.backends.cuda.allocation import release_held
@@ -67,6 +70,8 @@ cdef class CudaBackend(Backend):
         return buffer
 
     cdef int run(self, Copy copy) except -1:
+        if is_fused(copy):
+            return run_fused(self, copy)
         cdef Path path = path_of(copy)
         cdef Work work = prepare(path, copy)
         cdef Tensor src = copy.src
@@ -87,7 +92,10 @@ cdef class CudaBackend(Backend):
         return 0
 
     cdef int check(self, Copy copy) except -1:
-        prepare(path_of(copy), copy)
+        if is_fused(copy):
+            prepare_fused(copy)
+        else:
+            prepare(path_of(copy), copy)
         return 0
 
     cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1:
@@ -140,6 +148,21 @@ cdef class CudaBackend(Backend):
 
     def pin(self, Tensor tensor not None):
         return pin_in_place(tensor)
+
+
+cdef int run_fused(Backend backend, Copy copy) except -1:
+    cdef Pairs pairs = Pairs.__new__(Pairs)
+    add_fused(pairs, copy)
+    if pairs.fused.plans.empty() or batches.copy_batch(pairs, copy.stream, copy.non_blocking):
+        return 0
+    prepare_fused(copy)  # Refuses all but a copy between two GPUs.
+    cdef bint narrows = copy.src.flags & SCALED or copy.dst.dtype.itemsize < copy.src.dtype.itemsize
+    cdef Tensor values = gathered(copy, copy.dst.dtype if narrows else copy.src.dtype,
+                                  copy.src.buffer.device)
+    if copy.dst_index is not None:
+        values = duplicate(values, values.dtype, copy.dst.buffer.device, False, copy.stream, True,
+                           False)
+    return backend.run(scattering(copy, copy.dst, values))
 
 
 cdef int check_managed(Device device) except -1:

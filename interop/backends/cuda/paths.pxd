@@ -16,3 +16,4 @@ cdef enum Path:
 
 cdef Path path_of(Copy copy) except *
 cdef Work prepare(Path path, Copy copy)
+cdef int prepare_fused(Copy copy) except -1

@@ -3,11 +3,13 @@
 from libc.stdint cimport uintptr_t
 
 cimport interop.backends.cuda.context as context
+cimport interop.backends.cuda.fused_copies as fused_copies
 from interop.backends.cuda.context cimport PINNED, Memory, Scope, enter, leave
 from interop.backends.cuda.kernels.launch cimport scratch_bytes
 from interop.backends.cuda.ordering cimport new_work, ordinal_of
 from interop.backends.cuda.staging cimport is_plain_run
 from interop.backends.cuda.streams cimport as_stream
+from interop.copying.batching cimport Pairs, add_fused
 from interop.core.backend cimport backend_for, is_host_visible, is_opaque
 from interop.core.device cimport Device
 from interop.core.dlpack_abi cimport kDLCUDAHost, kDLCUDAManaged
@@ -84,6 +86,27 @@ cdef Work prepare(Path path, Copy copy):
     if path != STAGED_UP and src.buffer is not dst.buffer:
         work.use(src.buffer)
     return work
+
+
+# Raises if a fused copy would be refused.
+cdef int prepare_fused(Copy copy) except -1:
+    cdef Device to = copy.dst.buffer.device, origin = copy.src.buffer.device
+    cdef Pairs pairs = Pairs.__new__(Pairs)
+    cdef fused_copies.Crossing crossing
+    if is_opaque(to) or is_opaque(origin):
+        backend_for(to if is_opaque(to) else origin).check(copy)
+    add_fused(pairs, copy)
+    if pairs.fused.plans.empty():
+        return 0
+    if is_host_visible(to) and is_host_visible(origin) and not (
+            to is origin and to.dl.device_type == kDLCUDAManaged):
+        prepare(ON_HOST, copy)
+    elif to is origin or is_host_visible(to) or is_host_visible(origin):
+        fused_copies.prepare(pairs, copy.stream, copy.non_blocking, &crossing)
+    elif (new_work(copy.stream, copy.dst.buffer).capturing
+          or new_work(copy.stream, pairs.read[0]).capturing):
+        raise uncapturable("a cast or a strided copy between two GPUs")
+    return 0
 
 
 cdef object uncapturable(str what):

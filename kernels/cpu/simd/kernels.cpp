@@ -1,4 +1,5 @@
 // The table of one instruction set, and its copy kernels.
+#include "cpu/row_kernels.h"
 #include "cpu/simd/interleave.h"
 #include "cpu/simd/tiles.h"
 
@@ -14,7 +15,7 @@ void move(char* dst, int64_t dst_step, const char* src, int64_t src_step, int64_
 
 }  // namespace
 
-const Kernels INTEROP_SET::kernels = {kShuffleBytes, prepare_cast, move,
-                                      run_tiles,     interleave,   stream_block};
+const Kernels INTEROP_SET::kernels = {kShuffleBytes, prepare_cast, move,        run_tiles,
+                                      interleave,    stream_block, &row_kernels};
 
 }  // namespace interop::cpu

@@ -64,6 +64,12 @@ inline void* memcpy(void* to, const void* from, __SIZE_TYPE__ bytes) {
   return __builtin_memcpy(to, from, bytes);
 }
 #endif
+// A GPU's arithmetic has only one NaN.
+inline float cudasim_canonical(float value) {
+  return value == value ? value : __builtin_nanf("0x3fffff");
+}
+inline float __fmul_rn(float a, float b) { return cudasim_canonical(a * b); }
+inline float __fadd_rn(float a, float b) { return cudasim_canonical(a + b); }
 inline void __nanosleep(unsigned) {}
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {

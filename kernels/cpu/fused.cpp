@@ -1,0 +1,125 @@
+// Cuts fused plans into boxes, and shares those among the threads.
+#include "cpu/fused.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <new>
+
+#include "cpu/float_mode.h"
+#include "cpu/pool.h"
+#include "cpu/row_runner.h"
+#include "cpu/tuning.h"
+
+namespace interop::cpu {
+namespace {
+
+// In bytes read plus bytes written.
+constexpr int64_t kBytesPerThread = 128 << 10;
+constexpr int64_t kBoxBytes = 128 << 10;
+
+// A box that turns is written to a block in the source's order, and transposed from there.
+constexpr int64_t kBlockBytes = 256 << 10;
+constexpr int64_t kTurnedRun = 256;  // The elements that it reads in a row, if there are so many.
+constexpr int64_t kLeastTurned = 2048;  // Fewer are quicker moved one by one.
+
+int64_t element_traffic(const FusedPlan& plan) {
+  return size_of(plan.conversion.source) + size_of(plan.conversion.destination);
+}
+
+struct Item {
+  Boxes boxes;
+  bool turns;
+  int64_t end;  // One past its last box, counting from the first item's.
+};
+
+Item cut(const FusedPlan& plan, const Kernels& kernels) {
+  Item item{Boxes(plan), false, 0};
+  const int tightest = tightest_axis(plan, kSrc), last = plan.ndim - 1;
+  int64_t slice = plan.count();
+  const bool scatters = plan.operand[kDst].index.data != nullptr;
+  for (int i = 0; i < plan.ndim; ++i)
+    slice /= scatters && plan.axes[i].indexed ? plan.axes[i].size : 1;
+  if (tightest != last && plan.axes[last].stride[kSrc] != 0) {
+    if (decodes_pixels(plan, kernels)) {
+      item.boxes.grow(kSrc, plan.axes[last].stride[kSrc]);
+    } else if (slice >= kLeastTurned) {
+      item.turns = true;
+      item.boxes.grow(kSrc, kTurnedRun, scatters);
+      item.boxes.grow(kDst, kBlockBytes / size_of(plan.conversion.destination), scatters);
+      return item;
+    }
+  }
+  item.boxes.grow(kDst, kBoxBytes / element_traffic(plan));
+  return item;
+}
+
+struct Job {
+  const Kernels& kernels;
+  const std::vector<Item>& items;
+  Traffic traffic;
+  int threads;
+  std::atomic<int64_t> next_box{0};
+
+  void turn(const FusedPlan& box, char* block, RowRunner& runner) const {
+    FusedPlan first, second;
+    CopyPlan transpose;
+    split(box, Seam::Result, kSrc, block, block, first, second);
+    runner.run(first, false);
+    if (!as_copy_plan(second, transpose)) return runner.run(second, false);
+    if (traffic == Traffic::Cached || !execute_tiled(transpose, traffic, 1)) execute(transpose);
+  }
+
+  // Threads claim boxes in runs that shrink, so that they finish together.
+  static void work(void* context) {
+    Job& job = *static_cast<Job*>(context);
+    const int64_t total = job.items.back().end;
+    const DefaultFloatMode mode;
+    RowRunner runner(job.kernels);
+    std::unique_ptr<char[]> block;
+    FusedPlan box;
+    for (auto item = job.items.begin();;) {
+      const int64_t left = total - job.next_box.load(std::memory_order_relaxed);
+      const int64_t share = std::max<int64_t>(left / (4 * job.threads), 1);
+      const int64_t begin = job.next_box.fetch_add(share, std::memory_order_relaxed);
+      if (begin >= total) break;
+      for (int64_t number = begin; number < std::min(begin + share, total); ++number) {
+        while (number >= item->end) ++item;
+        item->boxes.get(number - (item == job.items.begin() ? 0 : item[-1].end), box);
+        if (item->turns && !block) block.reset(new (std::nothrow) char[kBlockBytes + 64]);
+        if (item->turns && block) {
+          job.turn(box, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % 64, runner);
+        } else {
+          runner.run(box, job.traffic == Traffic::Streamed);
+        }
+      }
+    }
+    if (job.traffic == Traffic::Streamed) job.kernels.rows->fence();
+  }
+};
+
+}  // namespace
+
+void execute(const FusedBatch& batch) {
+  int64_t bytes = 0;
+  for (const FusedPlan& plan : batch.plans) bytes += plan.count() * element_traffic(plan);
+  const int64_t useful = bytes / kBytesPerThread;
+  execute(batch, bytes >= tuning().streamed_bytes ? Traffic::Streamed : Traffic::Cached,
+          useful < 2 ? 1 : static_cast<int>(std::min<int64_t>(useful, num_threads())));
+}
+
+void execute(const FusedBatch& batch, Traffic traffic, int threads) {
+  if (batch.plans.empty()) return;
+  const Kernels& kernels = selected_kernels();
+  std::vector<Item> items;
+  items.reserve(batch.plans.size());
+  int64_t boxes = 0;
+  for (const FusedPlan& plan : batch.plans) {
+    Item& item = items.emplace_back(cut(plan, kernels));
+    item.end = boxes += item.boxes.count();
+  }
+  Job job{kernels, items, traffic, static_cast<int>(std::min<int64_t>(threads, boxes))};
+  run_with_helpers(job.threads - 1, Job::work, &job);
+}
+
+}  // namespace interop::cpu

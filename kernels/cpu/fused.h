@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cpu/engine.h"
+#include "plan/fused.h"
+
+namespace interop::cpu {
+
+// Runs plans that do not conflict. Throws std::bad_alloc, with nothing written.
+void execute(const FusedBatch& batch);
+
+// The same, given the choices that it makes by size.
+void execute(const FusedBatch& batch, Traffic traffic, int threads);
+
+}  // namespace interop::cpu

@@ -1,0 +1,95 @@
+// Moves and casts rows that may lie anywhere.
+#include "cpu/simd/rows.h"
+
+namespace interop::cpu {
+namespace {
+
+constexpr int64_t kCastBytes = 512;  // Of the source, between two bursts of prefetches.
+
+// Calls `before_line(offset)` for each whole line that it writes.
+template <class BeforeLine>
+INTEROP_INLINE void stream_bytes(char* dst, const char* src, int64_t bytes,
+                                 BeforeLine before_line) {
+  using Part = Vector<kLeastStreamedBytes>;
+  int64_t done = smaller(bytes_to_line(dst) % kLeastStreamedBytes, bytes);
+  if (done > 0) std::memcpy(dst, src, done);
+  for (; phase_of(dst + done) != 0 && done + kLeastStreamedBytes <= bytes; done += sizeof(Part)) {
+    stream_vector(dst + done, load<Part>(src + done));
+  }
+  for (int64_t line = 0; done + kLineBytes <= bytes; done += kLineBytes, line += kLineBytes) {
+    before_line(line);
+    for (int i = 0; i < kLineBytes; i += kVectorBytes) {
+      stream_vector(dst + done + i, load<Vector<>>(src + done + i));
+    }
+  }
+  for (; done + kLeastStreamedBytes <= bytes; done += sizeof(Part)) {
+    stream_vector(dst + done, load<Part>(src + done));
+  }
+  if (done < bytes) std::memcpy(dst + done, src + done, bytes - done);
+}
+
+template <class Move>
+__attribute__((noinline)) void move_short_rows(Move mover, const Rows rows) {
+  for (int64_t i = 0; i < rows.count; ++i) {
+    __builtin_prefetch(rows.src + rows.src_at[i + rows.lead], 0, 2);
+    __builtin_prefetch(rows.dst + rows.dst_at[i + rows.lead], 1, 2);
+    mover(rows.dst + rows.dst_at[i], rows.src + rows.src_at[i]);
+  }
+}
+
+void move_rows(const Rows& shared) {
+  const Rows rows = shared;
+  const int64_t bytes = rows.length;
+  if (bytes < kLineBytes) {
+    return with_mover(bytes, [&](auto mover) { move_short_rows(mover, rows); });
+  }
+  for (int64_t i = 0; i < rows.count; ++i) {
+    char* const dst = rows.dst + rows.dst_at[i];
+    const char* const src = rows.src + rows.src_at[i];
+    const Lookahead ahead(rows, i);
+    if (rows.streamed) {
+      stream_bytes(dst, src, bytes, [&](int64_t at) { ahead.fetch(at); });
+      ahead.fetch(bytes - kLineBytes);
+    } else {
+      for (int64_t at = 0; at + kLineBytes < bytes; at += kLineBytes) {
+        ahead.fetch(at);
+        copy_fixed<kLineBytes>(dst + at, src + at);
+      }
+      ahead.fetch(bytes - kLineBytes);
+      copy_fixed<kLineBytes>(dst + bytes - kLineBytes, src + bytes - kLineBytes);
+    }
+    ahead.fetch(bytes - 1);
+  }
+}
+
+void cast_rows(const Rows& shared, const Cast& cast) {
+  const Rows rows = shared;
+  const int64_t src_size = cast.src_size, dst_size = cast.dst_size, step = kCastBytes / src_size;
+  alignas(64) char converted[kCastBytes * 16];
+  for (int64_t i = 0; i < rows.count; ++i) {
+    const Lookahead ahead(rows, i);
+    for (int64_t done = 0; done < rows.length; done += step) {
+      const int64_t count = smaller(step, rows.length - done);
+      char* const dst = rows.dst + rows.dst_at[i] + done * dst_size;
+      for (int64_t at = 0; at < count * src_size; at += kLineBytes) {
+        ahead.fetch(done * src_size + at);
+      }
+      run_cast(cast, rows.streamed ? converted : dst, rows.src + rows.src_at[i] + done * src_size,
+               count);
+      if (rows.streamed) stream_bytes(dst, converted, count * dst_size, [](int64_t) {});
+    }
+    ahead.fetch(rows.length * src_size - 1);
+  }
+}
+
+void fence() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
+
+}  // namespace
+
+const RowKernels INTEROP_SET::row_kernels = {move_rows, cast_rows, find_decoder, fence};
+
+}  // namespace interop::cpu

@@ -1,0 +1,99 @@
+"""Indexed, scaled and packed copies give NumPy's bits on every instruction set."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+import interop
+from interop.backends.cpu import engine
+from tests.fused import check_random_copies, decoded, host_memory
+from tests.kernels.support import each_instruction_set, fenced, noise
+
+UNSCALED = [
+    *((name, name) for name in ("uint8", "uint16", "uint32", "int64", "complex128")),
+    ("float32", "bfloat16"),
+    ("uint8", "float32"),
+    ("int64", "int8"),
+    ("int4 packed", "float32"),
+    ("uint2 packed", "uint8"),
+]
+SCALED = [
+    ("uint8", "bfloat16"),
+    ("uint8", "float32"),
+    ("int8", "float16"),
+    ("int16", "float32"),
+    ("float8_e4m3fn", "bfloat16"),
+    ("float8_e4m3fn", "float32"),
+    ("float4_e2m1fn packed", "bfloat16"),
+    ("int4 packed", "float16"),
+    ("int2 packed", "float32"),
+    ("float32", "float32"),
+    ("bfloat16", "float64"),
+    ("int32", "float8_e4m3fn"),
+]
+
+
+def fenced_noise(nbytes, role):
+    array = fenced(nbytes, at_end=nbytes % 3 > 0)
+    array[:] = noise(nbytes, nbytes % 100 + len(role))
+    return host_memory(array)
+
+
+@pytest.mark.parametrize(
+    ("source", "destination", "scaled"),
+    [(*pair, False) for pair in UNSCALED] + [(*pair, True) for pair in SCALED],
+)
+def test_random_copies(source, destination, scaled):
+    for name in each_instruction_set():
+        first = zlib.crc32(f"{name} {source} {destination}".encode())
+        for count, most in ((15, 100), (20, 8000), (2, 200_000)):
+            seeds = range(first, first + count)
+            check_random_copies(seeds, fenced_noise, source, destination, scaled=scaled, most=most)
+
+
+@pytest.mark.parametrize("source", ["uint8", "int8", "float8_e4m3fn", "float8_e4m3fnuz"])
+@pytest.mark.parametrize("destination", ["float32", "float16", "bfloat16"])
+def test_every_byte_meets_special_scales(source, destination):
+    values = np.tile(np.arange(256, dtype=np.uint8).view(source), (7, 1))
+    scale = np.float32([[1], [-0.0], [1e-42], [3e38], [np.inf], [0.1], [1 + 2**-8]])
+    for offset in (None, np.float32(-1 / 3)):
+        expected = interop.asarray(decoded(values, scale, offset)[0], dtype=destination)
+        for _ in each_instruction_set():
+            found = interop.asarray(interop.scaled(values, scale, offset), dtype=destination)
+            assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("channels", [slice(3), slice(2, None, -1), slice(1, 2)])
+@pytest.mark.parametrize("shape", [(37, 301, 3), (5, 16, 4), (2, 9, 3)])
+def test_pixels_become_planes(shape, channels):
+    image = fenced_noise(int(np.prod(shape)), "src").read().reshape(shape)
+    planes = image[..., channels].transpose(2, 0, 1)
+    scale = np.float32([0.017, 0.0175, 0.0174])[: len(planes), None, None]
+    expected = decoded(planes, scale, -100 * scale)[0].astype("bfloat16")
+    for _ in each_instruction_set():
+        found = interop.asarray(interop.scaled(planes, scale, -100 * scale, dtype="bfloat16"))
+        assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("lead", [0, 4, 16])
+def test_copies_large_enough_to_bypass_the_cache(lead):
+    engine.select_tuning("general")
+    table, rows = noise(64 * 1100).reshape(64, 1100), noise(6500).astype(np.int64) % 64
+    memory = fenced(6500 * 1100 * 4 + lead, at_end=False)
+    dst = memory[lead:].view(np.float32).reshape(6500, 1100)
+    floats = table.astype(np.float32)
+    for src, values in ((floats, floats), (table, floats), (interop.scaled(table, -1), -floats)):
+        expected = values[rows].view(np.uint32)
+        for _ in each_instruction_set():
+            dst[...] = 0.5
+            interop.copy(dst, src, src_index=rows)
+            assert np.array_equal(dst.view(np.uint32), expected)
+
+
+def test_more_axes_than_a_plan_holds():
+    values = noise(3 << 10).reshape(3, *[2] * 10).transpose(*range(10, -1, -1))
+    scale = noise(1 << 5).astype(np.float32).reshape([2, 1] * 5 + [1])
+    for axis in (0, 1, 10):
+        found = interop.take(interop.scaled(values, scale), [1, 0, 1], axis=axis)
+        assert np.array_equal(found, (values * scale).take([1, 0, 1], axis))
