@@ -32,6 +32,7 @@ from interop.core.tensor import Tensor
 from interop.errors import CopyRequiredError, InteropError
 
 if TYPE_CHECKING:
+    from interop import checkpoint as checkpoint
     from interop import delegates as delegates
     from interop import formats as formats
 
@@ -47,6 +48,7 @@ __all__ = [
     "Tensor",
     "asarray",
     "borrow",
+    "checkpoint",
     "concat",
     "convert",
     "copy",
@@ -71,7 +73,7 @@ __all__ = [
 ]
 
 # Imported at first use, so that `import interop` stays quick.
-_LAZY_PACKAGES = ("delegates", "formats")
+_LAZY_PACKAGES = ("checkpoint", "delegates", "formats")
 
 if not TYPE_CHECKING:
 

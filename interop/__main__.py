@@ -1,7 +1,10 @@
-"""The command line: `python -m interop` with `info`, `bench` or `warm-up`."""
+"""The command line: `python -m interop` with `info`, `bench`, `warm-up`, `inspect` or `convert`."""
 
 import argparse
+import os
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 from interop.api.info import report
 from interop.api.warming import warm_up
@@ -43,21 +46,48 @@ def _warm_up(options: argparse.Namespace) -> None:
         print(f"The kernels for {architecture or options.device or 'this GPU'} are in {folder}")
 
 
+def _add_checkpoint_commands(commands: Any) -> None:
+    inspect = commands.add_parser("inspect", help="list the tensors of a checkpoint")
+    inspect.add_argument("path", help="a file, or a model's folder")
+    convert = commands.add_parser("convert", help="rewrite a checkpoint")
+    convert.add_argument("source", help="a file, or a model's folder")
+    convert.add_argument("destination", help="a .safetensors, .npy or .npz file, or a folder")
+    convert.add_argument("--dtype", help="such as bfloat16; it casts the tensors of its own kind")
+    convert.add_argument("--max-shard-bytes", type=float, metavar="N", help="such as 5e9")
+
+
+def _run_checkpoint_command(options: argparse.Namespace) -> None:
+    from interop.checkpoint import commands
+
+    if options.command == "inspect":
+        commands.inspect(options.path)
+    else:
+        commands.convert(
+            options.source, options.destination, options.dtype, options.max_shard_bytes
+        )
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m interop")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="print devices, instruction set, threads and frameworks")
     bench.add_options(commands.add_parser("bench", help="time copies on the host and each GPU"))
     _add_warm_up_options(commands.add_parser("warm-up", help="compile the CUDA kernels ahead"))
+    _add_checkpoint_commands(commands)
     options = parser.parse_args(arguments)
     try:
         if options.command == "bench":
             bench.run(options)
         elif options.command == "warm-up":
             _warm_up(options)
+        elif options.command in ("inspect", "convert"):
+            _run_checkpoint_command(options)
         else:
             print(report())
-    except InteropError as error:
+        sys.stdout.flush()
+    except BrokenPipeError:  # Its reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InteropError, OSError) as error:
         parser.exit(1, f"{parser.prog}: error: {error}\n")
 
 

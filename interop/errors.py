@@ -70,6 +70,24 @@ class LimitError(FormatError):
     """Bytes describe more than the Limits allow, or a result would be too large for its format."""
 
 
+class MissingFileError(InteropError, FileNotFoundError):
+    """A checkpoint, or one of its shards, is not there."""
+
+
+class MissingKeyError(InteropError, KeyError):
+    """A checkpoint has nothing of this name."""
+
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes.
+
+
+class MismatchError(InteropError, ValueError):
+    """Two trees differ in their names or shapes. The attributes list every difference."""
+
+    missing: list[str]
+    unexpected: list[str]
+    wrong_shapes: list[str]
+
+
 class StatusError(InteropError, RuntimeError):
     """A failed TensorFlow or TFLite status that no more specific error stands for."""
 

@@ -1,5 +1,6 @@
 """The public functions, which the features above use as any program would."""
 
+from interop.api import tree_copy  # noqa: F401 (it completes `copy`)
 from interop.api.batches import copy_many
 from interop.api.borrowing import borrow
 from interop.api.creation import empty, zeros

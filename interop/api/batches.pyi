@@ -1,5 +1,7 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import final
+
+from interop.core.tensor import Tensor
 
 def copy_many(
     dsts: Iterable[object],
@@ -15,3 +17,6 @@ def copy_many(
 
 @final
 class Reader: ...
+
+def check_copy(dst: Tensor, src: Tensor) -> None: ...
+def write_through(dsts: list[Tensor], fill: Callable[..., object], *arguments: object) -> None: ...

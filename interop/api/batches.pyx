@@ -48,6 +48,23 @@ def copy_many(dsts, srcs, *, dst_index=None, src_index=None, axis=0, stream=None
         call.write_in_steps()
 
 
+def check_copy(Tensor dst not None, Tensor src not None):
+    """Raise if `copy` would refuse these views, which their adapters have read."""
+    fitted(dst, src)
+    check_write(dst.buffer)
+
+
+def write_through(list dsts, fill, *arguments):
+    """Call a function that fills checked destinations by itself, and tell their frameworks."""
+    cdef Tensor dst
+    for dst in dsts:
+        claim(dst)
+        begin_write(dst.buffer)
+    fill(*arguments)
+    for dst in dsts:
+        note_write(dst.buffer)
+
+
 cdef list listed(object tensors, str name):
     if type(tensors) is not list and type(tensors) is not tuple:
         if framework_of(tensors) is not None:

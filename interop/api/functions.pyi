@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, Literal
 
 from interop.core.allocator import Allocator
@@ -47,6 +48,7 @@ def local_pairs(
     dst: object, src: object, stream: object, saturate: bool
 ) -> tuple[Tensor | Sharded, list[Tensor], list[Tensor]]: ...
 def from_dlpack(obj: object, /, *, device: object = None, copy: bool | None = None) -> Tensor: ...
+def declare_tree_copy(function: Callable[..., object]) -> None: ...
 def copy(
     dst: object,
     src: object,
@@ -54,7 +56,8 @@ def copy(
     dst_index: object = None,
     src_index: object = None,
     axis: int = 0,
+    strict: bool = True,
     stream: object = None,
     non_blocking: bool = False,
     saturate: bool = False,
-) -> None: ...
+) -> Any: ...

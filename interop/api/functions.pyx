@@ -40,6 +40,7 @@ from interop.errors import (
     UnsupportedSourceError,
 )
 from interop.routing import router
+from interop.routing.containers import container_of
 from interop.routing.placing import pairs_between
 from interop.routing.shards import ShardedError
 from interop.routing.tree_conversion import convert_tree, map_tensors
@@ -213,13 +214,26 @@ cdef object moved_by_producer(object obj, Device device, object copy):
     return convert_one(new_request(tensors, None, None, None, None), None, obj, tensor)
 
 
-def copy(dst, src, *, dst_index=None, src_index=None, axis=0, stream=None, bint non_blocking=False,
-         bint saturate=False):
+cdef object copy_trees = None
+
+
+def declare_tree_copy(function):
+    """`tree_copy` builds on this module, so it hands its function in."""
+    global copy_trees
+    copy_trees = function
+
+
+def copy(dst, src, *, dst_index=None, src_index=None, axis=0, bint strict=True, stream=None,
+         bint non_blocking=False, bint saturate=False):
     """Write `src` into `dst`: any frameworks, strides, dtypes and devices. `src` broadcasts.
 
     With an index on either side, it does `dst[dst_index] = src[src_index]` along `axis`. Where
     `dst_index` repeats, the last wins. The two sides may overlap. Everything is checked before the
     first byte is written.
+
+    They may be two trees, such as a `state_dict` and a checkpoint. Leaves are matched by their keys
+    joined with dots, and must have equal shapes. A leaf that has no partner raises MismatchError;
+    with `strict=False`, the names of those are returned as `(missing, unexpected)`.
     """
     if dst_index is not None or src_index is not None:
         check_stream(stream)
@@ -230,6 +244,8 @@ def copy(dst, src, *, dst_index=None, src_index=None, axis=0, stream=None, bint 
     if stream is None and copy_small_array(dst, src, saturate):
         return
     check_stream(stream)
+    if framework_of(dst) is None and container_of(dst) is not None:
+        return copy_trees(dst, src, strict, stream, non_blocking, saturate)
     cdef Tensor destination, source
     cdef Buffer written
     try:

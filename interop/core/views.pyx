@@ -17,7 +17,7 @@ from interop.core.layout cimport (
     set_row_major,
     start_draft,
 )
-from interop.core.tensor cimport PACKED, dense_bytes, item_bits, new_view
+from interop.core.tensor cimport BYTE_STRIDES, PACKED, dense_bytes, item_bits, new_view
 
 from interop.errors import DTypeError, IndexingError, LayoutError
 
@@ -43,7 +43,8 @@ cdef Tensor select(Tensor tensor, object index):
             axis += 1
     keep_axes(old, axis, old.ndim, layout)
     count_elements(layout, tensor.dtype.itemsize)
-    offset = offset * item_bits(tensor.dtype, tensor.flags) if layout.size else 0
+    cdef int unit = 8 if tensor.flags & BYTE_STRIDES else item_bits(tensor.dtype, tensor.flags)
+    offset = offset * unit if layout.size else 0
     if offset & 7:
         raise LayoutError(f"this view of packed {tensor.dtype} would start inside a byte; "
                           "unpack it first, with .numpy() or .astype()")

@@ -8,7 +8,21 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 from interop.core.device cimport CPU
 from interop.core.dlpack_abi cimport kDLCUDA
 from interop.core.dtype cimport all_dtypes, as_dtype
-from interop.core.tensor cimport COPIED, IMMUTABLE, NEEDS_GRAD, READONLY, held, live, with_flags
+from interop.core.tensor cimport (
+    BYTE_STRIDES,
+    CONJUGATE,
+    COPIED,
+    IMMUTABLE,
+    LAZY,
+    NEEDS_GRAD,
+    NEGATE,
+    READONLY,
+    SWAPPED,
+    UNWRITABLE,
+    held,
+    live,
+    with_flags,
+)
 from interop.dlpack.importing cimport from_producer, peek_capsule
 
 from interop.errors import ArgumentError, ArgumentTypeError, MissingFrameworkError
@@ -369,6 +383,22 @@ def is_copy(Tensor tensor not None):
 def mark_readonly(Tensor tensor):
     """For `read`: a view that cannot be written."""
     return with_flags(tensor, tensor.flags | READONLY)
+
+
+def mark_immutable(Tensor tensor not None):
+    """A view of memory that nothing will ever write."""
+    return with_flags(tensor, tensor.flags | UNWRITABLE)
+
+
+def mark_lazy(Tensor tensor not None, bint swapped, bint conjugate, bint negate):
+    """A view to be the source of a copy, which takes these steps on its way."""
+    return with_flags(
+        tensor, tensor.flags | SWAPPED * swapped | CONJUGATE * conjugate | NEGATE * negate)
+
+
+def is_plain(Tensor tensor not None):
+    """For a view from `read`: whether its memory has its values, at the strides that it shows."""
+    return not tensor.flags & (LAZY | BYTE_STRIDES)
 
 
 def rebind(Tensor tensor not None, Tensor like not None):

@@ -150,3 +150,8 @@ def request_for_new(Framework target not None, dtype, device, allocator, *, str 
     if allocator is not None:
         request.allocator = as_allocator(allocator)
     return request
+
+
+def cast_for(Request request not None, DType source not None):
+    """The type of the result for a tensor of this one."""
+    return request.dtype_for(source)

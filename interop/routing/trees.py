@@ -79,6 +79,15 @@ def name_of(path: Path | None) -> str:
     return ".".join(reversed(keys))
 
 
+def leaves_by_name(tree: object) -> dict[str, Leaf]:
+    """Each leaf by its name, as in a `state_dict`."""
+    named: dict[str, Leaf] = {}
+    for leaf in flatten(tree, expand=True)[0]:
+        if named.setdefault(name := name_of(leaf.path), leaf) is not leaf:
+            raise ArgumentError(f"two leaves have the name {name!r} once their keys are joined")
+    return named
+
+
 def locate_at(error: Exception, path: Path | None) -> None:
     """Adds the path to an error's message."""
     steps = []

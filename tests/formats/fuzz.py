@@ -13,10 +13,10 @@ import atheris
 from tests.formats import decoders
 
 
-def instrument():
+def instrument(*packages):
     # Not atheris's import hook: an editable install's own hook runs first, and nothing is covered.
     for obj in gc.get_objects():
-        if type(obj) is FunctionType and str(obj.__module__).startswith("interop.formats"):
+        if type(obj) is FunctionType and str(obj.__module__).startswith(packages):
             atheris.instrument_func(obj)
 
 
@@ -30,7 +30,7 @@ def main(folder, *flags):
     for number, seed in enumerate(decoders.seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
     options = [f"-max_len={decoders.MAX_INPUT}", "-timeout=10", f"-artifact_prefix={folder}/"]
-    instrument()
+    instrument("interop.formats")
     atheris.Setup([sys.argv[0], str(corpus), *options, *flags], run_one)
     atheris.Fuzz()
 

@@ -6,7 +6,9 @@ import itertools
 
 import cupy
 
+from interop.backends.cuda.ordering cimport new_work
 from interop.backends.cuda.streams cimport Stream, as_stream
+from interop.core.tensor cimport Tensor, live
 
 from interop.errors import DeviceError
 
@@ -44,3 +46,13 @@ def progress_of(stream, int ordinal):
     """An event for the work queued so far on a user's stream, or None during a capture."""
     cdef Stream named = as_stream(stream, ordinal)
     return None if named.is_blocked() else named.record()
+
+
+def work_stream(Tensor tensor not None, stream):
+    """The stream that a copy to or from this tensor would take here, for any thread to use."""
+    return new_work(stream, live(tensor).buffer).stream
+
+
+def use_device(int ordinal):
+    """Makes a device current on a thread of our own."""
+    cupy.cuda.Device(ordinal).use()

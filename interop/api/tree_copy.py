@@ -1,0 +1,162 @@
+"""`copy` between two trees, whose leaves are matched by name."""
+
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from interop.api.batches import check_copy, copy_many, write_through
+from interop.api.functions import asarray, declare_tree_copy, source_view
+from interop.core.tensor import Tensor
+from interop.errors import ArgumentTypeError, MismatchError, locate
+from interop.routing.containers import container_of
+from interop.routing.framework import framework_of, is_plain
+from interop.routing.trees import Leaf, leaves_by_name
+
+_Pair = tuple[Tensor, Tensor]
+_MOST_SHOWN = 10
+
+
+class Unmatched(NamedTuple):
+    """The names that only the destination has, and those that only the source has."""
+
+    missing: list[str]
+    unexpected: list[str]
+
+
+class Reader(Protocol):
+    """A better way to get at some sources' values than through their memory."""
+
+    def takes(self, destination: Tensor, source: Tensor) -> bool: ...
+    def write(self, pairs: Sequence[_Pair], saturate: bool) -> None: ...
+
+
+_reader: Reader | None = None
+
+
+def declare_reader(reader: Reader) -> None:
+    global _reader
+    _reader = reader
+
+
+def copy_trees(
+    dst: object, src: object, strict: bool, stream: object, non_blocking: bool, saturate: bool
+) -> Unmatched | None:
+    if framework_of(src) is not None or container_of(src) is None:
+        raise ArgumentTypeError(
+            f"the destination is a {type(dst).__name__} and not a tensor, so the source must be a "
+            f"container of tensors too, not a {type(src).__name__}"
+        )
+    destinations, sources = _destinations_in(dst, stream), leaves_by_name(src)
+    pairs, misfits = {}, []
+    for name, destination in destinations.items():
+        try:
+            source = _source_view(sources.get(name), destination, stream)
+            if source is not None and source.shape != destination.shape:
+                misfits.append(f"{name} is {source.shape}, and must be {destination.shape}")
+            elif source is not None:
+                check_copy(destination, source)
+        except Exception as error:
+            locate(error, f"at {name!r}")
+            raise
+        if source is not None:
+            pairs[name] = destination, source
+    filled = {_memory_of(destination) for destination, _ in pairs.values()}
+    unmatched = Unmatched(
+        [name for name, tensor in destinations.items() if _memory_of(tensor) not in filled],
+        [name for name, leaf in sources.items() if leaf.framework and name not in destinations],
+    )
+    if misfits or (strict and any(unmatched)):
+        raise _mismatch(unmatched, misfits)
+    _write(list(pairs.values()), stream, non_blocking, saturate)
+    return None if strict else unmatched
+
+
+def _destinations_in(tree: object, stream: object) -> dict[str, Tensor]:
+    leaves, views = leaves_by_name(tree), {}
+    for name, (value, framework, _) in leaves.items():
+        try:
+            if framework is not None:
+                views[name] = framework.read_destination(value, stream)
+        except Exception as error:
+            locate(error, f"at {name!r}")
+            raise
+    if leaves and not views:
+        raise ArgumentTypeError(f"the {type(tree).__name__} is not a tensor, and holds none")
+    return views
+
+
+def _source_view(leaf: Leaf | None, destination: Tensor, stream: object) -> Tensor | None:
+    if leaf is not None and leaf.framework is not None:
+        return source_view(leaf.value, stream)
+    if leaf is not None and isinstance(leaf.value, int | float | complex):
+        return asarray(leaf.value, dtype=destination.dtype)
+    return None
+
+
+def _memory_of(tensor: Tensor) -> Hashable:
+    """Equal for tied tensors, even if one is the other's transpose, or a reshape of it."""
+    if not tensor.size or tensor.dtype.is_object:
+        return id(tensor)
+    runs: list[tuple[int, int]] = []
+    for stride, size in sorted(zip(tensor.strides, tensor.shape, strict=True)):
+        if runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1] = runs[-1][0], runs[-1][1] * size
+        elif size > 1:
+            runs.append((stride, size))
+    return tensor.device, tensor.data_ptr, tensor.dtype, tuple(runs)
+
+
+def _mismatch(unmatched: Unmatched, misfits: list[str]) -> MismatchError:
+    faults = {
+        "missing from the source": unmatched.missing,
+        "unexpected in the source": unmatched.unexpected,
+        "of the wrong shape": misfits,
+    }
+    lines = ["the trees do not match, and nothing was written"]
+    for fault, names in faults.items():
+        if names:
+            more = f"; and {len(names) - _MOST_SHOWN:,} more" * (len(names) > _MOST_SHOWN)
+            lines.append(f"  {len(names):,} {fault}: {'; '.join(names[:_MOST_SHOWN])}{more}")
+    if not misfits:
+        lines.append("Rename the source's keys, or pass strict=False to copy those that match")
+    error = MismatchError("\n".join(lines))
+    error.missing, error.unexpected = unmatched
+    error.wrong_shapes = misfits
+    return error
+
+
+def _write(pairs: list[_Pair], stream: object, non_blocking: bool, saturate: bool) -> None:
+    def write_in_order(some: list[_Pair]) -> None:
+        dsts, srcs = [dst for dst, _ in some], [src for _, src in some]
+        copy_many(dsts, srcs, stream=stream, non_blocking=non_blocking, saturate=saturate)
+
+    if _reader is None or stream is not None or not all(_is_simple(dst) for dst, _ in pairs):
+        return write_in_order(pairs)
+    taken: list[_Pair] = []
+    others: list[_Pair] = []
+    # Of tied destinations, the last one's source wins, as it would one by one.
+    for pair in {_memory_of(dst): (dst, src) for dst, src in pairs}.values():
+        (taken if _reader.takes(*pair) else others).append(pair)
+    if not taken or _any_overlap(dst for dst, _ in taken + others):
+        return write_in_order(pairs)
+    write_in_order(others)
+    return write_through([dst for dst, _ in pairs], _reader.write, taken, saturate)
+
+
+def _is_simple(tensor: Tensor) -> bool:
+    is_forward = min(tensor.strides, default=0) >= 0
+    return is_plain(tensor) and is_forward and not (tensor.is_packed or tensor.dtype.is_object)
+
+
+def _any_overlap(tensors: Iterable[Tensor]) -> bool:
+    """Whether their ranges of addresses meet. A process's devices share one address space."""
+    ranges = []
+    for tensor in tensors:
+        if tensor.size:
+            axes = zip(tensor.shape, tensor.strides, strict=True)
+            count = 1 + sum((size - 1) * stride for size, stride in axes)
+            ranges.append((tensor.data_ptr, tensor.data_ptr + count * tensor.dtype.itemsize))
+    return any(end > start for (_, end), (start, _) in itertools.pairwise(sorted(ranges)))
+
+
+declare_tree_copy(copy_trees)

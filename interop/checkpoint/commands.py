@@ -1,0 +1,64 @@
+"""`python -m interop inspect` and `python -m interop convert`."""
+
+import sys
+
+from interop.checkpoint.contents import is_entry, leaves_of, name_of
+from interop.checkpoint.discovery import read_contents
+from interop.checkpoint.opening import open
+from interop.checkpoint.saving import save
+from interop.checkpoint.stored import Stored
+from interop.core.tensor import Tensor
+from interop.errors import ArgumentError
+
+
+def _shown(text: str) -> str:
+    """A file's own text may hold codes that a terminal would obey."""
+    return text if text.isprintable() else ascii(text)
+
+
+def _size(nbytes: int) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= scale:
+            return f"{nbytes / scale:.1f} {unit}"
+    return f"{nbytes} B"
+
+
+def inspect(path: str) -> None:
+    """Prints each tensor, from the headers alone."""
+    contents = read_contents(path)
+    entries = [(s, leaf) for s, leaf in leaves_of(contents.as_dict()) if is_entry(leaf)]
+    tensors = [(_shown(name_of(s)), leaf) for s, leaf in entries if isinstance(leaf, Stored)]
+    rows = [("name", "shape", "dtype", "size")]
+    rows += [(name, str(list(t.shape)), t.dtype.name, _size(t.nbytes)) for name, t in tensors]
+    widths = [min(max(map(len, column)), 100) for column in zip(*rows, strict=True)]
+    for *left, size in rows:
+        print(*map(str.ljust, left, widths), size.rjust(widths[-1]), sep="  ")
+    for steps, leaf in entries:
+        if not isinstance(leaf, Stored):
+            print(f"{_shown(name_of(steps))} cannot be read: {_shown(leaf.reason)}")
+    total = sum({tensor.key(): tensor.nbytes for _, tensor in tensors}.values())
+    print(f"\n{len(tensors):,} tensor{'s' * (len(tensors) != 1)}, {_size(total)}")
+    for key, value in contents.metadata.items():
+        print(f"{_shown(key)}: {_shown(value)}")
+
+
+def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: int | None) -> None:
+    """Rewrites the tensors of a checkpoint, and says what else it held."""
+    with open(source) as checkpoint:
+        leaves = [(name_of(steps), leaf) for steps, leaf in leaves_of(dict(checkpoint)) if steps]
+        tensors = {name: leaf for name, leaf in leaves if isinstance(leaf, Tensor)}
+        others = [_shown(name) for name, leaf in leaves if not isinstance(leaf, Tensor)]
+        if len(tensors) + len(others) != len(leaves):
+            raise ArgumentError(f"two tensors of {source} have one name once keys are joined")
+        keeps_metadata = not destination.endswith((".npy", ".npz"))
+        save(
+            destination,
+            tensors,
+            dtype=dtype,
+            metadata=checkpoint.metadata if keeps_metadata else None,
+            max_shard_bytes=max_shard_bytes,
+            progress=sys.stderr.isatty(),
+        )
+    if others:
+        shown = ", ".join(others[:8]) + ", ..." * (len(others) > 8)
+        print(f"Left out {len(others):,} values that are not tensors: {shown}", file=sys.stderr)

@@ -1,0 +1,172 @@
+"""Where stored bytes come from. They are read by position, so threads share one descriptor."""
+
+import contextlib
+import errno
+import io
+import os
+import stat
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from interop.checkpoint import limits
+from interop.errors import FormatError, InteropError, MissingFileError, locate
+
+ReadInto = Callable[[memoryview, int], None]  # Fills the memory from an offset, or raises.
+
+
+class Source:
+    """Bytes that tensors are stored in."""
+
+    file: "File | None" = None  # The file that has the same bytes at the same offsets, if any.
+    is_sequential = False  # Whether it must be read in order, by one thread.
+
+    def reader(self) -> AbstractContextManager[ReadInto]:
+        raise NotImplementedError
+
+
+class InMemory(Source):
+    def __init__(self, data: bytes | bytearray) -> None:
+        self._data = memoryview(data)
+
+    @contextlib.contextmanager
+    def reader(self) -> Iterator[ReadInto]:
+        def read_into(memory: memoryview, offset: int) -> None:
+            memory[:] = self._data[offset : offset + len(memory)]
+
+        yield read_into
+
+
+class _Descriptor:
+    """Closed when its last user has gone, so that no thread reads through a reused number."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            # Opening a pipe would otherwise wait for a writer.
+            self.number = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except (FileNotFoundError, NotADirectoryError):
+            why = "The link's target is missing" if path.is_symlink() else "No such file"
+            raise MissingFileError(errno.ENOENT, why, str(path)) from None
+        weakref.finalize(self, os.close, self.number).atexit = False
+
+
+def version_of(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class File(Source):
+    """One version of a file. Once released, it is opened again for each use."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._absolute = path.absolute()
+        self._held: _Descriptor | None = _Descriptor(path)
+        status = os.fstat(self._held.number)
+        if not stat.S_ISREG(status.st_mode):
+            raise FormatError(f"{path}: it is not a regular file")
+        os.set_blocking(self._held.number, True)
+        self.nbytes, self._version = status.st_size, version_of(status)
+
+    @property
+    def file(self) -> "File":  # type: ignore[override]
+        return self
+
+    def release(self) -> None:
+        self._held = None
+
+    def descriptor(self) -> _Descriptor:
+        if (descriptor := self._held) is None:
+            descriptor = _Descriptor(self._absolute)
+            self._check(os.fstat(descriptor.number))
+        return descriptor
+
+    def check_unchanged(self) -> None:
+        """A writer that works in place could have left what was read half old and half new."""
+        if (held := self._held) is not None:
+            self._check(os.fstat(held.number))
+        elif not self.is_replaced(or_changed=False):
+            self._check(self._absolute.stat())
+
+    def is_readable(self) -> bool:
+        return self._held is not None or not self.is_replaced(or_changed=False)
+
+    def is_replaced(self, *, or_changed: bool = True) -> bool:
+        """Whether its path now leads to another file, or to none."""
+        try:
+            version = version_of(self._absolute.stat())
+        except OSError:
+            return True
+        return version != self._version if or_changed else version[:2] != self._version[:2]
+
+    def _check(self, status: os.stat_result) -> None:
+        if version_of(status) != self._version:
+            raise FormatError(f"{self.path}: the file changed while it was being read")
+
+    @contextlib.contextmanager
+    def reader(self) -> Iterator[ReadInto]:
+        descriptor = self.descriptor()
+
+        def read_into(memory: memoryview, offset: int) -> None:
+            while memory:
+                try:
+                    count = os.preadv(descriptor.number, [memory], offset)
+                except OSError as error:
+                    error.filename = str(self.path)
+                    raise
+                if not count:
+                    raise FormatError(f"{self.path}: the file shrank while it was being read")
+                memory, offset = memory[count:], offset + count
+
+        yield read_into
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        """Part of a header. It is shorter where the file ends first."""
+        nbytes = max(0, min(nbytes, self.nbytes - offset))
+        limits.check_header_size(nbytes, "a header")
+        data = bytearray(nbytes)
+        with self.reader() as read_into:
+            read_into(memoryview(data), offset)
+        return bytes(data)
+
+
+class Cursor(io.RawIOBase):
+    """A File as the standard library's parsers take it."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._file.nbytes)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, "an offset lies before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(self._position, self._file.nbytes if size < 0 else size)
+        self._position += len(data)
+        return data
+
+    def readinto(self, memory: Any) -> int:
+        data = self.read(len(memory))
+        memory[: len(data)] = data
+        return len(data)
+
+
+@contextlib.contextmanager
+def naming(where: object) -> Iterator[None]:
+    """Puts a file's path, or a member's name, before the message of any error of ours."""
+    try:
+        yield
+    except InteropError as error:
+        if not isinstance(error, OSError) and not str(error).startswith(f"{where}: "):
+            locate(error, str(where))
+        raise

@@ -1,0 +1,187 @@
+"""`checkpoint.load`: the router decides what each result is, and then the files fill it."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from interop.api import convert, empty
+from interop.checkpoint import limits
+from interop.checkpoint.contents import Keys, Selection, Steps, is_entry, map_leaves, name_of
+from interop.checkpoint.discovery import PathLike, read_contents
+from interop.checkpoint.files import File, naming
+from interop.checkpoint.mapping import map_file
+from interop.checkpoint.progress import Progress, reporter
+from interop.checkpoint.reading import Fill, read_tensors
+from interop.checkpoint.stored import Stored, Unreadable
+from interop.core.allocator import Allocator
+from interop.core.buffer import Buffer
+from interop.core.tensor import Tensor
+from interop.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    CopyRequiredError,
+    FormatError,
+    InteropError,
+    locate,
+)
+from interop.routing import router
+from interop.routing.framework import target_named
+from interop.routing.request import Request, cast_for, request_for_new
+from interop.routing.tree_conversion import check_kinds
+
+_zeros = np.zeros(2, np.int64)
+_ZERO = Buffer.wrap(_zeros.ctypes.data, _zeros.nbytes, owner=_zeros, readonly=True)
+
+
+def load(
+    path: PathLike,
+    to: str | None = None,
+    *,
+    dtype: object = None,
+    device: object = None,
+    copy: bool | None = True,
+    keys: Keys | None = None,
+    allocator: Allocator | str | None = None,
+    progress: Progress = None,
+) -> Any:
+    """Read a checkpoint into any framework and device, in one pass.
+
+    Parameters
+    ----------
+    path : str or path
+        A safetensors, .npy, .npz or torch file, the index of a sharded one, or a model's folder.
+    to : str, optional
+        A framework, as for `interop.convert`. Without one, the results are `Tensor`s.
+    dtype : optional
+        A type for the tensors of its own kind, so that "bfloat16" leaves integers alone, or a
+        mapping of old types to new ones.
+    device, allocator : optional
+        Where the results are, and what provides their memory.
+    copy : bool or None
+        True gives memory that does not depend on the file. False maps the file, and writes to the
+        results stay in this process. None maps what it can, and reads the rest.
+    keys : list of str, or function, optional
+        The names to load, or a test of a name. Nested names are joined with dots, and the name of
+        a container selects all that is in it.
+    progress : True or function, optional
+        True prints a line on stderr. A function is called with the bytes done and the total.
+
+    Returns
+    -------
+    dict
+        The tensors by name. A torch file keeps its nesting and its plain data, and a .npy file
+        gives its one tensor.
+
+    Raises
+    ------
+    FormatError
+        If a file is damaged, asks for code to be run, or changes while it is read.
+    MissingFileError, MissingKeyError
+        If a file, or a name in `keys`, is not there.
+    CopyRequiredError
+        If `copy` is False and a tensor cannot be mapped.
+
+    Examples
+    --------
+    >>> import tempfile, interop, numpy as np
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     interop.checkpoint.save(folder, {"w": np.ones(2), "steps": np.arange(2)})
+    ...     interop.checkpoint.load(folder, "numpy", dtype="float16")
+    {'w': array([1., 1.], dtype=float16), 'steps': array([0, 1])}
+    """
+    request = request_for_new(target_named(to or "interop"), dtype, device, allocator, label="load")
+    if request.has_placement:
+        raise ArgumentError("load takes one device; for shards, convert the tensors of `open`")
+    if copy is not None and not isinstance(copy, bool | np.bool_):
+        raise ArgumentTypeError(f"copy must be None, True or False, not {copy!r}")
+    report = reporter(progress, "Loaded")
+    contents = read_contents(path, None if keys is None else Selection(keys))
+    request.in_tree = not is_entry(contents.tree)
+    loader = _Loader(request, to or "interop", device, copy)
+    try:
+        with naming(contents.path):
+            entries = [(steps, readable(steps, e)) for steps, e in contents.leaves() if is_entry(e)]
+            check_kinds((stored.dtype for _, stored in entries), request)
+            if copy is None or copy:
+                distinct = {stored.key(): stored.nbytes for _, stored in entries}
+                limits.check_growth(sum(distinct.values()), contents.stored_bytes)
+            slots = [loader.plan(steps, stored) for steps, stored in entries]
+        read_tensors(loader.fills, report)
+    finally:
+        contents.release()
+    results = (slot.deliver(request) for slot in slots)
+    return map_leaves(contents.tree, lambda _, leaf: next(results) if is_entry(leaf) else leaf)
+
+
+def readable(steps: Steps, entry: Stored | Unreadable) -> Stored:
+    if isinstance(entry, Unreadable):
+        where = f"{name_of(steps)!r} cannot be read, so leave it out: " if steps else ""
+        raise FormatError(where + entry.reason)
+    return entry
+
+
+def reserve(request: Request, stored: Stored) -> tuple[Any, router.Deferred]:
+    """Memory for a stored tensor, or for a part of one, as the request wants it."""
+    if stored.dtype.bits < 8:  # Whether it is packed shows only in bytes, which nothing touches.
+        like = stored.view(empty(stored.nbytes, "uint8", allocator="aligned").buffer, stored.offset)
+    else:
+        like = Tensor.from_buffer(
+            _ZERO, stored.dtype, stored.shape, strides=[0] * len(stored.shape)
+        )
+    return router.reserve(request, None, like)
+
+
+@dataclass(slots=True)
+class _Slot:
+    result: Any
+    deferred: router.Deferred | None = None
+
+    def deliver(self, request: Request) -> Any:
+        if self.result is None and self.deferred is not None:
+            self.result = router.deliver(request, self.deferred)
+        return self.result
+
+
+class _Loader:
+    """Finds memory for every result, and so every reason to refuse, before any is read."""
+
+    def __init__(self, request: Request, to: str, device: object, copy: bool | None) -> None:
+        self.fills: list[Fill] = []
+        self._request, self._to, self._device, self._copy = request, to, device, copy
+        # JAX cannot donate one buffer twice.
+        self._keeps_ties = not request.target.describe()["immutable"]
+        self._slots: dict[Hashable, _Slot] = {}
+        self._maps: dict[File, Buffer] = {}
+
+    def plan(self, steps: Steps, stored: Stored) -> _Slot:
+        key = stored.key()
+        if not self._keeps_ties or key not in self._slots:
+            try:
+                self._slots[key] = self._map(stored) or self._reserve(stored)
+            except InteropError as error:
+                if steps:
+                    locate(error, f"tensor {name_of(steps)!r}")
+                raise
+        return self._slots[key]
+
+    def _map(self, stored: Stored) -> _Slot | None:
+        if self._copy:
+            return None
+        try:
+            if (file := stored.source.file) is None:
+                raise CopyRequiredError("copy=False, but it is compressed, or inside a pickle")
+            if file not in self._maps:
+                self._maps[file] = map_file(file, writable=True)
+            view, dtype = stored.view(self._maps[file]), cast_for(self._request, stored.dtype)
+            return _Slot(convert(view, self._to, dtype=dtype, device=self._device, copy=False))
+        except CopyRequiredError:
+            if self._copy is None:
+                return None
+            raise
+
+    def _reserve(self, stored: Stored) -> _Slot:
+        own, deferred = reserve(self._request, stored)
+        self.fills.append(Fill(stored, deferred.result, deferred.stream))
+        return _Slot(own, deferred)

@@ -1,0 +1,105 @@
+"""NumPy's .npy, and .npz, which is a zip file of those."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from interop.checkpoint import limits
+from interop.checkpoint.contents import Contents
+from interop.checkpoint.files import File, Source, naming
+from interop.checkpoint.stored import Axes, Encoding, Stored, Unreadable, checked_shape, row_major
+from interop.checkpoint.zips import Archive, Checksummed
+from interop.core.dtype import DType
+from interop.errors import ArgumentError, DTypeError, FormatError
+
+SUFFIX = ".npy"
+_LONGEST_HEADER = 12 + 10_000  # NumPy's own limit.
+_LONGEST_NAME = 16_000
+_NUMPYS_OWN = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
+
+
+def read_npy(file: File) -> Contents:
+    entry, _ = _read_array(file.read(0, _LONGEST_HEADER), file, 0, file.nbytes)
+    return Contents(entry, [file], file.nbytes)
+
+
+def read_npz(archive: Archive) -> Contents:
+    members = [
+        member
+        for name, member in archive.members.items()
+        if name.endswith(SUFFIX) and not name.startswith("__MACOSX/")
+    ]
+    if archive.members and not members:
+        raise FormatError("it is a zip file with neither torch's data.pkl nor any .npy file in it")
+    limits.check_tensor_count(len(members))
+    arrays = {}
+    for member in members:
+        source, start = archive.locate(member)
+        head = archive.read(member, _LONGEST_HEADER)
+        with naming(f"member {member.filename!r}"):
+            entry, length = _read_array(head, source, start, member.file_size)
+        if isinstance(entry, Stored) and source is archive.file:
+            entry = entry.moved(Checksummed(archive.file, member, start, head[:length]), 0)
+        arrays[member.filename.removesuffix(SUFFIX)] = entry
+    return Contents(arrays, [archive.file], archive.stored_bytes)
+
+
+def _read_array(
+    head: bytes, source: Source, start: int, nbytes: int
+) -> tuple[Stored | Unreadable, int]:
+    """The array in `nbytes` of a source, and the length of its header."""
+    stream = io.BytesIO(head)
+    try:
+        version = npy.read_magic(stream)
+        if version not in ((1, 0), (2, 0), (3, 0)):
+            raise ValueError(f"version {version} is unknown")
+        # Version 3 differs from 2 only in how it spells the fields of records.
+        parse = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+        shape, is_fortran, descriptor = parse(stream)
+    except Exception as error:  # Python's own parser reads it, and fails in many ways.
+        raise FormatError(f"its .npy header is cut off or damaged: {error}") from None
+    length = stream.tell()
+    entry = describe_array(source, start + length, descriptor, shape, is_fortran)
+    if isinstance(entry, Stored) and length + entry.nbytes > nbytes:
+        raise FormatError(
+            f"it is cut off: it has {nbytes:,} bytes, and its data should end at "
+            f"{length + entry.nbytes:,}"
+        )
+    return entry, length
+
+
+def describe_array(
+    source: Source, offset: int, descriptor: np.dtype[Any], shape: object, is_fortran: bool
+) -> Stored | Unreadable:
+    if descriptor.hasobject:
+        return Unreadable("it is an array of Python objects, and reading those could run code")
+    if descriptor == "V2":  # np.save drops the name of bfloat16, the only such type of two bytes.
+        dtype = DType("bfloat16")
+    elif descriptor.name in _NUMPYS_OWN:
+        dtype = DType(descriptor.name)
+    elif descriptor == "V1":
+        return Unreadable("np.save dropped the name of its 8-bit type, so its values are unknown")
+    else:
+        return Unreadable(f"its NumPy type {descriptor} is not a tensor type")
+    axes = checked_shape(shape, dtype)
+    strides = row_major(axes[::-1])[::-1] if is_fortran else None
+    return Stored(source, offset, dtype, axes, strides, Encoding(swapped=not descriptor.isnative))
+
+
+def check_writable(name: str, dtype: DType, shape: Axes) -> None:
+    if not name.isprintable() or len(name) > _LONGEST_NAME:
+        raise ArgumentError("a name in a zip file must be short, printable text")
+    if dtype.name not in _NUMPYS_OWN:
+        wider = {"float": "float32", "integer": "int8", "complex": "complex64"}.get(dtype.kind)
+        remedy = f"; save as safetensors, or pass dtype={ {dtype.name: wider} }" if wider else ""
+        raise DTypeError(f"NumPy's files have no name for {dtype}{remedy}")
+
+
+def lay_out(dtype: DType, shape: Axes) -> tuple[bytes, Stored]:
+    """An array's header, and the place of its values."""
+    stream = io.BytesIO()
+    fields = {"descr": np.dtype(dtype.name).str, "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(stream, fields)
+    return stream.getvalue(), Stored(Source(), stream.tell(), dtype, shape)

@@ -1,0 +1,148 @@
+"""`checkpoint.open`: a mapping of tensors whose bytes are read only when they are used."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NoReturn, Self
+
+from interop.api import copy, register_container
+from interop.api.tree_copy import declare_reader
+from interop.checkpoint import limits
+from interop.checkpoint.contents import Contents, Steps, is_entry, map_leaves
+from interop.checkpoint.discovery import PathLike, read_contents
+from interop.checkpoint.files import naming
+from interop.checkpoint.loading import readable, reserve
+from interop.checkpoint.mapping import map_file, stored_under
+from interop.checkpoint.reading import Fill, read_tensors
+from interop.checkpoint.stored import PLAIN
+from interop.core.tensor import Tensor
+from interop.errors import ArgumentError, ArgumentTypeError, MissingKeyError
+from interop.routing.framework import mark_immutable, target_named
+from interop.routing.request import request_for_new
+
+
+class Checkpoint(Mapping[Any, Any]):
+    """What `open` gives: a read-only mapping of names to `Tensor`s, and a context manager.
+
+    Tensors that have been looked up outlive `close`.
+
+    Attributes
+    ----------
+    metadata : mapping of str to str
+        A safetensors file's own. It is empty for other formats.
+
+    Examples
+    --------
+    >>> import tempfile, interop, numpy as np
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     interop.checkpoint.save(folder, {"w": np.ones(2)}, metadata={"step": "7"})
+    ...     with interop.checkpoint.open(folder) as checkpoint:
+    ...         list(checkpoint), checkpoint.metadata["step"]
+    (['w'], '7')
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        self.metadata: Mapping[str, str] = MappingProxyType(contents.metadata)
+        self._contents = contents
+        self._entries = contents.as_dict()
+        # Now, so that every tensor is of one version even if a save replaces the files.
+        self._maps = {file: map_file(file) for file in contents.files}
+
+    def __getitem__(self, key: object) -> Any:
+        if key not in self._entries:
+            raise MissingKeyError(f"{self._contents.path} has no {key!r}")
+        if not self._maps:
+            raise ArgumentError(f"{self._contents.path} has been closed")
+        with naming(self._contents.path):
+            return map_leaves({key: self._entries[key]}, self._look_up)[key]
+
+    def _look_up(self, steps: Steps, leaf: Any) -> object:
+        if not is_entry(leaf):
+            return leaf
+        stored = readable(steps, leaf)
+        if stored.source.file is not None and stored.encoding == PLAIN and stored.nbytes:
+            return mark_immutable(stored.view(self._maps[stored.source.file]))
+        limits.check_growth(stored.nbytes, self._contents.stored_bytes)
+        request = request_for_new(target_named("interop"), None, None, None, label="open")
+        _, deferred = reserve(request, stored)
+        read_tensors([Fill(stored, deferred.result)])
+        return mark_immutable(deferred.result)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def close(self) -> None:
+        """Let go of the files. Each stays mapped until its last tensor has gone."""
+        self._maps = {}
+        self._contents.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentTypeError("an open checkpoint cannot be pickled; pass its path, or dict(it)")
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {str(self._contents.path)!r}, {len(self):,} keys>"
+
+
+def open(path: PathLike) -> Checkpoint:
+    """Read a checkpoint's headers, and map its tensors without reading them.
+
+    Parameters
+    ----------
+    path : str or path
+        A safetensors, .npy, .npz or torch file, the index of a sharded one, or a model's folder.
+
+    Returns
+    -------
+    Checkpoint
+        Its values are read-only `Tensor`s. A view of one, such as `checkpoint["w"][:8].T`, reads
+        only the pages that it needs. An entry that cannot be mapped is read when it is looked up.
+
+    Raises
+    ------
+    FormatError
+        If a file is damaged, or asks for code to be run.
+    MissingFileError
+        If a file is not there.
+
+    Examples
+    --------
+    >>> import tempfile, interop, numpy as np
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     interop.checkpoint.save(folder, {"w": np.arange(6).reshape(3, 2)})
+    ...     with interop.checkpoint.open(folder) as checkpoint:
+    ...         checkpoint["w"][1:].T.tolist()
+    [[2, 4], [3, 5]]
+    """
+    return Checkpoint(read_contents(path))
+
+
+class _FileReader:
+    """Lets a copy between trees read the files under its sources, in place of their maps."""
+
+    def takes(self, destination: Tensor, source: Tensor) -> bool:
+        is_reachable = destination.device.type in ("cpu", "pinned", "managed", "cuda")
+        return is_reachable and stored_under(source) is not None
+
+    def write(self, pairs: Sequence[tuple[Tensor, Tensor]], saturate: bool) -> None:
+        fills = []
+        for destination, source in pairs:
+            if (stored := stored_under(source)) is None:  # Its file has just been replaced.
+                copy(destination, source, saturate=saturate)
+            else:
+                fills.append(Fill(stored, destination))
+        read_tensors(fills, saturate=saturate)
+
+
+declare_reader(_FileReader())
+register_container(Checkpoint, lambda tree: (dict(tree), None), lambda _, children: children)

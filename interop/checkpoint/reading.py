@@ -1,0 +1,186 @@
+"""Fills tensors from files, by large reads in the files' order, on several threads.
+
+It takes any part of a stored tensor, and any destination of that shape. No page is faulted in from
+a map, so a file that shrinks is an error and a network file system sees few requests.
+"""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from interop.api import copy, empty
+from interop.backends.cpu.engine import num_threads
+from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
+from interop.checkpoint.files import ReadInto, Source
+from interop.checkpoint.progress import Meter, Report
+from interop.checkpoint.stored import Stored
+from interop.copying.batching import write_new
+from interop.core.buffer import Buffer
+from interop.core.tensor import Tensor
+
+BUFFER_BYTES = 1 << 20  # Small enough to stay in a core's cache between the read and the cast.
+_LARGEST_GAP = 64 << 10  # Reading past a smaller gap costs less than another read.
+_MOST_THREADS = 16
+_BYTES_PER_THREAD = 4 << 20
+
+
+class Fill(NamedTuple):
+    """`destination` has been checked, and overlaps no other. `stream` is for one on a GPU."""
+
+    stored: Stored
+    destination: Tensor
+    stream: object = None
+
+
+class _Job(NamedTuple):
+    """What one thread reads in order."""
+
+    source: Source
+    stream: Any  # None for the host.
+    spans: Iterable[Span]
+
+
+def read_tensors(
+    fills: Sequence[Fill], report: Report | None = None, saturate: bool = False
+) -> None:
+    groups: dict[tuple[Source, Any], list[Pair]] = {}
+    streams: dict[object, Any] = {}
+    for stored, destination, named in fills:
+        stream = None if is_on_host(destination) else _stream_for(destination, named, streams)
+        groups.setdefault((stored.source, stream), []).append((stored, destination))
+    total = sum([fill.stored.nbytes for fill in fills])
+    threads = min(num_threads(), _MOST_THREADS, 1 + total // _BYTES_PER_THREAD)
+    if streams:
+        from interop.backends.cuda import ring
+
+        threads = min(threads, ring.CHUNKS - 2)  # The other chunks are crossing the link.
+    meter = Meter(report, total)
+    _Crew(_jobs(groups), meter, saturate).run(threads)
+    for file in dict.fromkeys(source.file for source, _ in groups):
+        if file is not None:
+            file.check_unchanged()
+    meter.finish()
+
+
+def _stream_for(destination: Tensor, named: object, known: dict[object, Any]) -> Any:
+    """Found on the caller's thread, since each thread has its own current streams."""
+    from interop.backends.cuda.side_streams import work_stream
+
+    stream = work_stream(destination, named)
+    return known.setdefault((stream.ordinal, stream.handle), stream)
+
+
+def _jobs(groups: dict[tuple[Source, Any], list[Pair]]) -> Iterator[_Job]:
+    for (source, stream), pairs in groups.items():
+        limit = BUFFER_BYTES
+        if stream is not None:
+            from interop.backends.cuda import ring
+
+            limit = ring.CHUNK_BYTES
+        cut = spans(sorted(pairs, key=lambda pair: pair[0].offset), limit, _LARGEST_GAP)
+        if source.is_sequential:
+            yield _Job(source, stream, cut)
+        else:
+            yield from (_Job(source, stream, [span]) for span in cut)
+
+
+class _Crew:
+    """The caller works too, so that it sees Ctrl-C. It alone reports progress."""
+
+    def __init__(self, jobs: Iterator[_Job], meter: Meter, saturate: bool) -> None:
+        self._jobs, self._meter, self._saturate = jobs, meter, saturate
+        self._lock = threading.Lock()
+        self._finished: collections.deque[int] = collections.deque()
+        self._errors: list[BaseException] = []
+
+    def run(self, threads: int) -> None:
+        helpers = [
+            threading.Thread(target=self._help, name="interop-read") for _ in range(threads - 1)
+        ]
+        try:
+            with contextlib.suppress(RuntimeError):  # No room for another, or Python is closing.
+                for helper in helpers:
+                    helper.start()
+            for _ in self._steps(is_helper=False):
+                self._report()
+            for helper in helpers:
+                while helper.is_alive():
+                    helper.join(0.05)
+                    self._report()
+            self._report()
+        except BaseException as error:
+            self._errors.insert(0, error)
+            for helper in filter(threading.Thread.is_alive, helpers):
+                helper.join()
+        if self._errors:
+            try:
+                raise self._errors[0]
+            finally:
+                self._errors.clear()  # A cycle through its traceback would keep every result.
+
+    def _report(self) -> None:
+        while self._finished:
+            self._meter.add(self._finished.popleft())
+
+    def _help(self) -> None:
+        try:
+            collections.deque(self._steps(is_helper=True), maxlen=0)
+        except BaseException as error:
+            self._errors.append(error)
+
+    def _steps(self, *, is_helper: bool) -> Iterator[None]:
+        buffer = None
+        while not self._errors:
+            with self._lock:
+                if (job := next(self._jobs, None)) is None:
+                    return
+            with job.source.reader() as read_into:
+                for span in job.spans:
+                    if self._errors:
+                        return
+                    if job.stream is not None:
+                        self._upload(read_into, span, job.stream, is_helper)
+                    elif span.is_direct:
+                        read_into(span.memory(readonly=False), span.start)
+                    else:
+                        buffer = buffer or empty(BUFFER_BYTES, "uint8", allocator="aligned").buffer
+                        _fill(read_into, span, buffer)
+                        self._scatter(span, buffer, None)
+                    self._finished.append(span.payload)
+                    yield
+
+    def _upload(self, read_into: ReadInto, span: Span, stream: Any, is_helper: bool) -> None:
+        """The chunk goes back to the ring while it is still crossing, and the next read starts."""
+        from interop.backends.cuda.side_streams import use_device
+        from interop.backends.cuda.staging import run_ring
+
+        if is_helper:
+            use_device(stream.ordinal)  # Or a new thread would start CUDA on the first GPU.
+        run_ring(
+            [span],
+            stream,
+            lambda span, chunk: _fill(read_into, span, chunk),
+            lambda span, chunk: self._scatter(span, chunk, stream),
+            None,
+        )
+
+    def _scatter(self, span: Span, buffer: Buffer, stream: Any) -> None:
+        batches: dict[object, tuple[list[Tensor], list[Tensor]]] = {}
+        for stored, destination in span.pieces:
+            source = stored.view(buffer, span.start)
+            if source.dtype.kind == "bool" == destination.dtype.kind:
+                source = source.view("uint8")  # The cast makes every true a 1.
+            if source.is_packed or destination.is_packed:
+                copy(destination, source, stream=stream, non_blocking=True, saturate=self._saturate)
+            else:
+                destinations, sources = batches.setdefault(destination.buffer.device, ([], []))
+                destinations.append(destination)
+                sources.append(source)
+        for destinations, sources in batches.values():
+            write_new(destinations, sources, stream, stream is not None, self._saturate)
+
+
+def _fill(read_into: ReadInto, span: Span, buffer: Buffer) -> None:
+    read_into(memoryview(buffer)[: span.end - span.start], span.start)

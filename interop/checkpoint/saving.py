@@ -1,0 +1,218 @@
+"""`checkpoint.save`: names and checks every tensor, lays out the files, and has them written."""
+
+import numbers
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from interop.api.functions import source_view
+from interop.checkpoint import limits, numpy_format, safetensors_format
+from interop.checkpoint.discovery import DEFAULT_NAME, PathLike, as_path
+from interop.checkpoint.progress import Meter, Progress, reporter
+from interop.checkpoint.replacing import Replacement
+from interop.checkpoint.writing import file_writer, write_tensors
+from interop.copying.checks import check_cast
+from interop.core.dtype import DType
+from interop.core.tensor import Tensor
+from interop.errors import ArgumentError, ArgumentTypeError, locate
+from interop.routing.framework import framework_of, target_named
+from interop.routing.request import cast_for, request_for_new
+from interop.routing.tree_conversion import check_kinds
+from interop.routing.trees import leaves_by_name
+
+_SAFETENSORS, _NPY, _NPZ = ".safetensors", ".npy", ".npz"
+
+
+class _Item(NamedTuple):
+    tensor: Tensor
+    dtype: DType  # In the file.
+
+    @property
+    def nbytes(self) -> int:
+        return self.tensor.size * self.dtype.bits // 8
+
+
+def save(
+    path: PathLike,
+    tree: object,
+    *,
+    dtype: object = None,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_bytes: int | None = None,
+    fsync: bool | None = None,
+    progress: Progress = None,
+) -> None:
+    """Write tensors of any frameworks, devices and layouts as a checkpoint, in bounded memory.
+
+    After a kill or a full disk, the old checkpoint or the new one is whole.
+
+    Parameters
+    ----------
+    path : str or path
+        A name that ends in .safetensors, .npy or .npz, or a folder, which gets model.safetensors.
+    tree : container of tensors
+        Nested keys are joined with dots, and None is left out. For .npy, one tensor.
+    dtype : optional
+        A type for the tensors of its own kind, or a mapping of old types to new ones.
+    metadata : mapping of str to str, optional
+        For safetensors. "format" is "pt" unless it is given, since Hugging Face asks for that.
+    max_shard_bytes : int, optional
+        Splits safetensors into files of this much data, with an index. No tensor is split.
+    fsync : bool, optional
+        Whether to wait until the disk has it all. By default, only when it replaces a checkpoint,
+        so that a power cut cannot lose both.
+    progress : True or function, optional
+        True prints a line on stderr. A function is called with the bytes done and the total.
+
+    Raises
+    ------
+    DTypeError
+        If the format cannot hold a type.
+    ArgumentError, ArgumentTypeError
+        If two leaves have one name, or a leaf is not a tensor.
+    OSError
+        If the disk is full, or cannot be written.
+
+    Examples
+    --------
+    >>> import tempfile, interop, numpy as np
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     interop.checkpoint.save(folder, {"layers": [{"w": np.eye(2).T}]}, dtype="bfloat16")
+    ...     {name: str(w.dtype) for name, w in interop.checkpoint.load(folder).items()}
+    {'layers.0.w': 'bfloat16'}
+    """
+    file, is_folder = _file_for(path)
+    _check_options(file, metadata, max_shard_bytes)
+    items = _items_of(tree, dtype, file.suffix)
+    meter = Meter(reporter(progress, "Saved"), sum(item.nbytes for item in items.values()))
+    if is_folder:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with Replacement(file, fsync=fsync) as replacement:
+            if file.suffix == _SAFETENSORS:
+                shards = _split(items, max_shard_bytes)
+                _save_safetensors(replacement, shards, {"format": "pt", **(metadata or {})}, meter)
+            else:
+                (_save_npy if file.suffix == _NPY else _save_npz)(replacement, items, meter)
+                replacement.commit_file()
+    except OSError as error:
+        if error.errno is not None and error.filename is None:
+            error.filename = str(file)
+        raise
+    meter.finish()
+
+
+def _file_for(named: PathLike) -> tuple[Path, bool]:
+    """The file to write, and whether its folder was named."""
+    path = as_path(named)
+    if path.is_dir() or not path.suffix or os.fsdecode(named).endswith("/"):
+        return path / DEFAULT_NAME, True
+    if path.suffix not in (_SAFETENSORS, _NPY, _NPZ):
+        raise ArgumentError(
+            f"cannot save as {path.suffix}; end the name with {_SAFETENSORS}, {_NPY} or {_NPZ}, "
+            "or with / for a folder"
+        )
+    return path, False
+
+
+def _check_options(file: Path, metadata: object, max_shard_bytes: object) -> None:
+    if metadata is not None and not safetensors_format.is_metadata(metadata):
+        raise ArgumentTypeError("metadata must map strings to strings")
+    if max_shard_bytes is not None and not (
+        isinstance(max_shard_bytes, numbers.Real) and float(max_shard_bytes) >= 1
+    ):
+        raise ArgumentError(f"max_shard_bytes must be a positive number, not {max_shard_bytes!r}")
+    if file.suffix != _SAFETENSORS and (metadata or max_shard_bytes):
+        raise ArgumentError(f"{file.suffix} has neither metadata nor shards; use {_SAFETENSORS}")
+
+
+def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, _Item]:
+    request = request_for_new(target_named("interop"), dtype, None, None, label="save")
+    request.in_tree = framework_of(tree) is None
+    if not request.in_tree and suffix != _NPY:
+        raise ArgumentTypeError(f"tensors in {suffix} have names; pass a dict, or save as {_NPY}")
+    check = (safetensors_format if suffix == _SAFETENSORS else numpy_format).check_writable
+    items, dtypes = {}, []
+    for name, (value, framework, _) in leaves_by_name(tree).items():
+        if value is None and name:
+            continue
+        try:
+            if framework is None:
+                raise ArgumentTypeError(
+                    f"a {type(value).__name__} is not a tensor; make an array of it, put it in "
+                    "metadata= as text, or leave it out"
+                )
+            tensor = source_view(value)
+            items[name] = item = _Item(tensor, cast_for(request, tensor.dtype))
+            check_cast(tensor.dtype, item.dtype)
+            check(name, item.dtype, tensor.shape)
+        except Exception as error:
+            if name:
+                locate(error, f"at {name!r}")
+            raise
+        dtypes.append(tensor.dtype)
+    check_kinds(dtypes, request)
+    limits.check_tensor_count(len(items))
+    if suffix == _NPY and len(items) != 1:
+        raise ArgumentError(f"{_NPY} holds one tensor, not {len(items)}; save as {_NPZ}")
+    return items
+
+
+def _split(items: dict[str, _Item], max_bytes: int | None) -> list[dict[str, _Item]]:
+    if max_bytes is None:
+        return [items]
+    shards: list[dict[str, _Item]] = [{}]
+    used = 0
+    for name, item in items.items():
+        if used and item.nbytes and used + item.nbytes > max_bytes:
+            shards.append({})
+            used = 0
+        shards[-1][name] = item
+        used += item.nbytes
+    return shards
+
+
+def _save_safetensors(
+    replacement: Replacement,
+    shards: list[dict[str, _Item]],
+    metadata: Mapping[str, str],
+    meter: Meter,
+) -> None:
+    layouts = [
+        safetensors_format.lay_out(
+            {n: (i.dtype, i.tensor.shape) for n, i in shard.items()}, metadata
+        )
+        for shard in shards
+    ]
+    for number, (shard, (header, places)) in enumerate(zip(shards, layouts, strict=True)):
+        with file_writer(replacement.part(number), fsync=replacement.fsync) as write:
+            write(memoryview(header), 0)
+            write_tensors([(place, shard[n].tensor) for n, place in places.items()], write, meter)
+    if len(shards) == 1:
+        replacement.commit_file()
+    else:
+        total = sum(item.nbytes for shard in shards for item in shard.values())
+        replacement.commit_shards([list(shard) for shard in shards], total)
+
+
+def _save_npy(replacement: Replacement, items: dict[str, _Item], meter: Meter) -> None:
+    ((tensor, dtype),) = items.values()
+    header, place = numpy_format.lay_out(dtype, tensor.shape)
+    with file_writer(replacement.part(0), fsync=replacement.fsync) as write:
+        write(memoryview(header), 0)
+        write_tensors([(place, tensor)], write, meter)
+
+
+def _save_npz(replacement: Replacement, items: dict[str, _Item], meter: Meter) -> None:
+    with replacement.part(0).open("wb") as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, (tensor, dtype) in items.items():
+                header, place = numpy_format.lay_out(dtype, tensor.shape)
+                with archive.open(name + _NPY, "w", force_zip64=True) as member:
+                    member.write(header)
+                    write_tensors([(place, tensor)], lambda data, _: member.write(data), meter)
+        if replacement.fsync:
+            file.flush()
+            os.fsync(file.fileno())

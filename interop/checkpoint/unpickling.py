@@ -1,0 +1,203 @@
+"""Reads a pickle as data. It imports nothing, and calls only the functions that it is given.
+
+It builds on the standard library's Python unpickler. The C one cannot be kept from allocating
+whatever size a file names, or from overflowing the stack when it hashes a deep tuple.
+"""
+
+import pickle
+import struct
+from argparse import Namespace
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sized
+from dataclasses import dataclass
+from typing import IO, Any, ClassVar
+
+import numpy as np
+
+from interop.checkpoint import limits
+from interop.core.dtype import DType
+from interop.errors import FormatError, InteropError, LimitError
+
+_SIMPLE_KEYS = (str, bytes, float, complex, type(None), np.generic, DType)
+_LONGEST_KEY = 64
+_FAULTS = (pickle.UnpicklingError, struct.error, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Global:
+    """What a pickle gets for a name. With no `call`, it can only be an argument."""
+
+    name: str
+    call: Callable[..., object] | None = None
+    dtype: DType | None = None  # For a class of storage.
+
+
+class Unfinished:
+    """An object whose state follows it in the pickle."""
+
+    def set_state(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> object:
+        raise NotImplementedError
+
+
+def checked_keys(keys: Iterable[Any]) -> list[Any]:
+    """Only keys that are quick to hash, and unlikely to collide, keep a dict's cost linear."""
+    keys = list(keys)
+    for key in keys:
+        parts = [key]
+        for part in parts:
+            if type(part) is tuple and len(parts) + len(part) <= _LONGEST_KEY:
+                parts += part
+            elif not (part.bit_length() <= 64 if isinstance(part, int) else _is_simple(part)):
+                raise FormatError("a key of a dict or set is not a string, number or short tuple")
+    return keys
+
+
+def _is_simple(value: object) -> bool:
+    return isinstance(value, _SIMPLE_KEYS)
+
+
+class _Bounded:
+    """A stream that ends in an error, at its own end or at the limit on headers."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.count = 0
+
+    def read(self, size: int) -> bytes:
+        self.count += size
+        if self.count > limits.MAX_HEADER_BYTES:
+            limits.check_header_size(self.count, "its pickle")
+        if len(data := self._stream.read(size)) != size:
+            raise EOFError
+        return data
+
+    def readline(self) -> bytes:
+        line = self._stream.readline(limits.MAX_HEADER_BYTES + 1 - self.count)
+        self.count += len(line)
+        limits.check_header_size(self.count, "its pickle")
+        if not line.endswith(b"\n"):
+            raise EOFError
+        return line
+
+
+class _Unpickler(pickle._Unpickler):
+    stack: list[Any]
+    pop_mark: Callable[[], list[Any]]
+    read: Callable[[int], bytes]
+
+    def __init__(self, stream: IO[bytes], names: Mapping[str, object]) -> None:
+        self._input, self._names, self._copied = _Bounded(stream), names, 0
+        # Python 2 kept text and bytes in one type. This decoding loses neither.
+        super().__init__(self._input, encoding="utf-8", errors="surrogateescape")
+
+    def find_class(self, module: str, name: str) -> Any:
+        path = f"{module}.{name}"
+        if path not in self._names:
+            raise FormatError(
+                f"it asks for {path[:200]}, which is neither a dense tensor nor plain data. No "
+                "code in a file is run here; save a state_dict of ordinary tensors in its place"
+            )
+        return self._names[path]
+
+    def get_extension(self, code: int) -> None:
+        raise FormatError(f"it asks for pickle extension {code}, which is not plain data")
+
+    def _call(self, function: object, arguments: object) -> object:
+        if not isinstance(function, Global) or function.call is None:
+            raise FormatError(f"it calls {getattr(function, 'name', 'what is no function')}")
+        if not isinstance(arguments, tuple | list):
+            raise TypeError("the arguments of a call are not a tuple")
+        self._charge([arguments, *arguments])
+        return function.call(*arguments)
+
+    def _charge(self, values: Iterable[object]) -> None:
+        """A few bytes can have one large value copied again and again."""
+        self._copied += sum([len(value) for value in values if isinstance(value, Sized)])
+        if self._copied > 8 * self._input.count:
+            raise LimitError("its pickle copies the same values over and over")
+
+    def _instantiate(self, function: object, arguments: list[Any]) -> None:
+        self.stack.append(self._call(function, arguments))
+
+    def _reduce(self) -> None:
+        arguments = self.stack.pop()
+        self.stack[-1] = self._call(self.stack[-1], arguments)
+
+    def _new_with_keywords(self) -> None:
+        if self.stack.pop():
+            raise TypeError("a call has keyword arguments")
+        self._reduce()
+
+    def _build(self) -> None:
+        state, target = self.stack.pop(), self.stack[-1]
+        if isinstance(target, Unfinished):
+            target.set_state(state)
+        elif type(target) is Namespace and type(state) is dict:
+            if not all(type(name) is str for name in state):
+                raise TypeError("an attribute's name is not a string")
+            self._charge([state])
+            vars(target).update(state)
+        elif type(target) is not OrderedDict:  # A state_dict's state is its modules' versions.
+            raise TypeError(f"it sets the state of a {type(target).__name__}")
+
+    def _update(self, items: list[Any]) -> None:
+        if not isinstance(target := self.stack[-1], dict):
+            raise TypeError(f"it sets an item of a {type(target).__name__}")
+        for key, value in zip(checked_keys(items[::2]), items[1::2], strict=True):
+            target[key] = value
+
+    def _set_item(self) -> None:
+        value, key = self.stack.pop(), self.stack.pop()
+        self._update([key, value])
+
+    def _set_items(self) -> None:
+        self._update(self.pop_mark())
+
+    def _dict(self) -> None:
+        items = self.pop_mark()
+        self.stack.append({})
+        self._update(items)
+
+    def _add_items(self) -> None:
+        items = checked_keys(self.pop_mark())
+        set.update(self.stack[-1], items)
+
+    def _frozenset(self) -> None:
+        items = checked_keys(self.pop_mark())
+        self.stack.append(frozenset(items))
+
+    def _bytearray(self) -> None:
+        self.stack.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
+
+    dispatch: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch | {
+        pickle.REDUCE[0]: _reduce,
+        pickle.NEWOBJ[0]: _reduce,
+        pickle.NEWOBJ_EX[0]: _new_with_keywords,
+        pickle.BUILD[0]: _build,
+        pickle.SETITEM[0]: _set_item,
+        pickle.SETITEMS[0]: _set_items,
+        pickle.DICT[0]: _dict,
+        pickle.ADDITEMS[0]: _add_items,
+        pickle.FROZENSET[0]: _frozenset,
+        pickle.BYTEARRAY8[0]: _bytearray,
+    }
+    del dispatch[pickle.READONLY_BUFFER[0]]  # Only for buffers outside the pickle.
+
+
+def unpickle(
+    stream: IO[bytes], names: Mapping[str, object], persistent_load: Callable[[Any], object]
+) -> Any:
+    """The next object in the stream. `names` has a value for each "module.name" that it may use."""
+    unpickler = _Unpickler(stream, names)
+    unpickler.persistent_load = persistent_load  # type: ignore[method-assign,assignment]
+    try:
+        return unpickler.load()
+    except InteropError:
+        raise
+    except EOFError:
+        raise FormatError("its pickle is cut off") from None
+    except (*_FAULTS, AttributeError, OverflowError) as error:
+        raise FormatError(f"its pickle is damaged: {type(error).__name__}: {error}") from None

@@ -1,0 +1,92 @@
+"""Writes tensors to their places in a file, casting on the way, in bounded memory.
+
+It takes any part of a stored tensor, so several processes can each write their own to one file.
+"""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from interop.api import copy_many, empty
+from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
+from interop.checkpoint.mapping import forget_pages
+from interop.checkpoint.progress import Meter
+from interop.core.buffer import Buffer
+
+Write = Callable[[memoryview, int], object]  # Writes all of the memory at an offset.
+
+BUFFER_BYTES = 2 << 20
+_FLUSHED_AT_ONCE = 8 << 20
+
+
+def write_tensors(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:
+    """The pairs come in the file's order, and so do the writes."""
+    for _, group in itertools.groupby(pairs, lambda pair: pair[1].buffer.device):
+        first = next(group)
+        same_device = itertools.chain([first], group)  # noqa: B031
+        if is_on_host(first[1]):
+            _write_from_host(same_device, write, meter)
+        else:
+            _write_from_gpu(same_device, first[1], write, meter)
+
+
+def _write_from_host(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:
+    buffer = None
+    for span in spans(pairs, BUFFER_BYTES, 0):
+        if span.is_direct:
+            write(span.memory(readonly=True), span.start)
+        else:
+            buffer = buffer or empty(BUFFER_BYTES, "uint8", allocator="aligned").buffer
+            _gather(span, buffer, None)
+            write(memoryview(buffer)[: span.end - span.start], span.start)
+        for tensor in {piece.buffer: piece for _, piece in span.pieces}.values():
+            forget_pages(tensor)
+        meter.add(span.payload)
+
+
+def _write_from_gpu(pairs: Iterable[Pair], any_tensor: Any, write: Write, meter: Meter) -> None:
+    from interop.backends.cuda import ring
+    from interop.backends.cuda.side_streams import work_stream
+    from interop.backends.cuda.staging import run_ring
+
+    def drain(span: Span, chunk: Buffer) -> None:
+        write(memoryview(chunk)[: span.end - span.start], span.start)
+        meter.add(span.payload)
+
+    stream = work_stream(any_tensor, None)
+    cut = spans(pairs, ring.CHUNK_BYTES, 0)
+    run_ring(cut, stream, None, lambda span, chunk: _gather(span, chunk, stream), drain)
+
+
+def _gather(span: Span, buffer: Buffer, stream: object) -> None:
+    places = [stored.view(buffer, span.start) for stored, _ in span.pieces]
+    sources = [tensor for _, tensor in span.pieces]
+    copy_many(places, sources, stream=stream, non_blocking=stream is not None)
+
+
+@contextlib.contextmanager
+def file_writer(path: Path, *, fsync: bool) -> Iterator[Write]:
+    """Writes by position into a file, which it makes if need be."""
+    descriptor, unflushed = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), 0
+
+    def write(memory: memoryview, offset: int) -> None:
+        nonlocal unflushed
+        unflushed += len(memory)
+        while memory:
+            count = os.pwrite(descriptor, memory, offset)
+            memory, offset = memory[count:], offset + count
+        if fsync and unflushed >= _FLUSHED_AT_ONCE:
+            # This starts the disk on those pages, which it would otherwise meet only at the end.
+            start = max(0, offset - unflushed)
+            os.posix_fadvise(descriptor, start, offset - start, os.POSIX_FADV_DONTNEED)
+            unflushed = 0
+
+    try:
+        yield write
+        if fsync:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)  # A network file system may report a full disk only here.

@@ -1,0 +1,124 @@
+"""The members of a zip file, which both .npz and torch's files are."""
+
+import contextlib
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+from interop.checkpoint.files import Cursor, File, ReadInto, Source, naming
+from interop.errors import FormatError, InteropError
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_DEFLATE_RATIO = 1032  # No deflate stream expands by more.
+_ENCRYPTED = 1
+_INFLATED_AT_ONCE = 1 << 20
+_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, struct.error)
+
+
+@contextlib.contextmanager
+def _translating(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InteropError:
+        raise
+    except (*_FAULTS, OSError) as error:
+        if isinstance(error, OSError) and error.filename:
+            raise  # The disk's fault, not the file's.
+        raise FormatError(f"{what}: {error or 'it ends early'}") from None
+
+
+class Archive:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with _translating("it starts as a zip file does, but is cut off or damaged"):
+            self.zip = zipfile.ZipFile(Cursor(file))
+        self.members = {member.filename: member for member in self.zip.infolist()}
+        if sum(member.compress_size for member in self.members.values()) > file.nbytes:
+            raise FormatError("its members overlap, or reach past the end of the file")
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(member.file_size for member in self.members.values())
+
+    def locate(self, member: zipfile.ZipInfo) -> tuple[Source, int]:
+        """Where a member's bytes start."""
+        name = f"member {member.filename!r}"
+        if member.flag_bits & _ENCRYPTED:
+            raise FormatError(f"{name} is encrypted")
+        if member.compress_type == zipfile.ZIP_DEFLATED:
+            if member.file_size > member.compress_size * _DEFLATE_RATIO:
+                raise FormatError(f"{name} claims more bytes than it can hold")
+            return _Deflated(self, member), 0
+        if member.compress_type != zipfile.ZIP_STORED:
+            raise FormatError(f"{name} is compressed, and not by deflate")
+        # The local header's extra field differs from the directory's.
+        local = self.file.read(member.header_offset, 30) if member.header_offset >= 0 else b""
+        if len(local) < _LOCAL_HEADER.size or not local.startswith(b"PK\3\4"):
+            raise FormatError(f"{name} is not where the directory puts it")
+        start = member.header_offset + len(local) + sum(_LOCAL_HEADER.unpack(local)[1:])
+        if member.file_size != member.compress_size or start + member.file_size > self.file.nbytes:
+            raise FormatError(f"{name} has the wrong size, or reaches past the end of the file")
+        return self.file, start
+
+    def read(self, member: zipfile.ZipInfo, nbytes: int) -> bytes:
+        """At most this much of a member's start."""
+        source, start = self.locate(member)
+        data = bytearray(min(nbytes, member.file_size))
+        with source.reader() as read_into:
+            read_into(memoryview(data), start)
+        return bytes(data)
+
+
+class _Deflated(Source):
+    is_sequential = True
+
+    def __init__(self, archive: Archive, member: zipfile.ZipInfo) -> None:
+        self._archive, self._member = archive, member
+
+    @contextlib.contextmanager
+    def reader(self) -> Iterator[ReadInto]:
+        path, fault = self._archive.file.path, f"member {self._member.filename!r} is damaged"
+
+        def read_into(memory: memoryview, offset: int) -> None:
+            with naming(path), _translating(fault):
+                stream.seek(offset)
+                while memory:
+                    data = stream.read(min(len(memory), _INFLATED_AT_ONCE))
+                    if not data:
+                        raise EOFError
+                    memory[: len(data)], memory = data, memory[len(data) :]
+
+        with naming(path), _translating(fault):
+            stream = self._archive.zip.open(self._member)
+        with stream:
+            yield read_into
+
+
+class Checksummed(Source):
+    """A member that is not compressed. Reading it from `header` to its end checks its CRC."""
+
+    is_sequential = True
+
+    def __init__(self, file: File, member: zipfile.ZipInfo, start: int, header: bytes) -> None:
+        self.file = self._file = file
+        self._member, self._end = member, start + member.file_size
+        self._after_header = start + len(header), zlib.crc32(header)
+
+    @contextlib.contextmanager
+    def reader(self) -> Iterator[ReadInto]:
+        reached, checksum = self._after_header
+
+        def read_and_check(memory: memoryview, offset: int) -> None:
+            nonlocal reached, checksum
+            read_into(memory, offset)
+            if offset == reached:
+                reached, checksum = reached + len(memory), zlib.crc32(memory, checksum)
+                if reached == self._end and checksum != self._member.CRC:
+                    raise FormatError(
+                        f"{self._file.path}: member {self._member.filename!r} is damaged: its "
+                        "checksum is wrong"
+                    )
+
+        with self._file.reader() as read_into:
+            yield read_and_check

@@ -1,0 +1,118 @@
+"""Which files of a folder make the checkpoint."""
+
+import json
+
+import numpy as np
+import pytest
+
+from interop import checkpoint, errors
+from tests.checkpoint import support
+from tests.checkpoint.support import WRITERS, assert_equal, weights, write_index, write_shards
+
+INDEX = "model.safetensors.index.json"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("safetensors", "model.safetensors"),
+        ("torch", "pytorch_model.bin"),
+        ("legacy torch", "other.pth"),
+    ],
+)
+def test_shards_by_their_folder_their_index_or_their_name(kind, name, tmp_path):
+    write_shards(tmp_path, expected := weights(), WRITERS[kind], name)
+    for path in (tmp_path, tmp_path / name, str(tmp_path / f"{name}.index.json")):
+        assert list(checkpoint.load(path)) == list(expected)
+        assert_equal(checkpoint.load(path), expected)
+        assert_equal(checkpoint.open(path), expected)
+
+
+def test_the_index_decides_each_name_and_a_stray_file_is_ignored(tmp_path):
+    one, two = np.ones(2), np.full(2, 2.0)
+    support.write_safetensors(tmp_path / "x.safetensors", {"a": one, "b": one, "unlisted": one})
+    support.write_safetensors(tmp_path / "y.safetensors", {"a": two, "b": two})
+    support.write_safetensors(tmp_path / "stray.safetensors", {"a": two, "c": two})
+    write_index(tmp_path, {"a": "x.safetensors", "b": "./y.safetensors"})
+    assert_equal(checkpoint.load(tmp_path), {"a": one, "b": two})
+
+
+def test_one_of_several_copies_is_chosen_and_never_a_mixture(tmp_path):
+    names = ["model.safetensors", "pytorch_model.bin", "consolidated.safetensors", "a.pt", "a.npz"]
+    for name in [*names, "model.fp16.safetensors"]:
+        support.write_safetensors(tmp_path / name, {name: np.ones(1)})
+    write_shards(tmp_path, {"stale": np.ones(1)})
+    assert list(checkpoint.load(tmp_path)) == [names[0]]
+    for file in tmp_path.glob("model-*"):
+        file.unlink()
+    (tmp_path / INDEX).unlink()
+    for name in names:
+        if name == "consolidated.safetensors":
+            with pytest.raises(errors.ArgumentError, match=r"consolidated.*fp16.*name one"):
+                checkpoint.load(tmp_path)
+            (tmp_path / "model.fp16.safetensors").unlink()
+        assert list(checkpoint.load(tmp_path)) == [name]
+        (tmp_path / name).unlink()
+    with pytest.raises(errors.MissingFileError, match="No checkpoint in the folder"):
+        checkpoint.load(tmp_path)
+
+
+def test_the_hubs_cache_of_links(tmp_path):
+    (snapshot := tmp_path / "snapshots/main").mkdir(parents=True)
+    (tmp_path / "blobs").mkdir()
+    write_shards(snapshot, expected := weights())
+    for number, file in enumerate(list(snapshot.iterdir())):
+        file.rename(tmp_path / f"blobs/{number}")
+        file.symlink_to(f"../../blobs/{number}")
+    blobs = {blob: blob.read_bytes() for blob in (tmp_path / "blobs").iterdir()}
+    assert_equal(checkpoint.load(snapshot), expected)
+    checkpoint.save(snapshot, weights(1), max_shard_bytes=500)
+    assert_equal(checkpoint.load(snapshot), weights(1))
+    assert {blob: blob.read_bytes() for blob in blobs} == blobs
+    assert not any(file.is_symlink() for file in snapshot.iterdir())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_an_index_that_an_editor_saved(encoding, tmp_path):
+    places = write_shards(tmp_path, expected := {"größe": np.ones(2)})
+    text = "\n " + json.dumps({"weight_map": places}, indent=2, ensure_ascii=False)
+    (tmp_path / INDEX).write_text(text, encoding, newline="\r\n")
+    assert_equal(checkpoint.load(tmp_path), expected)
+
+
+def test_a_missing_shard_is_named_unless_nothing_in_it_is_wanted(tmp_path):
+    places = write_shards(tmp_path, weights())
+    (tmp_path / places["steps"]).unlink()
+    with pytest.raises(errors.MissingFileError, match=f"{INDEX} names a shard.*{places['steps']}"):
+        checkpoint.open(tmp_path)
+    assert list(checkpoint.load(tmp_path, keys=["embed"])) == ["embed"]
+    (tmp_path / INDEX).unlink()
+    with pytest.raises(errors.MissingFileError, match="No index for shard model-00001"):
+        checkpoint.open(tmp_path)
+
+
+@pytest.mark.parametrize("shard", ["../x", "a/../../x", "{outside}", "", ".", "x\0"])
+def test_an_index_cannot_name_a_file_outside_its_folder(shard, tmp_path):
+    support.write_safetensors(tmp_path / "x", {"w": np.ones(1)})
+    (tmp_path / "model/a").mkdir(parents=True)
+    write_index(tmp_path / "model", {"w": shard.format(outside=tmp_path / "x")})
+    with pytest.raises(errors.FormatError, match=f"{INDEX}: .*not a file in its folder"):
+        checkpoint.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ('{"weight_map": {"other": "x"}}', "/x: it lacks 'other'"),
+        (f'{{"weight_map": {{"w": "{INDEX}"}}}}', "it is not safetensors"),
+        ('{"weight_map": {"w": 1}}', "not an index"),
+        ('{"error": "Invalid password."}', "not an index.*Invalid password"),
+        ('{"weight_map": {"w": "x", "w": "y"}}', "'w' is given twice"),
+        ('{"weight_map": {"w": "x"', "not valid JSON"),
+    ],
+)
+def test_a_bad_index(text, why, tmp_path):
+    support.write_safetensors(tmp_path / "x", {"w": np.ones(1)})
+    (tmp_path / INDEX).write_text(text)
+    with pytest.raises(errors.FormatError, match=why):
+        checkpoint.load(tmp_path)
