@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import torch
@@ -66,10 +68,44 @@ def columns(dtype: str) -> Case:
     return Case(functools.partial(interop.stack, arrays, axis=1), peers, traffic)
 
 
+def normalised_images() -> Case:
+    images = [RNG.integers(0, 256, (224, 224, 3), np.uint8) for _ in range(BATCH)]
+    mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    scale, offset = 1 / (255 * deviation), -mean / deviation
+    tensors = list(map(torch.from_numpy, images))
+
+    def ours() -> Any:
+        planes = (image.transpose(2, 0, 1) for image in images)
+        items = [interop.scaled(each, scale, offset, dtype="bfloat16") for each in planes]
+        return interop.stack(items, to="torch")
+
+    def normalised(tensor: torch.Tensor) -> torch.Tensor:
+        planes = tensor.movedim(-1, -3).to(torch.float32, memory_format=torch.contiguous_format)
+        return planes.mul_(torch.from_numpy(scale)).add_(torch.from_numpy(offset))
+
+    def torch_in_cache() -> torch.Tensor:
+        result = torch.empty(BATCH, 3, 224, 224, dtype=torch.bfloat16)
+        for row, tensor in zip(result, tensors, strict=True):
+            row.copy_(normalised(tensor))
+        return result
+
+    @jax.jit
+    def jitted(batch: Any) -> Any:
+        return (batch.transpose(0, 3, 1, 2) * scale + offset).astype(jnp.bfloat16)
+
+    peers = {
+        "torch": lambda: normalised(torch.stack(tensors)).bfloat16(),
+        "torch, by image": torch_in_cache,
+        "jitted JAX": lambda: jitted(np.stack(images)).block_until_ready(),
+    }
+    return Case(ours, peers, 3 * sum(image.nbytes for image in images))
+
+
 CASES: dict[str, Callable[[], Case]] = {
     "collate 256 dicts of torch tensors": lambda: small_dicts(torch.tensor),
     "collate 256 dicts of NumPy arrays": lambda: small_dicts(np.array),
     "pad 256 token sequences": token_sequences,
+    "256 HWC images as normalised CHW bf16": normalised_images,
     "16 float32 columns of a million rows": lambda: columns("float32"),
     "16 float64 columns of a million rows": lambda: columns("float64"),
 }

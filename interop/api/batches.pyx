@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Set
 
 cimport cython
 from libcpp cimport bool as cpp_bool
-from libcpp.algorithm cimport find
 from libcpp.vector cimport vector
 
 from interop.api.functions cimport add_indexed, load
@@ -14,6 +13,7 @@ from interop.copying.checks cimport check_repack, checked_source, is_whole_packe
 from interop.copying.writing cimport write, write_all
 from interop.core.backend cimport Backend, Copy, backend_between, backend_of, check_stream, new_copy
 from interop.core.buffer cimport Buffer
+from interop.core.device cimport Device
 from interop.core.tensor cimport LAZY, PACKED, SCALED, UNCLAIMED, Tensor, live
 from interop.core.views cimport as_bytes
 from interop.dlpack.importing cimport claim
@@ -113,9 +113,9 @@ cdef class Reader:
 cdef class Call:
     cdef list dsts, srcs, held
     cdef object stream
-    cdef bint non_blocking, saturate
+    cdef bint non_blocking, saturate, has_scaled
 
-    # The usual case: no conflicts, and the same two devices throughout. Otherwise this only checks.
+    # The usual case: plain copies between the same two devices. Otherwise this only checks.
     cdef bint write_as_one(self) except -1:
         self.held = []
         cdef Reader destinations = Reader(self.dsts, self.held, True)
@@ -133,6 +133,7 @@ cdef class Call:
                 if (dst.flags | src.flags) & UNCLAIMED:
                     unclaimed.append(i)
                 src = fitted(dst, src)
+                self.has_scaled |= src.flags & SCALED != 0
                 if i == 0:
                     first_dst, first_src = dst, src
                 uniform = (uniform and is_one_plan(dst, src)
@@ -147,8 +148,40 @@ cdef class Call:
         except Exception as error:
             name_pair(error, i)
             raise
-        return (uniform and not any_conflict(pairs)
-                and self.write_together(pairs, first_dst, first_src))
+        return uniform and self.write_around_conflicts(pairs, first_dst.buffer.device,
+                                                       first_src.buffer.device)
+
+    # Pairs with conflicts go one by one. Nothing depends on the others, so they go together.
+    cdef bint write_around_conflicts(self, Pairs pairs, Device to, Device origin) except -1:
+        cdef vector[cpp_bool] conflicts = find_conflicts(pairs.batch)
+        cdef vector[Py_ssize_t] alone
+        cdef Py_ssize_t i
+        for i in range(len(self.dsts)):
+            if conflicts[i]:
+                alone.push_back(i)
+                self.checked_copy(i)
+        pairs.batch.remove(conflicts)
+        if not pairs.batch.items().empty() and not self.write_together(pairs, to, origin):
+            return False
+        for i in alone:
+            self.write_alone(i)
+        return True
+
+    # Its views are made again when they are needed, since a million of them would be large.
+    cdef Copy copy_of(self, Py_ssize_t i):
+        cdef Tensor dst = load(self.dsts[i], self.stream)
+        return new_copy(dst, fitted(dst, load(self.srcs[i], self.stream)), self.stream,
+                        self.non_blocking, self.saturate)
+
+    cdef Copy checked_copy(self, Py_ssize_t i):
+        cdef Copy copy
+        try:
+            copy = self.copy_of(i)
+            backend_of(copy).check(copy)
+        except Exception as error:
+            name_pair(error, i)
+            raise
+        return copy
 
     cdef int write_indexed(self, IndexedWrite indexed) except -1:
         cdef Py_ssize_t i = 0
@@ -162,37 +195,35 @@ cdef class Call:
         return 0
 
     cdef int write_in_steps(self) except -1:
-        cdef list copies = []
-        cdef Py_ssize_t i = 0, start = 0
-        cdef Tensor dst, src
+        cdef list routes = []  # Each pair's two devices, or None if it is not one plan.
+        cdef dict known = {}
+        cdef Py_ssize_t i, start = 0
         cdef Copy copy
-        try:
-            for i in range(len(self.dsts)):
-                dst = load(self.dsts[i], self.stream)
-                src = fitted(dst, load(self.srcs[i], self.stream))
-                copy = new_copy(dst, src, self.stream, self.non_blocking, self.saturate)
-                backend_of(copy).check(copy)
-                self.dsts[i], self.srcs[i] = dst, src
-                copies.append(copy)
-        except Exception as error:
-            name_pair(error, i)
-            raise
-        if any([src.flags & SCALED for src in self.srcs]):
-            for dst in self.dsts:
-                begin_write(dst.buffer)
-            write_all(copies)
-            for dst in self.dsts:
-                note_write(dst.buffer)
-            return 0
+        if self.has_scaled:
+            return self.write_with_scales([self.checked_copy(i) for i in range(len(self.dsts))])
         for i in range(len(self.dsts)):
-            if not is_one_plan(<Tensor>self.dsts[i], <Tensor>self.srcs[i]):
-                self.write_range(start, i)
+            copy = self.checked_copy(i)
+            devices = copy.dst.buffer.device, copy.src.buffer.device
+            routes.append(known.setdefault(devices, devices) if is_one_plan(copy.dst, copy.src)
+                          else None)
+        for i in range(len(routes)):
+            if routes[i] is None:
+                self.write_range(start, i, routes)
                 self.write_alone(i)
                 start = i + 1
-        return self.write_range(start, len(self.dsts))
+        return self.write_range(start, len(routes), routes)
 
-    # Pairs with conflicts go one by one. Nothing depends on the others, so they go together.
-    cdef int write_range(self, Py_ssize_t start, Py_ssize_t end) except -1:
+    cdef int write_with_scales(self, list copies) except -1:
+        cdef Copy copy
+        for copy in copies:
+            begin_write(copy.dst.buffer)
+        write_all(copies)
+        for copy in copies:
+            note_write(copy.dst.buffer)
+        return 0
+
+    # As `write_around_conflicts`, with a batch for each route.
+    cdef int write_range(self, Py_ssize_t start, Py_ssize_t end, list routes) except -1:
         cdef vector[cpp_bool] conflicts = find_conflicts(self.planned(range(start, end)).batch)
         cdef dict groups = {}
         cdef Py_ssize_t i
@@ -200,24 +231,27 @@ cdef class Call:
             if conflicts[i - start]:
                 self.write_alone(i)
             else:
-                devices = (<Tensor>self.dsts[i]).buffer.device, (<Tensor>self.srcs[i]).buffer.device
-                groups.setdefault(devices, []).append(i)
-        for group in groups.values():
-            i = group[0]
-            if not self.write_together(self.planned(group), self.dsts[i], self.srcs[i]):
+                groups.setdefault(routes[i], []).append(i)
+        for (to, origin), group in groups.items():
+            if not self.write_together(self.planned(group), to, origin):
                 for i in group:
                     self.write_alone(i)
         return 0
 
     cdef Pairs planned(self, object indices):
+        cdef Reader destinations = Reader(self.dsts, self.held, True)
+        cdef Reader sources = Reader(self.srcs, self.held, False)
         cdef Pairs pairs = Pairs.__new__(Pairs)
+        cdef Tensor dst
         for i in indices:
-            add_fitted(pairs, self.dsts[i], self.srcs[i], self.saturate)
+            dst = destinations.read(i, self.stream)
+            add_fitted(pairs, dst, fitted(dst, sources.read(i, self.stream, dst, self.saturate)),
+                       self.saturate)
         return pairs
 
-    cdef bint write_together(self, Pairs pairs, Tensor any_dst, Tensor any_src) except -1:
+    cdef bint write_together(self, Pairs pairs, Device to, Device origin) except -1:
         pairs.batch.merge_neighbours()
-        cdef Backend backend = backend_between(any_dst.buffer.device, any_src.buffer.device)
+        cdef Backend backend = backend_between(to, origin)
         for buffer in pairs.written:
             begin_write(<Buffer>buffer)
         if not backend.run_batch(pairs, self.stream, self.non_blocking):
@@ -227,10 +261,10 @@ cdef class Call:
         return True
 
     cdef int write_alone(self, Py_ssize_t i) except -1:
-        cdef Tensor dst = self.dsts[i]
-        begin_write(dst.buffer)
-        write(new_copy(dst, self.srcs[i], self.stream, self.non_blocking, self.saturate))
-        return note_write(dst.buffer)
+        cdef Copy copy = self.copy_of(i)
+        begin_write(copy.dst.buffer)
+        write(copy)
+        return note_write(copy.dst.buffer)
 
 
 # Refuses all that `copy` does, and returns the source in the destination's shape.
@@ -253,11 +287,6 @@ cdef inline int add_fitted(Pairs pairs, Tensor dst, Tensor src, bint saturate) e
     if dst.flags & PACKED:
         return add_pair(pairs, as_bytes(dst), as_bytes(src))
     return add_pair(pairs, dst, src, saturate)
-
-
-cdef bint any_conflict(Pairs pairs) except -1:
-    cdef vector[cpp_bool] conflicts = find_conflicts(pairs.batch)
-    return find(conflicts.begin(), conflicts.end(), <cpp_bool>True) != conflicts.end()
 
 
 cdef int name_pair(object error, Py_ssize_t i) except -1:

@@ -22,6 +22,7 @@ from interop.core.layout cimport (
     MAX_AXES,
     Draft,
     Layout,
+    append_axis,
     as_int64,
     as_tuple,
     parse_dense,
@@ -29,16 +30,18 @@ from interop.core.layout cimport (
     start_draft,
 )
 from interop.core.tensor cimport (
+    COPIED,
     NEEDS_GRAD,
     PACKED,
     READONLY,
     UNCLAIMED,
+    UNWRITABLE,
     Tensor,
     held,
     new_view,
     over_memory,
 )
-from interop.core.views cimport as_bytes
+from interop.core.views cimport as_bytes, permute, reshape
 from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport (
     HONOURED,
@@ -67,9 +70,15 @@ from interop.routing.placing import placement_for, target_for
 from interop.routing.request import is_placement
 from interop.routing.trees import name_of
 
+cdef enum:
+    # Tensors up to these sizes, each and in all, are gathered as they are read, within the cache.
+    LARGEST_GATHERED = 2 << 10
+    MOST_GATHERED = 4 << 20
+
 cdef DType boolean = as_dtype("bool"), uint8 = as_dtype("uint8")
 cdef DType int64 = as_dtype("int64"), float64 = as_dtype("float64")
 cdef tuple NUMBERS = (int, float, complex, np.number, np.bool_), TEXTS = (str, bytes)
+cdef dict PLAIN_NUMBERS = {int: int64, float: float64, bool: boolean}
 cdef tuple KINDS = ("bool", "integer", "float", "complex")  # Each holds those before it.
 cdef dict NARROWER = {
     int64: as_dtype("int32"), float64: as_dtype("float32"),
@@ -138,7 +147,7 @@ cdef class Join:
     """One tensor of the result, and the value that each item has in its place."""
 
     cdef list values
-    cdef list parts  # A view of each value, or if all are single numbers, one of them all.
+    cdef list parts  # A view of each value, or one of them all, if they have been gathered.
     cdef list held
     cdef Py_ssize_t first  # The first value that is a tensor, or -1.
     cdef list written_out  # The places of the values that are Python numbers or lists of them.
@@ -158,7 +167,8 @@ cdef class Join:
     def source_dtype(self):
         return (<Tensor>self.parts[max(self.first, 0)]).dtype
 
-    cdef int read_tensors(self) except -1:
+    # True if all have been gathered into one part, in the result's shape.
+    cdef bint read_tensors(self, bint new_axis, int64_t axis) except -1:
         cdef Reader reader = Reader(list(self.values), self.held, False)
         cdef Py_ssize_t i = 0
         cdef Framework framework
@@ -167,7 +177,7 @@ cdef class Join:
             for i in range(len(self.values)):
                 value = self.values[i]
                 if type(value) is not tensor_type:
-                    if type(value) in (int, float, bool, list):
+                    if type(value) is list or type(value) in PLAIN_NUMBERS:
                         self.written_out.append(i)
                         continue
                     framework = adapter_for(value)
@@ -184,10 +194,38 @@ cdef class Join:
                 self.parts[i] = reader.read(i, None)
                 if self.first < 0:
                     self.first = i
+                    if i == 0 and self.gather(new_axis, axis):
+                        return True
         except Exception as error:
             locate(error, f"items[{i}]")
             raise
-        return 0
+        return False
+
+    cdef bint gather(self, bint new_axis, int64_t axis) except -1:
+        cdef Tensor first = <Tensor>self.parts[0]
+        cdef int64_t count = len(self.values), nbytes = first.layout.size * first.dtype.itemsize
+        cdef int ndim = first.layout.ndim + new_axis
+        cdef Draft draft
+        if (count == 1 or not 0 < nbytes <= min(<int64_t>LARGEST_GATHERED, MOST_GATHERED // count)
+                or first.buffer.device is not CPU or first.flags & ~(UNWRITABLE | COPIED)
+                or first.dtype.is_object or first.dtype.bits < 8
+                or not -ndim <= axis < ndim < MAX_AXES or (axis % ndim and not new_axis)):
+            return False
+        cdef Layout* layout = start_draft(&draft)
+        append_axis(layout, count, 0)
+        for k in range(first.layout.ndim):
+            append_axis(layout, first.layout.shape[k], 0)
+        cdef Tensor gathered = allocate_tensor(layout, first.dtype, CPU, False, None)
+        if not framework_of(self.values[0]).gather(self.values, first, gathered):
+            return False
+        if not new_axis:
+            gathered = reshape(gathered, (-1, *first.shape[1:]))
+        elif axis % ndim:
+            order = list(range(1, ndim))
+            order.insert(axis % ndim, 0)
+            gathered = permute(gathered, order)
+        self.parts = [gathered]
+        return True
 
     # All go into one tensor, so that they get one type. False if each is a single number.
     cdef bint read_numbers(self, DType hint, bint new_axis) except -1:
@@ -214,7 +252,9 @@ cdef class Join:
         except Exception as error:
             locate(error, f"items[{i}]")
             raise
-        self.literal = tensor_of(self.numbers, hint)
+        self.literal = plain_numbers(self.numbers)
+        if self.literal is None:
+            self.literal = from_literal(self.numbers, hint, True)
         if self.first < 0 and not has_lists:
             self.parts = [self.literal]
             return False
@@ -247,7 +287,7 @@ cdef class Join:
         try:
             from_literal(self.numbers, dtype, False)
         except ArgumentError:
-            for i in self.written_out:
+            for i in self.written_out or range(len(self.values)):
                 try:
                     from_literal(self.values[i], dtype, False)
                 except ArgumentError as error:
@@ -270,30 +310,29 @@ cdef class Join:
         return tracked
 
 
-# Plain ints, floats and bools need none of the care that `from_literal` takes.
-cdef Tensor tensor_of(list numbers, DType hint):
+# Ints, floats or bools alone need none of the care that `from_literal` takes. None for other lists.
+cdef Tensor plain_numbers(list numbers):
     cdef int64_t count = len(numbers), stride = 1, i
     cdef Layout layout = Layout(1, count, &count, &stride)
     cdef int overflow = 0
     kind = type(numbers[0]) if numbers else float
-    cdef Tensor tensor = allocate_tensor(
-        &layout, int64 if kind is int else boolean if kind is bool else float64, CPU, False, None)
+    cdef DType dtype = PLAIN_NUMBERS.get(kind)
+    if dtype is None:
+        return None
+    cdef Tensor tensor = allocate_tensor(&layout, dtype, CPU, False, None)
     for i in range(count):
         value = numbers[i]
-        if type(value) is not kind or overflow:
-            break
-        if kind is int:
+        if type(value) is not kind:
+            return None
+        if dtype is int64:
             (<int64_t*>tensor.data)[i] = PyLong_AsLongLongAndOverflow(value, &overflow)
-        elif kind is float:
+            if overflow:
+                return None
+        elif dtype is float64:
             (<double*>tensor.data)[i] = value
-        elif kind is bool:
-            (<uint8_t*>tensor.data)[i] = value is True
         else:
-            break
-    else:
-        if not overflow:
-            return tensor
-    return from_literal(numbers, hint, True)
+            (<uint8_t*>tensor.data)[i] = value is True
+    return tensor
 
 
 @cython.final
@@ -327,7 +366,8 @@ cdef class Joiner:
         cdef Join join = Join.__new__(Join)
         join.values, join.parts, join.first = values, [None] * len(values), -1
         join.held, join.written_out, join.pad, join.out = [], [], pad, out
-        join.read_tensors()
+        join.literal = plain_numbers(values)
+        cdef bint is_gathered = join.literal is None and join.read_tensors(self.new_axis, self.axis)
         if self.has_out:
             try:
                 join.destination = held(source_for(out).read_destination(out, None))
@@ -335,7 +375,12 @@ cdef class Joiner:
                 locate(error, "out")
                 raise
         hint = join.destination.dtype if self.has_out else self.request.dtype
-        if not join.written_out or join.read_numbers(hint, self.new_axis):
+        if join.literal is not None:
+            join.parts, join.numbers = [join.literal], values
+        if is_gathered:
+            join.assembly = plan_assembly(join.parts, False, 0, False)
+        elif join.literal is None and (not join.written_out
+                                       or join.read_numbers(hint, self.new_axis)):
             join.assembly = plan_assembly(join.parts, self.new_axis, self.axis, pad is not None)
         else:  # In a tree, the axis is meant for the other leaves.
             join.assembly = plan_assembly(join.parts, False,
@@ -477,7 +522,7 @@ cdef class Joiner:
                 router.convert_one(join.placing.on(device).for_own_copy(), None, None,
                                    held((<Assembly>join.shards[box]).whole))
                 for box, device in join.placement.local_boxes(shape)])
-        result = router.deliver(join.placing, join.deferred) if join.own is None else join.own
+        result = router.deliver(join.placing, join.deferred, join.own)
         return self.placing.target.link_parts(result, tracked) if tracked else result
 
 

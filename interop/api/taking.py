@@ -113,7 +113,7 @@ def _take_new(
     write.run()
     results = [leaf.value for leaf in leaves]
     for place, (own, deferred, is_tracked) in reserved.items():
-        result = router.deliver(request, deferred) if own is None else own
+        result = router.deliver(request, deferred, own)
         if is_tracked:
             assert write.src_index is not None
             result = target.link_taken(result, results[place], write.src_index.flat, axis)

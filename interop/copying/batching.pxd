@@ -20,6 +20,7 @@ cdef extern from "plan/batch.h" namespace "interop" nogil:
         const vector[Item]& items()
         void reserve(size_t count) except +
         void add(const CopyPlan& plan) except +
+        void remove(const vector[cpp_bool]& marked)
         void merge_neighbours() except +
 
     cdef struct Reach:

@@ -8,6 +8,7 @@ from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU
 from interop.core.dtype cimport DType, all_dtypes, as_dtype, dtype_from_numpy
 from interop.core.kernel_abi cimport Conversion, CopyPlan, CopyRequest, make_plan
-from interop.core.layout cimport MAX_AXES, Draft, Layout, may_repeat, start_draft
+from interop.core.layout cimport MAX_AXES, Draft, Layout, may_repeat, same_shape, start_draft
 from interop.core.objects cimport from_nested, to_object_array
 from interop.core.tensor cimport BYTE_STRIDES, READONLY, SWAPPED, UNWRITABLE, Tensor, over_memory
 from interop.frameworks.numpy_owners cimport hold_owner
@@ -70,6 +71,29 @@ cdef class NumPy(Framework):
                 to_write and (tensor.buffer.framework is not None or first.framework is not None)):
             return None
         return moved_under(first, tensor, tensor.buffer.owner)
+
+    def gather(self, list objs, Tensor first, Tensor gathered):
+        cdef int64_t nbytes = first.layout.size * first.dtype.itemsize
+        cdef char* to = gathered.data
+        cdef cnp.ndarray array
+        cdef Layout layout
+        cls = type(objs[0])
+        cdef bint are_scalars = cls is first.dtype.numpy.type and cls.__module__ == "numpy"
+        for obj in objs:
+            if are_scalars and type(obj) is cls:
+                cnp.PyArray_ScalarAsCtype(obj, to)
+            elif cnp.PyArray_CheckExact(obj):
+                array = <cnp.ndarray>obj
+                layout = Layout(cnp.PyArray_NDIM(array), 0, <int64_t*>cnp.PyArray_DIMS(array), NULL)
+                if (dtype_of(array) is not first.dtype or cnp.PyArray_ISBYTESWAPPED(array)
+                        or not cnp.PyArray_IS_C_CONTIGUOUS(array) or foreign_base(array) != NULL
+                        or not same_shape(&layout, &first.layout)):
+                    return False
+                memcpy(to, cnp.PyArray_DATA(array), nbytes)
+            else:
+                return False
+            to += nbytes
+        return True
 
     cpdef object as_is(self, object obj, Tensor tensor):
         return obj if cnp.PyArray_CheckExact(obj) else None

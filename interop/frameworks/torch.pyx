@@ -6,7 +6,8 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.ref cimport Py_DECREF
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy
 
 import torch
 import torch.utils.dlpack
@@ -23,7 +24,15 @@ from interop.core.dlpack_abi cimport (
     kDLCUDA,
 )
 from interop.core.dtype cimport DType, all_dtypes, as_dtype, dtype_from_dlpack
-from interop.core.layout cimport MAX_AXES, Draft, Layout, count_elements, start_draft
+from interop.core.layout cimport (
+    MAX_AXES,
+    Draft,
+    Layout,
+    count_elements,
+    is_row_major,
+    same_shape,
+    start_draft,
+)
 from interop.core.tensor cimport CONJUGATE, COPIED, NEEDS_GRAD, NEGATE, Tensor, new_tensor
 from interop.core.views cimport view
 from interop.dlpack.exporting cimport to_capsule, to_managed
@@ -37,7 +46,8 @@ from interop.frameworks.torch_autograd cimport (
     in_dual_level,
     is_traced,
 )
-from interop.frameworks.torch_storage cimport owner_of, record_origin
+from interop.frameworks.torch_fields cimport Plain, read_plain
+from interop.frameworks.torch_storage cimport owner_if_plain, owner_of, record_origin
 from interop.routing.framework cimport MAY_MOVE, Framework, mark_copied
 
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
@@ -104,37 +114,39 @@ cdef class Torch(Framework):
         return tensor
 
     cdef Tensor read_another(self, object obj, Buffer first, bint to_write):
-        cdef DLTensor described
-        cdef int flags
-        if not can_borrow or (type(obj) is not plain_type and type(obj) is not parameter_type):
+        cdef Plain plain
+        if ((type(obj) is not plain_type and type(obj) is not parameter_type)
+                or first.framework is not self or type(first.owner) is Tensor or in_dual_level()):
             return None
-        try:
-            if ask_member(is_neg, obj):
-                return None
-            storage = get_member(untyped_storage, obj)
-            table.dltensor_from_py_object_no_sync(<void*>obj, &described)
-            owner = owner_of(storage, &described)
-            flags = NEEDS_GRAD if ask_member(requires_grad, obj) else 0
-        except Exception:
+        owner = (owner_if_plain(plain.storage) if first.device is CPU and read_plain(obj, &plain)
+                 else None)
+        if owner is None:
+            owner = read_through_getters(obj, first.device, &plain)
+        if owner is None or type(owner) is Tensor or (to_write and plain.requires_grad):
             return None
-        cdef DType dtype = dtype_from_dlpack(described.dtype.code, described.dtype.bits)
-        cdef char* data = <char*>described.data + described.byte_offset
-        cdef Layout layout = Layout(described.ndim, 0, described.shape, described.strides)
-        if (dtype is None or dtype.bits < 8 or dtype.is_complex or described.dtype.lanes != 1
-                or described.device.device_type != first.device.dl.device_type
-                or described.device.device_id != first.device.dl.device_id
-                or layout.ndim > MAX_AXES or first.framework is not self
-                or ((dtype is int8 or dtype is uint8)
-                    and get_member(dtype_of, obj) is not torch_dtypes[dtype])
-                or owner is None or type(owner) is Tensor or type(first.owner) is Tensor
-                or (to_write and flags) or in_dual_level()):
-            return None
-        count_elements(&layout, dtype.itemsize)
+        cdef Tensor tensor = new_tensor(first, plain.data, <DType>plain.dtype, &plain.layout,
+                                        NEEDS_GRAD if plain.requires_grad else 0)
         if type(first.source) is not list:
             first.source, first.owner = [first.source], [first.owner]
         (<list>first.source).append(obj)
         (<list>first.owner).append(owner)
-        return new_tensor(first, data, dtype, &layout, flags)
+        return tensor
+
+    # Each tensor is found and copied under the GIL, so its memory needs no owner.
+    def gather(self, list objs, Tensor first, Tensor gathered):
+        cdef int64_t nbytes = first.layout.size * first.dtype.itemsize
+        cdef char* to = gathered.data
+        cdef Plain plain
+        if in_dual_level():
+            return False
+        for obj in objs:
+            if (type(obj) is not plain_type or not read_plain(obj, &plain) or plain.requires_grad
+                    or plain.dtype != <void*>first.dtype or not is_row_major(&plain.layout)
+                    or not same_shape(&plain.layout, &first.layout)):
+                return False
+            memcpy(to, plain.data, nbytes)
+            to += nbytes
+        return True
 
     # The tensor that gradients must flow back to, in a tuple so that it compares by identity.
     cpdef object traits(self, object obj, object device):
@@ -211,6 +223,31 @@ cdef class Torch(Framework):
             origin = (<Tensor>buffer.owner).buffer
             if origin.framework is self:
                 self.begin_write(origin)
+
+
+# As `read_plain`, on any device. It returns the memory's owner, or None if the tensor needs `read`.
+cdef object read_through_getters(object obj, Device device, Plain* plain):
+    cdef DLTensor described
+    try:
+        if not can_borrow or ask_member(is_neg, obj):
+            return None
+        plain.requires_grad = ask_member(requires_grad, obj)
+        storage = get_member(untyped_storage, obj)
+        table.dltensor_from_py_object_no_sync(<void*>obj, &described)
+        owner = owner_of(storage, &described)
+    except Exception:
+        return None
+    cdef DType dtype = dtype_from_dlpack(described.dtype.code, described.dtype.bits)
+    if (dtype is None or dtype.bits < 8 or dtype.is_complex or described.dtype.lanes != 1
+            or described.device.device_type != device.dl.device_type
+            or described.device.device_id != device.dl.device_id or described.ndim > MAX_AXES
+            or ((dtype is int8 or dtype is uint8)
+                and get_member(dtype_of, obj) is not torch_dtypes[dtype])):
+        return None
+    plain.data, plain.dtype = <char*>described.data + described.byte_offset, <void*>dtype
+    plain.layout = Layout(described.ndim, 0, described.shape, described.strides)
+    count_elements(&plain.layout, dtype.itemsize)
+    return owner
 
 
 cdef inline Tensor read_storage(object obj):

@@ -82,7 +82,6 @@ cdef class Hold:
 # one. None if nothing can. It refuses a tensor that does not lie within the storage.
 cdef object owner_of(object storage, const DLTensor* described):
     cdef void** impl
-    cdef Hold held
     # Sending device memory to another process does not move it. Its deleter must stay, since
     # torch ignores `record_stream` for memory that has another.
     if described.device.device_type != kDLCPU or not fields_known:
@@ -95,10 +94,29 @@ cdef object owner_of(object storage, const DLTensor* described):
     if impl[fields.context] == NULL or (
             not has_our_deleter(impl + fields.deleter) and ask_member(is_shared, storage)):
         return storage
-    held = hold_memory(impl)
+    return owner_from(hold_memory(impl))
+
+
+# As `owner_of` for a host StorageImpl, or None if only that can tell. Shared memory, and memory
+# that is copied on write, have a context other than their address.
+cdef object owner_if_plain(void** impl):
+    if impl[fields.context] == impl[fields.data] or has_our_deleter(impl + fields.deleter):
+        return owner_from(hold_memory(impl))
+    return None
+
+
+cdef inline object owner_from(Hold held):
     if held.allocation == NULL:
         return None
     return held if held.allocation.origin == NULL else <object>held.allocation.origin
+
+
+# NULL if a StorageImpl has no memory, or we cannot tell.
+cdef char* memory_of(void** impl, int64_t* nbytes) noexcept:
+    if not fields_known:
+        return NULL
+    nbytes[0] = <int64_t>impl[fields.nbytes]
+    return <char*>impl[fields.data]
 
 
 # For a host storage that was made from an export of `origin`.

@@ -121,6 +121,14 @@ cdef class Framework:
     cdef Tensor read_another(self, object obj, Buffer first, bint to_write):
         return None
 
+    def gather(self, list objs, Tensor first, Tensor gathered):
+        """For batches of tensors so small that a view of each would cost more than its values.
+
+        Copies them end to end into `gathered`, if all have the dtype and shape of `first`, the
+        view of the first, and are plain row-major host memory. Otherwise it returns False.
+        """
+        return False
+
     # An object with two sides, of which one may be stale, needs to know why it is read.
     cpdef Tensor read_near(self, object obj, object stream, Device near, bint needs_values):
         """A view whose values are bound for `near`, if that is not None, or are not needed."""

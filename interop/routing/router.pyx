@@ -133,8 +133,10 @@ def reserve(Request request not None, obj, Tensor like not None, allocate=None,
     deferred.label, deferred.stream = <Device>decision.label, work_stream(request, like, device)
     deferred.traits = traits_of(request, framework_of(obj), obj)
     allocated = None
-    if device is CPU and not as_source and choose_allocator(request.allocator, device) is None:
-        if allocate is not None and like.layout.size and dtype.bits >= 8 and not dtype.is_object:
+    if device is deferred.label and not as_source and (
+            choose_allocator(request.allocator, device) is None):
+        if allocate is not None and device is CPU and like.layout.size and (
+                dtype.bits >= 8 and not dtype.is_object):
             allocated = allocate(target.name, like)
         if allocated is None and target.accepts.has_traits:
             allocated = target.allocate(like, dtype, device, deferred.traits)
@@ -155,9 +157,13 @@ def prepare_source(Request request not None, Tensor tensor not None):
     return as_copy_source(request, tensor)
 
 
-def deliver(Request request not None, Deferred deferred not None):
-    """The target's tensor for a result that has been filled."""
+def deliver(Request request not None, Deferred deferred not None, own=None):
+    """The target's tensor for a result that has been filled. `own` is what `reserve` gave."""
     cdef Tensor tensor = deferred.result
+    if own is not None:
+        if tensor.device.has_streams:  # Nothing else orders the framework's work after ours.
+            tensor.synchronize()
+        return own
     if request.runs_ahead:  # What a target takes can depend on the thread, as JAX's x64 mode does.
         request.target.check(tensor, tensor.dtype, deferred.label)
     return hand_over_copy(request, tensor, deferred.label, deferred.traits)

@@ -1,11 +1,11 @@
 """Trees of containers: flattened to leaves with paths, and rebuilt around other leaves."""
 
-import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from interop.errors import ArgumentError, ArgumentTypeError, locate
+from interop.routing.columns import split_plain
 from interop.routing.containers import Container, container_of
 from interop.routing.framework import Framework, framework_of
 
@@ -177,12 +177,8 @@ def _columns(node: _Branch | int, values: list[Any], name: str) -> Iterator[list
     if isinstance(node, int):
         yield values
         return
-    keys, columns = node.children, None
-    # Plain containers need no taking apart. Any difference between them is explained below.
-    if set(map(type, values)) <= {dict, list, tuple} and set(map(len, values)) == {len(keys)}:
-        with contextlib.suppress(LookupError, TypeError):
-            columns = [[value[key] for value in values] for key in keys]
-    if columns is None:
+    keys = node.children
+    if (columns := split_plain(values, keys)) is None:
         try:
             rows = [_matching(node, value, name, i) for i, value in enumerate(values)]
         except Exception as error:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import tracemalloc
 import weakref
 
 import jax.numpy as jnp
@@ -274,3 +275,22 @@ def test_a_block_costs_no_python_frame_and_no_lasting_object(read):
         gc.callbacks.pop()
     assert events.count("call") < 5
     assert "collection" not in events
+
+
+def test_a_repeated_destination_costs_no_object_for_each_other_pair():
+    def peak_bytes(repeats):
+        dst, src = np.zeros((5000, 2)), np.arange(10_000.0).reshape(-1, 2)
+        dsts, srcs = list(dst), list(src)
+        dsts[-1] = dsts[7 if repeats else -1]
+        tracemalloc.start()
+        try:
+            interop.copy_many(dsts, srcs)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        if repeats:
+            src[7], src[-1] = src[-1], 0
+        assert (dst == src).all()
+        return peak
+
+    assert peak_bytes(repeats=True) < 1.2 * peak_bytes(repeats=False)

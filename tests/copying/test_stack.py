@@ -8,7 +8,7 @@ from interop import concat, stack
 from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError, ReadOnlyError
 from tests.copying.test_sub_byte import packed_and_padded
 from tests.stacking import expected, random_case, scrambled
-from tests.support import assert_same
+from tests.support import assert_same, numpy_dtype
 
 joins = pytest.mark.parametrize("join", [stack, concat], ids=["stack", "concat"])
 
@@ -93,7 +93,7 @@ def test_packed_items_give_a_packed_result(shape, axis):
 def test_string_tensors():
     items = [interop.asarray([b"a", b"b\0"]), np.array(["c"])]
     assert stack(items, pad="").tolist() == [[b"a", b"b\0"], [b"c", b""]]
-    assert concat(items).numpy().tolist() == [b"a", b"b\0", b"c"]
+    assert concat(items).tolist() == [b"a", b"b\0", b"c"]
 
 
 def test_a_capsule_is_consumed_only_by_a_call_that_succeeds():
@@ -145,3 +145,15 @@ def test_a_refusal_at_the_last_leaf_leaves_all_of_out_unwritten():
     with pytest.raises(ArgumentError, match=r"at \[1\]: items\[1\]: 256 does not fit"):
         stack([(np.ones(3), 1), (np.ones(3), 256)], out=out)
     assert not out[0].any() and not out[1].any()
+
+
+@pytest.mark.parametrize("axis", [0, 3])
+def test_images_are_normalised_laid_out_and_padded_as_they_are_stacked(axis):
+    rng = np.random.default_rng(0)
+    images = [rng.integers(0, 256, (*size, 3), np.uint8) for size in [(40, 50), (33, 64), (1, 1)]]
+    planes = [image.transpose(2, 0, 1) for image in images]
+    scale, offset = rng.random((2, 3, 1, 1), np.float32)
+    items = [interop.scaled(each, scale, offset, dtype="bfloat16") for each in planes]
+    values = [each * scale + offset for each in planes]
+    wanted = expected(values, True, axis, numpy_dtype("bfloat16"), -1)
+    assert_same(stack(items, axis=axis, pad=-1), wanted)

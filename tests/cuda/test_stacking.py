@@ -94,3 +94,10 @@ def test_a_graph_captures_it_on_the_device_and_refuses_host_items(a):
             stack([items[1], np.ones(256, np.uint8)], out=out)
     graphs[0].launch(a)
     assert out.get(a)[:, 0].tolist() == [1, 2]
+
+
+def test_scaled_images_cross_as_bytes_and_are_decoded_on_the_device():
+    images = np.random.default_rng(0).integers(0, 256, (5, 8, 9, 3), np.uint8).transpose(0, 3, 1, 2)
+    scale = np.float32([0.5, 0.1, 3]).reshape(3, 1, 1)
+    result = stack([interop.scaled(image, scale, -1) for image in images], to="cupy")
+    assert_same(result.get(), images * scale - 1)

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, default_collate
 import interop
 from interop import concat, stack
 from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError, ReadOnlyError
+from interop.frameworks import torch_fields
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -269,3 +270,41 @@ def test_a_worker_writes_into_shared_memory_which_then_crosses(to):
     assert first_shared and second_shared and "/dev/shm" in mapped_from(batch["ids"])
     assert interop.framework_of(batch["ids"]) == to and batch["name"] == ["3", "4"]
     assert batch["ids"].tolist() == [[0, 1, 2, 0], [0, 1, 2, 3]] and other.tolist() == [0, 1]
+
+
+ODD_ONES = {
+    "transposed": lambda t: t.T.contiguous().T,
+    "negated": lambda t: torch._neg_view(-t),
+    "a view": lambda t: torch.stack([t, t])[1],
+    "zero": lambda t: torch._efficientzerotensor(t.shape),
+    "inference": torch.inference_mode()(torch.clone),
+    "shared": lambda t: t.clone().share_memory_(),
+    "a parameter": lambda t: torch.nn.Parameter(t, requires_grad=False),
+    "from NumPy": lambda t: torch.from_numpy(t.numpy().copy()),
+    "lazily cloned": lambda t: t.clone()._lazy_clone(),
+    "another type": lambda t: t.int(),
+}
+
+
+@pytest.mark.parametrize("rows", [2, 2000], ids=["gathered", "viewed"])
+@pytest.mark.parametrize("odd", ODD_ONES)
+def test_an_unusual_torch_tensor_after_plain_ones(odd, rows):
+    plain = torch.arange(2.0 * rows).reshape(rows, 2)
+    items = [plain, plain + 1, ODD_ONES[odd](plain + 2)]
+    assert stack(items, dtype="float32").equal(torch.stack([item.clone() for item in items]))
+
+
+def test_small_torch_tensors_that_only_look_alike_are_refused():
+    ones = torch.ones(2, dtype=torch.uint8)
+    for odd in (ones.view(torch.uint4), ones.to_sparse(), ones.to("meta"), ones.bool(), ones[:1]):
+        with pytest.raises(interop.InteropError, match=r"items\[2\]"):
+            stack([ones, ones, odd])
+
+
+def test_a_torch_with_unknown_tensors_is_read_through_its_getters():
+    items = [torch.ones(2), torch._neg_view(torch.ones(2))]
+    assert not torch_fields.find_fields(object)
+    try:
+        assert stack(items).tolist() == [[1, 1], [-1, -1]]
+    finally:
+        assert torch_fields.find_fields(torch.empty)

@@ -1,0 +1,3 @@
+from collections.abc import Callable
+
+def find_fields(new_tensor: Callable[..., object]) -> bool: ...
