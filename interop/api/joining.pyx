@@ -169,12 +169,15 @@ cdef class Join:
 
     # True if all have been gathered into one part, in the result's shape.
     cdef bint read_tensors(self, bint new_axis, int64_t axis) except -1:
-        cdef Reader reader = Reader(list(self.values), self.held, False)
+        cdef Reader reader = Reader(self.values[:1], self.held, False)
         cdef Py_ssize_t i = 0
         cdef Framework framework
         tensor_type = None
         try:
             for i in range(len(self.values)):
+                if i == 1:  # They have not been gathered, so each needs a place.
+                    reader.operands += self.values[1:]
+                    self.parts += [None] * (len(self.values) - 1)
                 value = self.values[i]
                 if type(value) is not tensor_type:
                     if type(value) is list or type(value) in PLAIN_NUMBERS:
@@ -364,7 +367,7 @@ cdef class Joiner:
 
     def read(self, list values not None, pad, out):
         cdef Join join = Join.__new__(Join)
-        join.values, join.parts, join.first = values, [None] * len(values), -1
+        join.values, join.parts, join.first = values, [None], -1
         join.held, join.written_out, join.pad, join.out = [], [], pad, out
         join.literal = plain_numbers(values)
         cdef bint is_gathered = join.literal is None and join.read_tensors(self.new_axis, self.axis)
