@@ -18,7 +18,7 @@ WHEELS = PYPROJECT["tool"]["cibuildwheel"]
 STACKS = ("oldest", "middle", "newest")
 STACK_TESTS = [
     f"tests/frameworks/test_{name}.py"
-    for name in ("matrix", "versions", "torch_storage", "torch_autograd")
+    for name in ("matrix", "versions", "tables", "torch_storage", "torch_autograd")
 ]
 
 

@@ -21,6 +21,9 @@ from tests.cuda.support import fill, new_stream, queue_read, stall
 
 
 class RealJax:
+    def __init__(self):
+        self.stall()  # The first one compiles.
+
     def stall(self):
         """Delays the work that is queued next."""
         _spin(jax.numpy.ones(1 << 22))
@@ -33,9 +36,6 @@ class RealJax:
     def donate(self, array):
         """Adds 1, in place if it can."""
         return _increment(array)
-
-    def __init__(self):
-        self.stall()  # Compiling takes longer than a stall lasts.
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """JAX on a GPU: memory outlives its computations, and donation writes only to its own."""
 
 import contextlib
+import gc
 
 import cupy
 import jax
@@ -91,6 +92,7 @@ def test_shared_memory_is_never_donated_and_is_released_with_the_array(gpu, pool
         gpu.donate(shared).block_until_ready()
     assert set(source.get().tolist()) == {1}
     del source, shared
+    gc.collect()
     interop.memory.trim()
     assert pool.used_bytes() == 0
 
