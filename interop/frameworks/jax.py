@@ -218,7 +218,8 @@ class Jax(Framework):
             return None
         if isinstance(device, jax.sharding.Sharding):
             return jax.device_put(obj, device) if device.is_fully_addressable else None
-        device = _device_named(device)
+        if device is not None and (device := _device_named(device)) is None:
+            return None
         if device is not None and (isinstance(obj, jax.core.Tracer) or obj.devices() != {device}):
             return jax.device_put(obj, device)
         return obj.copy() if copy else obj

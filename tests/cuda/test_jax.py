@@ -5,6 +5,7 @@ import gc
 
 import cupy
 import jax
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -12,7 +13,7 @@ import interop
 from interop.frameworks import jax_memory
 from interop.transfer import prefetch
 from tests.cuda import support
-from tests.cuda.jax_gpus import RealJax, SimulatedJax
+from tests.cuda.jax_gpus import Array, RealJax, SimulatedJax
 from tests.cuda.support import STREAM_WAITS, fails_without, fill, filled, poll, read, slow_fill
 
 ONES = np.ones(256, np.uint8)
@@ -160,3 +161,17 @@ def test_a_result_stays_on_a_gpu_that_is_not_the_default(gpu, is_large, request)
     for array in results:
         assert array.committed and array.device.local_hardware_id == 1
         assert set(interop.convert(array, "numpy").tolist()) == {1}
+
+
+@pytest.mark.simulator
+def test_a_type_with_no_dlpack_export_stays_on_its_gpu(gpu):
+    values = np.array([1, -2, 3], ml_dtypes.int4)
+
+    class Int4(Array):
+        dtype = values.dtype
+
+        def __array__(self, dtype=None, copy=None):
+            return values
+
+    tensor = interop.asarray(Int4(gpu.gpus[1].allocate(2, "uint8"), gpu.gpus[1], True))
+    assert (tensor.device, tensor.dtype, tensor.tolist()) == ("cuda:1", "int4", [1, -2, 3])
