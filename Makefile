@@ -111,6 +111,7 @@ bench: build
 	$(PY) -m benchmarks.formats
 	$(PY) -m benchmarks.transfer
 	$(PY) -m benchmarks.growth
+	$(PY) -m benchmarks.sharding
 
 SOAK_SECONDS ?= 300
 

@@ -88,6 +88,10 @@ class MismatchError(InteropError, ValueError):
     wrong_shapes: list[str]
 
 
+class PeerError(InteropError, RuntimeError):
+    """Another process of the group has failed, or can no longer be reached."""
+
+
 class StatusError(InteropError, RuntimeError):
     """A failed TensorFlow or TFLite status that no more specific error stands for."""
 

@@ -41,7 +41,7 @@ from interop.errors import (
 )
 from interop.routing import router
 from interop.routing.containers import container_of
-from interop.routing.placing import pairs_between
+from interop.routing.placing import local_pieces, pairs_between, view_or_shards
 from interop.routing.shards import ShardedError
 from interop.routing.tree_conversion import convert_tree, map_tensors
 
@@ -191,6 +191,17 @@ def source_view(obj, stream=None):
     return tensor
 
 
+def source_or_shards(obj, stream=None):
+    """As `source_view`, but a sharded tensor gives its description, and is not gathered."""
+    cdef Tensor tensor
+    try:
+        tensor = source_for(obj).load(obj, stream)
+    except ShardedError as error:
+        return error.sharded
+    claim(tensor)
+    return tensor
+
+
 def from_dlpack(obj, /, *, device=None, copy=None):
     """A Tensor over a DLPack producer or capsule, as the array API defines it."""
     if not (PyCapsule_CheckExact(obj) or hasattr(obj, "__dlpack__")):
@@ -272,28 +283,18 @@ cdef int add_indexed(IndexedWrite indexed, object dst, object src, bint saturate
 
 
 cdef object copy_shards(object dst, object src, object stream, bint non_blocking, bint saturate):
-    written, dsts, srcs = local_pairs(dst, src, stream, saturate)
-    for destination, source in zip(dsts, srcs):
-        checked_source(destination, source)
-        check_write((<Tensor>destination).buffer)
-    if type(written) is not Tensor:
-        written.begin_write()
-    for destination, source in zip(dsts, srcs):
-        copy(destination, source, stream=stream, non_blocking=non_blocking, saturate=saturate)
-
-
-def local_pairs(dst, src, stream, bint saturate):
-    """For a copy with a sharded side: the destination as it was read, and the local views."""
+    written = view_or_shards((<object>source_for(dst)).read_destination, dst, stream)
     try:
-        written = source_for(dst).read_destination(dst, stream)
-        dtype = written.dtype
-    except ShardedError as error:
-        written = error.sharded
-        dtype = load_local(written.parts[0], stream).dtype
-    try:
-        read = load_local(src, stream, None, dtype, saturate)
+        read = load_local(src, stream, None, local_pieces(written)[0].view.dtype, saturate)
     except ShardedError as error:
         read = error.sharded
     if read.shape != written.shape:
         read = (read if type(read) is Tensor else load(src, stream)).broadcast_to(written.shape)
-    return written, *pairs_between(written, read, stream)
+    pairs = pairs_between(written, read, stream)
+    for destination, source in pairs:
+        checked_source(destination, source)
+        check_write((<Tensor>destination).buffer)
+    if type(written) is not Tensor:
+        written.begin_write()
+    for destination, source in pairs:
+        copy(destination, source, stream=stream, non_blocking=non_blocking, saturate=saturate)

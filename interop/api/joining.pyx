@@ -66,7 +66,7 @@ from interop.errors import (
     locate,
 )
 from interop.routing import router
-from interop.routing.placing import placement_for, target_for
+from interop.routing.placing import placement_for, share_out, target_for
 from interop.routing.request import is_placement
 from interop.routing.trees import name_of
 
@@ -521,10 +521,8 @@ cdef class Joiner:
             return join.out
         if join.shards is not None:
             shape = as_tuple(join.assembly.shape.layout.shape, join.assembly.shape.layout.ndim)
-            return join.placement.assemble(shape, [
-                router.convert_one(join.placing.on(device).for_own_copy(), None, None,
-                                   held((<Assembly>join.shards[box]).whole))
-                for box, device in join.placement.local_boxes(shape)])
+            return share_out(join.placing, join.placement, shape,
+                             {box: (<Assembly>shard).whole for box, shard in join.shards.items()})
         result = router.deliver(join.placing, join.deferred, join.own)
         return self.placing.target.link_parts(result, tracked) if tracked else result
 

@@ -5,11 +5,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from interop.api.batches import check_copy, copy_many, write_through
-from interop.api.functions import asarray, declare_tree_copy, source_view
+from interop.api.functions import asarray, declare_tree_copy, source_or_shards
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentTypeError, MismatchError, locate
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, is_plain
+from interop.routing.placing import local_pieces, pairs_between, view_or_shards
+from interop.routing.shards import Sharded
 from interop.routing.trees import Leaf, leaves_by_name
 
 _Pair = tuple[Tensor, Tensor]
@@ -47,36 +49,50 @@ def copy_trees(
             f"container of tensors too, not a {type(src).__name__}"
         )
     destinations, sources = _destinations_in(dst, stream), leaves_by_name(src)
-    pairs, misfits = {}, []
+    pairs: dict[str, list[_Pair]] = {}
+    misfits = []
     for name, destination in destinations.items():
         try:
             source = _source_view(sources.get(name), destination, stream)
             if source is not None and source.shape != destination.shape:
                 misfits.append(f"{name} is {source.shape}, and must be {destination.shape}")
             elif source is not None:
-                check_copy(destination, source)
+                pairs[name] = _local_pairs(destination, source, stream)
         except Exception as error:
             locate(error, f"at {name!r}")
             raise
         if source is not None:
-            pairs[name] = destination, source
-    filled = {_memory_of(destination) for destination, _ in pairs.values()}
+            pairs.setdefault(name, [])
+    filled = {_identity_of(destinations[name]) for name in pairs}
     unmatched = Unmatched(
-        [name for name, tensor in destinations.items() if _memory_of(tensor) not in filled],
+        [name for name, tensor in destinations.items() if _identity_of(tensor) not in filled],
         [name for name, leaf in sources.items() if leaf.framework and name not in destinations],
     )
     if misfits or (strict and any(unmatched)):
         raise _mismatch(unmatched, misfits)
-    _write(list(pairs.values()), stream, non_blocking, saturate)
+    for name in pairs:
+        if isinstance(sharded := destinations[name], Sharded):
+            sharded.begin_write()
+    _write(list(itertools.chain(*pairs.values())), stream, non_blocking, saturate)
     return None if strict else unmatched
 
 
-def _destinations_in(tree: object, stream: object) -> dict[str, Tensor]:
+def _local_pairs(dst: Tensor | Sharded, src: Tensor | Sharded, stream: object) -> list[_Pair]:
+    if isinstance(dst, Tensor) and isinstance(src, Tensor):
+        pairs = [(dst, src)]
+    else:
+        pairs = pairs_between(dst, src, stream)
+    for pair in pairs:
+        check_copy(*pair)
+    return pairs
+
+
+def _destinations_in(tree: object, stream: object) -> dict[str, Tensor | Sharded]:
     leaves, views = leaves_by_name(tree), {}
     for name, (value, framework, _) in leaves.items():
         try:
             if framework is not None:
-                views[name] = framework.read_destination(value, stream)
+                views[name] = view_or_shards(framework.read_destination, value, stream)
         except Exception as error:
             locate(error, f"at {name!r}")
             raise
@@ -85,12 +101,22 @@ def _destinations_in(tree: object, stream: object) -> dict[str, Tensor]:
     return views
 
 
-def _source_view(leaf: Leaf | None, destination: Tensor, stream: object) -> Tensor | None:
+def _source_view(
+    leaf: Leaf | None, destination: Tensor | Sharded, stream: object
+) -> Tensor | Sharded | None:
     if leaf is not None and leaf.framework is not None:
-        return source_view(leaf.value, stream)
+        return source_or_shards(leaf.value, stream)
     if leaf is not None and isinstance(leaf.value, int | float | complex):
-        return asarray(leaf.value, dtype=destination.dtype)
+        return asarray(leaf.value, dtype=local_pieces(destination)[0].view.dtype)
     return None
+
+
+def _identity_of(destination: Tensor | Sharded) -> Hashable:
+    if isinstance(destination, Tensor):
+        return _memory_of(destination)
+    local = local_pieces(destination)[0].view
+    # A rank whose shards are empty cannot see a tie, and must not fail where the others succeed.
+    return _memory_of(local) if local.size else ("empty", destination.shape)
 
 
 def _memory_of(tensor: Tensor) -> Hashable:

@@ -1,7 +1,8 @@
 """`checkpoint.load`: the router decides what each result is, and then the files fill it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,16 +20,18 @@ from interop.core.allocator import Allocator
 from interop.core.buffer import Buffer
 from interop.core.tensor import Tensor
 from interop.errors import (
-    ArgumentError,
     ArgumentTypeError,
     CopyRequiredError,
     FormatError,
     InteropError,
+    LayoutError,
     locate,
 )
 from interop.routing import router
 from interop.routing.framework import target_named
-from interop.routing.request import Request, cast_for, request_for_new
+from interop.routing.placing import comparable, placement_for, share_out, target_for
+from interop.routing.request import Request, cast_for, is_placement, request_for_new
+from interop.routing.shards import Box
 from interop.routing.tree_conversion import check_kinds
 
 _zeros = np.zeros(2, np.int64)
@@ -57,8 +60,11 @@ def load(
     dtype : optional
         A type for the tensors of its own kind, so that "bfloat16" leaves integers alone, or a
         mapping of old types to new ones.
-    device, allocator : optional
-        Where the results are, and what provides their memory.
+    device : optional
+        Where the results are: a device, a JAX sharding, a torch `(device_mesh, placements)`, or a
+        function `(name, tensor)` that gives one of those. Each process reads only its own slices.
+    allocator : optional
+        What provides their memory.
     copy : bool or None
         True gives memory that does not depend on the file. False maps the file, and writes to the
         results stay in this process. None maps what it can, and reads the rest.
@@ -91,15 +97,14 @@ def load(
     ...     interop.checkpoint.load(folder, "numpy", dtype="float16")
     {'w': array([1., 1.], dtype=float16), 'steps': array([0, 1])}
     """
-    request = request_for_new(target_named(to or "interop"), dtype, device, allocator, label="load")
-    if request.has_placement:
-        raise ArgumentError("load takes one device; for shards, convert the tensors of `open`")
+    to = to or (target_for(device) if is_placement(device) else "interop")
+    request = request_for_new(target_named(to), dtype, device, allocator, label="load")
     if copy is not None and not isinstance(copy, bool | np.bool_):
         raise ArgumentTypeError(f"copy must be None, True or False, not {copy!r}")
     report = reporter(progress, "Loaded")
     contents = read_contents(path, None if keys is None else Selection(keys))
     request.in_tree = not is_entry(contents.tree)
-    loader = _Loader(request, to or "interop", device, copy)
+    loader = _Loader(request, to, copy)
     try:
         with naming(contents.path):
             entries = [(steps, readable(steps, e)) for steps, e in contents.leaves() if is_entry(e)]
@@ -111,7 +116,7 @@ def load(
         read_tensors(loader.fills, report)
     finally:
         contents.release()
-    results = (slot.deliver(request) for slot in slots)
+    results = (slot.deliver() for slot in slots)
     return map_leaves(contents.tree, lambda _, leaf: next(results) if is_entry(leaf) else leaf)
 
 
@@ -122,51 +127,58 @@ def readable(steps: Steps, entry: Stored | Unreadable) -> Stored:
     return entry
 
 
-def reserve(request: Request, stored: Stored) -> tuple[Any, router.Deferred]:
+def reserve(
+    request: Request, stored: Stored, as_source: bool = False
+) -> tuple[Any, router.Deferred]:
     """Memory for a stored tensor, or for a part of one, as the request wants it."""
+    return router.reserve(request, None, _stand_in(stored), None, as_source)
+
+
+def _stand_in(stored: Stored) -> Tensor:
     if stored.dtype.bits < 8:  # Whether it is packed shows only in bytes, which nothing touches.
-        like = stored.view(empty(stored.nbytes, "uint8", allocator="aligned").buffer, stored.offset)
-    else:
-        like = Tensor.from_buffer(
-            _ZERO, stored.dtype, stored.shape, strides=[0] * len(stored.shape)
-        )
-    return router.reserve(request, None, like)
+        return stored.view(empty(stored.nbytes, "uint8", allocator="aligned").buffer, stored.offset)
+    return Tensor.from_buffer(_ZERO, stored.dtype, stored.shape, strides=[0] * len(stored.shape))
 
 
 @dataclass(slots=True)
 class _Slot:
-    result: Any
-    deferred: router.Deferred | None = None
+    """A result, or what makes it once the files have been read."""
 
-    def deliver(self, request: Request) -> Any:
-        if self.result is None and self.deferred is not None:
-            self.result = router.deliver(request, self.deferred)
+    result: Any
+    make: Callable[[], object] | None = None
+
+    def deliver(self) -> Any:
+        if self.result is None and self.make is not None:
+            self.result = self.make()
         return self.result
 
 
 class _Loader:
     """Finds memory for every result, and so every reason to refuse, before any is read."""
 
-    def __init__(self, request: Request, to: str, device: object, copy: bool | None) -> None:
+    def __init__(self, request: Request, to: str, copy: bool | None) -> None:
         self.fills: list[Fill] = []
-        self._request, self._to, self._device, self._copy = request, to, device, copy
+        self._request, self._to, self._copy = request, to, copy
         # JAX cannot donate one buffer twice.
         self._keeps_ties = not request.target.describe()["immutable"]
         self._slots: dict[Hashable, _Slot] = {}
         self._maps: dict[File, Buffer] = {}
 
     def plan(self, steps: Steps, stored: Stored) -> _Slot:
-        key = stored.key()
-        if not self._keeps_ties or key not in self._slots:
-            try:
-                self._slots[key] = self._map(stored) or self._reserve(stored)
-            except InteropError as error:
-                if steps:
-                    locate(error, f"tensor {name_of(steps)!r}")
-                raise
+        request, device = self._request, self._request.device_as_given
+        try:
+            if request.has_placement and callable(device):
+                request = request.on(device := device(name_of(steps), _stand_in(stored)))
+            key = stored.key(), comparable(device)
+            if not self._keeps_ties or key not in self._slots:
+                self._slots[key] = self._map(stored, device) or self._reserve(request, stored)
+        except InteropError as error:
+            if steps:
+                locate(error, f"tensor {name_of(steps)!r}")
+            raise
         return self._slots[key]
 
-    def _map(self, stored: Stored) -> _Slot | None:
+    def _map(self, stored: Stored, device: object) -> _Slot | None:
         if self._copy:
             return None
         try:
@@ -175,13 +187,31 @@ class _Loader:
             if file not in self._maps:
                 self._maps[file] = map_file(file, writable=True)
             view, dtype = stored.view(self._maps[file]), cast_for(self._request, stored.dtype)
-            return _Slot(convert(view, self._to, dtype=dtype, device=self._device, copy=False))
+            return _Slot(convert(view, self._to, dtype=dtype, device=device, copy=False))
         except CopyRequiredError:
             if self._copy is None:
                 return None
             raise
 
-    def _reserve(self, stored: Stored) -> _Slot:
-        own, deferred = reserve(self._request, stored)
+    def _reserve(self, request: Request, stored: Stored) -> _Slot:
+        if request.has_placement:
+            return self._reserve_shards(request, stored)
+        own, deferred = reserve(request, stored)
         self.fills.append(Fill(stored, deferred.result, deferred.stream))
-        return _Slot(own, deferred)
+        return _Slot(own, partial(router.deliver, request, deferred))
+
+    def _reserve_shards(self, request: Request, stored: Stored) -> _Slot:
+        placement = placement_for(request, request.device_as_given)
+        assert placement is not None
+        copies: dict[Box, Tensor] = {}
+        for box, device in placement.local_boxes(stored.shape):
+            if box not in copies:
+                if (part := stored.cut(box)) is None:
+                    raise LayoutError(
+                        f"packed {stored.dtype} can be loaded only in runs of whole bytes; split "
+                        "it along its first axis, or convert the tensor that `open` gives"
+                    )
+                _, deferred = reserve(request.on(device), part, as_source=True)
+                self.fills.append(Fill(part, deferred.result, deferred.stream))
+                copies[box] = deferred.result
+        return _Slot(None, partial(share_out, request, placement, stored.shape, copies))

@@ -24,6 +24,10 @@ from interop.errors import FormatError
 _LOCK, _SHARDS = "lock", "shards.json"
 
 
+def part_in(folder: Path, number: int) -> Path:
+    return folder / f"{number}.part"
+
+
 class Replacement:
     """One save. Other processes may write into `folder` too, before `commit`."""
 
@@ -58,7 +62,7 @@ class Replacement:
 
     def part(self, number: int) -> Path:
         """Where to write one of the new files."""
-        return self.folder / f"{number}.part"
+        return part_in(self.folder, number)
 
     def commit_file(self) -> None:
         with self._turn():

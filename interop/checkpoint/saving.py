@@ -5,11 +5,12 @@ import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from interop.api.functions import source_view
+from interop.api.functions import source_or_shards, source_view
 from interop.checkpoint import limits, numpy_format, safetensors_format
 from interop.checkpoint.discovery import DEFAULT_NAME, PathLike, as_path
+from interop.checkpoint.groups import as_group
+from interop.checkpoint.joint_saving import Item, JointSave, Plan
 from interop.checkpoint.progress import Meter, Progress, reporter
 from interop.checkpoint.replacing import Replacement
 from interop.checkpoint.writing import file_writer, write_tensors
@@ -18,20 +19,13 @@ from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, locate
 from interop.routing.framework import framework_of, target_named
+from interop.routing.placing import local_pieces
 from interop.routing.request import cast_for, request_for_new
+from interop.routing.shards import Sharded
 from interop.routing.tree_conversion import check_kinds
 from interop.routing.trees import leaves_by_name
 
 _SAFETENSORS, _NPY, _NPZ = ".safetensors", ".npy", ".npz"
-
-
-class _Item(NamedTuple):
-    tensor: Tensor
-    dtype: DType  # In the file.
-
-    @property
-    def nbytes(self) -> int:
-        return self.tensor.size * self.dtype.bits // 8
 
 
 def save(
@@ -41,6 +35,7 @@ def save(
     dtype: object = None,
     metadata: Mapping[str, str] | None = None,
     max_shard_bytes: int | None = None,
+    group: object = None,
     fsync: bool | None = None,
     progress: Progress = None,
 ) -> None:
@@ -60,6 +55,10 @@ def save(
         For safetensors. "format" is "pt" unless it is given, since Hugging Face asks for that.
     max_shard_bytes : int, optional
         Splits safetensors into files of this much data, with an index. No tensor is split.
+    group : process group or "jax", optional
+        For tensors that are sharded over processes, each of which must call `save` with a path in a
+        shared folder: a torch process group, or "jax" for all of JAX's processes. Each writes only
+        its own part. A tensor that is not sharded is taken from the group's rank 0.
     fsync : bool, optional
         Whether to wait until the disk has it all. By default, only when it replaces a checkpoint,
         so that a power cut cannot lose both.
@@ -72,6 +71,8 @@ def save(
         If the format cannot hold a type.
     ArgumentError, ArgumentTypeError
         If two leaves have one name, or a leaf is not a tensor.
+    PeerError
+        If another process of the group fails.
     OSError
         If the disk is full, or cannot be written.
 
@@ -83,24 +84,36 @@ def save(
     ...     {name: str(w.dtype) for name, w in interop.checkpoint.load(folder).items()}
     {'layers.0.w': 'bfloat16'}
     """
-    file, is_folder = _file_for(path)
-    _check_options(file, metadata, max_shard_bytes)
-    items = _items_of(tree, dtype, file.suffix)
-    meter = Meter(reporter(progress, "Saved"), sum(item.nbytes for item in items.values()))
-    if is_folder:
-        file.parent.mkdir(parents=True, exist_ok=True)
+    ranks = as_group(group)
+
+    def plan() -> Plan:
+        file, is_folder = _file_for(path)
+        _check_options(file, metadata, max_shard_bytes, group)
+        items, report = _items_of(tree, dtype, file.suffix), reporter(progress, "Saved")
+        with_format = {"format": "pt", **(metadata or {})}
+        return Plan(file, is_folder, items, with_format, max_shard_bytes, fsync, report)
+
     try:
-        with Replacement(file, fsync=fsync) as replacement:
-            if file.suffix == _SAFETENSORS:
-                shards = _split(items, max_shard_bytes)
-                _save_safetensors(replacement, shards, {"format": "pt", **(metadata or {})}, meter)
-            else:
-                (_save_npy if file.suffix == _NPY else _save_npz)(replacement, items, meter)
-                replacement.commit_file()
+        if group is None and _file_for(path)[0].suffix != _SAFETENSORS:
+            return _save_for_numpy(plan())
+        # Even the checks are inside a step, so that a rank that fails one leaves no other waiting.
+        with JointSave(ranks) as joint:
+            messages = ranks.step(lambda: joint.start(plan()))
+            ranks.step(lambda: joint.write(messages))
+            ranks.step(joint.commit)
+        joint.report_end()
     except OSError as error:
         if error.errno is not None and error.filename is None:
-            error.filename = str(file)
+            error.filename = str(_file_for(path)[0])
         raise
+
+
+def _save_for_numpy(plan: Plan) -> None:
+    meter = Meter(plan.report, sum(item.nbytes for item in plan.items.values()))
+    items = {name: (item.pieces[0].view, item.dtype) for name, item in plan.items.items()}
+    with Replacement(plan.file, fsync=plan.fsync) as replacement:
+        (_save_npy if plan.file.suffix == _NPY else _save_npz)(replacement, items, meter)
+        replacement.commit_file()
     meter.finish()
 
 
@@ -117,18 +130,18 @@ def _file_for(named: PathLike) -> tuple[Path, bool]:
     return path, False
 
 
-def _check_options(file: Path, metadata: object, max_shard_bytes: object) -> None:
+def _check_options(file: Path, metadata: object, max_shard_bytes: object, group: object) -> None:
     if metadata is not None and not safetensors_format.is_metadata(metadata):
         raise ArgumentTypeError("metadata must map strings to strings")
     if max_shard_bytes is not None and not (
         isinstance(max_shard_bytes, numbers.Real) and float(max_shard_bytes) >= 1
     ):
         raise ArgumentError(f"max_shard_bytes must be a positive number, not {max_shard_bytes!r}")
-    if file.suffix != _SAFETENSORS and (metadata or max_shard_bytes):
+    if file.suffix != _SAFETENSORS and (metadata or max_shard_bytes or group is not None):
         raise ArgumentError(f"{file.suffix} has neither metadata nor shards; use {_SAFETENSORS}")
 
 
-def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, _Item]:
+def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, Item]:
     request = request_for_new(target_named("interop"), dtype, None, None, label="save")
     request.in_tree = framework_of(tree) is None
     if not request.in_tree and suffix != _NPY:
@@ -144,10 +157,14 @@ def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, _Item]:
                     f"a {type(value).__name__} is not a tensor; make an array of it, put it in "
                     "metadata= as text, or leave it out"
                 )
-            tensor = source_view(value)
-            items[name] = item = _Item(tensor, cast_for(request, tensor.dtype))
+            source = (source_or_shards if suffix == _SAFETENSORS else source_view)(value)
+            tensor = (pieces := local_pieces(source))[0].view
+            is_sharded = isinstance(source, Sharded)
+            items[name] = item = Item(
+                source.shape, cast_for(request, tensor.dtype), pieces, is_sharded
+            )
             check_cast(tensor.dtype, item.dtype)
-            check(name, item.dtype, tensor.shape)
+            check(name, item.dtype, item.shape)
         except Exception as error:
             if name:
                 locate(error, f"at {name!r}")
@@ -160,44 +177,9 @@ def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, _Item]:
     return items
 
 
-def _split(items: dict[str, _Item], max_bytes: int | None) -> list[dict[str, _Item]]:
-    if max_bytes is None:
-        return [items]
-    shards: list[dict[str, _Item]] = [{}]
-    used = 0
-    for name, item in items.items():
-        if used and item.nbytes and used + item.nbytes > max_bytes:
-            shards.append({})
-            used = 0
-        shards[-1][name] = item
-        used += item.nbytes
-    return shards
-
-
-def _save_safetensors(
-    replacement: Replacement,
-    shards: list[dict[str, _Item]],
-    metadata: Mapping[str, str],
-    meter: Meter,
+def _save_npy(
+    replacement: Replacement, items: dict[str, tuple[Tensor, DType]], meter: Meter
 ) -> None:
-    layouts = [
-        safetensors_format.lay_out(
-            {n: (i.dtype, i.tensor.shape) for n, i in shard.items()}, metadata
-        )
-        for shard in shards
-    ]
-    for number, (shard, (header, places)) in enumerate(zip(shards, layouts, strict=True)):
-        with file_writer(replacement.part(number), fsync=replacement.fsync) as write:
-            write(memoryview(header), 0)
-            write_tensors([(place, shard[n].tensor) for n, place in places.items()], write, meter)
-    if len(shards) == 1:
-        replacement.commit_file()
-    else:
-        total = sum(item.nbytes for shard in shards for item in shard.values())
-        replacement.commit_shards([list(shard) for shard in shards], total)
-
-
-def _save_npy(replacement: Replacement, items: dict[str, _Item], meter: Meter) -> None:
     ((tensor, dtype),) = items.values()
     header, place = numpy_format.lay_out(dtype, tensor.shape)
     with file_writer(replacement.part(0), fsync=replacement.fsync) as write:
@@ -205,7 +187,9 @@ def _save_npy(replacement: Replacement, items: dict[str, _Item], meter: Meter) -
         write_tensors([(place, tensor)], write, meter)
 
 
-def _save_npz(replacement: Replacement, items: dict[str, _Item], meter: Meter) -> None:
+def _save_npz(
+    replacement: Replacement, items: dict[str, tuple[Tensor, DType]], meter: Meter
+) -> None:
     with replacement.part(0).open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             for name, (tensor, dtype) in items.items():

@@ -11,6 +11,7 @@ from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import FormatError, LimitError
 from interop.routing.framework import mark_lazy
+from interop.routing.shards import Box, shape_of
 
 Axes = tuple[int, ...]
 
@@ -82,6 +83,15 @@ class Stored:
         """Some of the elements, starting `skipped` elements in."""
         offset = self.offset + skipped * self.dtype.bits // 8
         return Stored(self.source, offset, self.dtype, shape, strides, self.encoding)
+
+    def cut(self, box: Box) -> "Stored | None":
+        """The elements in a box. None if they are packed, and not one run of whole bytes."""
+        skipped = sum(axis.start * stride for axis, stride in zip(box, self.strides, strict=True))
+        part = self.part(skipped if all(box) else 0, shape_of(box), self.strides)
+        bits = self.dtype.bits
+        if bits < 8 and (skipped * bits % 8 or math.prod(part.shape) * bits % 8):
+            return None
+        return part if bits >= 8 or part.is_contiguous else None
 
     def view(self, buffer: Buffer, start: int = 0) -> Tensor:
         """The tensor, in a buffer that has the source's bytes from `start` on."""

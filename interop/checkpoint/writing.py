@@ -5,6 +5,7 @@ It takes any part of a stored tensor, so several processes can each write their 
 
 import contextlib
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -14,7 +15,11 @@ from interop.api import copy_many, empty
 from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
 from interop.checkpoint.mapping import forget_pages
 from interop.checkpoint.progress import Meter
+from interop.checkpoint.stored import Stored
 from interop.core.buffer import Buffer
+from interop.core.tensor import Tensor
+from interop.errors import LayoutError
+from interop.routing.shards import Box, shape_of
 
 Write = Callable[[memoryview, int], object]  # Writes all of the memory at an offset.
 
@@ -31,6 +36,30 @@ def write_tensors(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:
             _write_from_host(same_device, write, meter)
         else:
             _write_from_gpu(same_device, first[1], write, meter)
+
+
+def write_box(place: Stored, box: Box, tensor: Tensor, write: Write, meter: Meter) -> None:
+    """Writes part of a stored tensor. It is gathered densely, and each run goes to its place."""
+    shape, bits = shape_of(box), place.dtype.bits
+    inner = max(axis for axis, size in enumerate(shape) if size != place.shape[axis])
+    run, first = math.prod(shape[inner:]) * bits, box[inner].start * place.strides[inner] * bits
+    steps = [stride * bits for stride in place.strides[:inner]]
+    if any(count % 8 for count in (run, first, *steps)):
+        raise LayoutError(f"shards of packed {place.dtype} must start and end on whole bytes")
+    run //= 8
+    rows = itertools.product(*([i * step for i in box[k]] for k, step in enumerate(steps)))
+    starts = (place.offset + (first + sum(row)) // 8 for row in rows)
+    start = 0
+
+    def scatter(memory: memoryview, offset: int) -> None:
+        nonlocal start
+        while memory:
+            if not (within := offset % run):
+                start = next(starts)
+            write(part := memory[: run - within], start + within)
+            memory, offset = memory[len(part) :], offset + len(part)
+
+    write_tensors([(Stored(place.source, 0, place.dtype, shape), tensor)], scatter, meter)
 
 
 def _write_from_host(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:

@@ -1,6 +1,6 @@
 """Conversions and copies with a sharded side. The router still sees one local tensor at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from interop.copying.batching import write_new
@@ -9,9 +9,20 @@ from interop.core.route import Route
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, CopyRequiredError, UnsupportedSourceError
 from interop.routing import router
-from interop.routing.framework import Framework, framework_of, needs_grad
+from interop.routing.framework import Framework, framework_of, mark_copied, needs_grad
 from interop.routing.request import Request, is_placement
-from interop.routing.shards import Box, Piece, Placement, Sharded, covering, cut, shape_of, whole
+from interop.routing.shards import (
+    Box,
+    Piece,
+    Placement,
+    Shape,
+    Sharded,
+    ShardedError,
+    covering,
+    cut,
+    shape_of,
+    whole,
+)
 
 Step = Callable[[Request, Any, object, Tensor], object]
 
@@ -41,6 +52,28 @@ def pieces_of(source: Tensor | Sharded, load: Callable[[Any], Tensor], obj: obje
     return pieces
 
 
+def view_or_shards(read: Callable[..., Tensor], *arguments: object) -> Tensor | Sharded:
+    try:
+        return read(*arguments)
+    except ShardedError as error:
+        return error.sharded
+
+
+def local_pieces(source: Tensor | Sharded, stream: object = None) -> list[Piece]:
+    def load(part: object) -> Tensor:
+        framework = framework_of(part)
+        assert framework is not None
+        return framework.read_near(part, stream, None, True)
+
+    return pieces_of(source, load, None)
+
+
+def comparable(device: Any) -> Hashable:
+    if type(device) is tuple and is_placement(device):
+        return id(device[0]), repr(device[1])
+    return device if isinstance(device, Hashable) else repr(device)
+
+
 def target_for(placement: object) -> str:
     return "torch" if isinstance(placement, tuple) else "jax"
 
@@ -55,6 +88,17 @@ def placement_for(request: Request, device: object) -> Placement | None:
             "'jax', and a (device_mesh, placements) pair needs 'torch'"
         )
     return placement
+
+
+def share_out(
+    request: Request, placement: Placement, shape: Shape, copies: Mapping[Box, Tensor]
+) -> Any:
+    """The sharded tensor over a new copy of each distinct local box, which its replicas share."""
+    parts = [
+        router.convert_one(request.on(device).for_own_copy(), None, None, mark_copied(copies[box]))
+        for box, device in placement.local_boxes(shape)
+    ]
+    return placement.assemble(shape, parts)
 
 
 class Source:
@@ -154,7 +198,7 @@ class Source:
             srcs.append(router.prepare_source(request, piece.cut(part)))
         for dsts, srcs in by_device.values():
             write_new(dsts, srcs, stream, False, request.saturate)
-        return result
+        return mark_copied(result)
 
 
 def _summary(routes: list[Any]) -> Route:
@@ -165,21 +209,13 @@ def _summary(routes: list[Any]) -> Route:
 
 def pairs_between(
     dst: Tensor | Sharded, src: Tensor | Sharded, stream: object
-) -> tuple[list[Tensor], list[Tensor]]:
+) -> list[tuple[Tensor, Tensor]]:
     """The local copies that make up one copy between tensors of the same shape."""
-
-    def load(part: object) -> Tensor:
-        framework = framework_of(part)
-        assert framework is not None
-        return framework.read_near(part, stream, None, True)
-
-    sources = pieces_of(src, load, None)
+    sources = local_pieces(src, stream)
     remedy = src.remedy if isinstance(src, Sharded) else ""
-    dsts, srcs = [], []
-    for written in pieces_of(dst, load, None):
-        device = written.view.device
-        nearest = sorted(sources, key=lambda piece: piece.view.device != device)
-        for part, piece in covering(written.box, nearest, remedy):
-            dsts.append(written.cut(part))
-            srcs.append(piece.cut(part))
-    return dsts, srcs
+    pairs = []
+    for written in local_pieces(dst, stream):
+        near = [piece for piece in sources if piece.view.device is written.view.device]
+        for part, piece in covering(written.box, near + sources, remedy):
+            pairs.append((written.cut(part), piece.cut(part)))
+    return pairs

@@ -122,7 +122,7 @@ def reserve(Request request not None, obj, Tensor like not None, allocate=None,
     It gives the result if that is the target's own tensor already, and else None, to `deliver` it
     later; then the Deferred. `obj` is a source whose traits the result takes, or None.
     `allocate(target's name, like)` may provide ordinary host memory, as `Framework.allocate` does.
-    With `as_source`, the memory is ours and unpacked, and counts as a copy that a target may share.
+    With `as_source`, the memory is ours and unpacked, so that it can be converted in turn.
     """
     cdef Decision decision
     cdef Framework target = request.target
@@ -143,8 +143,6 @@ def reserve(Request request not None, obj, Tensor like not None, allocate=None,
     own, deferred.result = allocated or (None, allocate_tensor(
         &like.layout, dtype, device, decision.packed and not as_source, deferred.stream,
         request.label, request.allocator))
-    if as_source:
-        deferred.result.flags |= COPIED
     return own, deferred
 
 

@@ -11,8 +11,8 @@ from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
 from interop.routing import router
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, needs_grad
-from interop.routing.placing import Parts, Source, Step
-from interop.routing.request import Request, is_placement
+from interop.routing.placing import Parts, Source, Step, comparable
+from interop.routing.request import Request
 from interop.routing.router import Deferred
 from interop.routing.shards import ShardedError
 from interop.routing.trees import Leaf, Structure, flatten, locate_at, name_of
@@ -98,7 +98,7 @@ def _for_each_tensor(
                 device = device_for(request, leaves[index], tensor)
                 if index in sharded and key != index:
                     key = (id(value),)
-                key = key, _comparable(device)
+                key = key, comparable(device)
                 if key not in tied:
                     tied[key] = source.convert(device, step)
             elif key not in tied:
@@ -116,12 +116,6 @@ def device_for(request: Request, leaf: Leaf, view: Tensor | None) -> Any:
     if not (request.has_placement and callable(device)):
         return device
     return device(name_of(leaf.path), leaf.value if hasattr(leaf.value, "shape") else view)
-
-
-def _comparable(device: Any) -> Hashable:
-    if type(device) is tuple and is_placement(device):
-        return id(device[0]), repr(device[1])
-    return device if isinstance(device, Hashable) else repr(device)
 
 
 def _load(

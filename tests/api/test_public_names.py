@@ -77,7 +77,7 @@ SIGNATURES = {
     "checkpoint.load": """path, to=None, *, dtype=None, device=None, copy=True, keys=None,
         allocator=None, progress=None""",
     "checkpoint.save": """path, tree, *, dtype=None, metadata=None, max_shard_bytes=None,
-        fsync=None, progress=None""",
+        group=None, fsync=None, progress=None""",
     "transfer.share": "obj",
     "transfer.prefetch": """iterable, to, *, dtype=None, device=None, depth=2, allocator=None,
         saturate=False""",
@@ -174,6 +174,7 @@ ERRORS = {
     "MissingFileError": [FileNotFoundError],
     "MissingKeyError": [KeyError],
     "MismatchError": [ValueError],
+    "PeerError": [RuntimeError],
     "StatusError": [RuntimeError],
     "DelegateError": [RuntimeError],
 }

@@ -83,6 +83,16 @@ def test_placing_resharding_gathering_and_filling(before, after):
     assert_holds(placed, -VALUES)
 
 
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_checkpoint_is_loaded_onto_both_gpus_and_saved_from_them(axis, tmp_path):
+    interop.checkpoint.save(tmp_path, {"w": VALUES})
+    loaded = interop.checkpoint.load(tmp_path, "spreading", device=Halves(axis), dtype="int16")
+    assert_holds(loaded["w"], VALUES)
+    interop.checkpoint.save(tmp_path, loaded)
+    assert interop.checkpoint.load(tmp_path)["w"].tolist() == VALUES.tolist()
+    assert_holds(interop.stack(list(VALUES), to="spreading", device=Halves(axis)), VALUES)
+
+
 @fails_without(STREAM_WAITS)
 def test_a_gather_follows_the_work_on_every_gpu():
     placed = interop.convert(np.zeros(512, np.uint8), "spreading", device=Halves(0))

@@ -53,6 +53,22 @@ def check_remote_shards_are_refused_unless_local_ones_are_enough(world):
     assert torch.equal(convert(convert(whole, "jax", device=world.on("local")), "torch"), whole)
 
 
+def check_jaxs_processes_save_together_and_torch_loads(world):
+    whole, path = numbers(4, 8), world.folder / "from jax"
+    tree = {
+        "w": convert(whole, "jax", device=world.on("local", "process")),
+        "step": np.int32(world.rank),
+    }
+    interop.checkpoint.save(path, tree, group="jax")
+    loaded = interop.checkpoint.load(
+        path, "torch", device=lambda _, t: (world.line, [Shard(0)]) if t.ndim else None
+    )
+    assert torch.equal(loaded["w"].full_tensor(), whole) and loaded["step"] == 0
+    assert_holds(interop.checkpoint.load(path, keys=["w"], device=world.on("process"))["w"], whole)
+    with pytest.raises(interop.InteropError, match="not a tensor"):
+        interop.checkpoint.save(path, {"w": "text"} if world.rank else tree, group="jax")
+
+
 def check_matching_placements_exchange_their_shards(world):
     whole = numbers(4, 16)
     for axis, spec in enumerate([("process",), (None, "process")]):

@@ -3,10 +3,13 @@
 import contextlib
 import datetime
 import itertools
+import os
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
@@ -15,7 +18,8 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import interop
-from interop import convert
+from interop import checkpoint, convert
+from interop.errors import PeerError
 from interop.transfer import prefetch
 
 
@@ -161,6 +165,74 @@ def check_copy_fills_a_sharded_model(world):
         torch.testing.assert_close(model(x), reference(x))
 
 
+def bytes_moved(field):
+    lines = Path("/proc/self/io").read_text().splitlines()
+    return int(dict(line.split(": ") for line in lines)[field])
+
+
+def check_a_sharded_model_is_saved_and_loaded(world):
+    reference, x, group = new_model(0), numbers(2, 5), dist.group.WORLD
+    checkpoint.save(world.folder / "whole", reference.state_dict(), group=group)
+    for model in sharded_models(world):
+        with no_communication(world), checkpoint.open(world.folder / "whole") as stored:
+            interop.copy(model.state_dict(), stored)
+        torch.testing.assert_close(model(x), reference(x))
+        checkpoint.save(world.folder / "again", model.state_dict(), group=group, max_shard_bytes=99)
+        saved = {}
+        for file in (world.folder / "again").glob("*.safetensors"):
+            saved |= safetensors.torch.load_file(file)
+        torch.testing.assert_close(saved, dict(reference.state_dict()), rtol=0, atol=0)
+
+
+def check_each_rank_moves_only_its_share(world):
+    whole, path = numbers(1001, 1000), world.folder / "large.safetensors"
+    for placement in (Shard(1), Shard(0)):
+        sharded = {"w": convert(whole, "torch", device=(world.line, [placement]))}
+        before = bytes_moved("wchar")
+        checkpoint.save(path, sharded, group=dist.group.WORLD)
+        assert bytes_moved("wchar") - before < 1.1 * whole.nbytes / world.ranks
+        assert torch.equal(safetensors.torch.load_file(path)["w"], whole)
+    before = bytes_moved("rchar")
+    with no_communication(world):
+        loaded = checkpoint.load(
+            path, "torch", device=lambda name, tensor: (world.line, [Shard(0)])
+        )
+    assert bytes_moved("rchar") - before < 1.1 * whole.nbytes / world.ranks
+    assert torch.equal(loaded["w"].full_tensor(), whole)
+
+
+def check_when_one_rank_fails_all_raise_and_the_old_checkpoint_stays(world):
+    folder, group = world.folder / "kept", dist.group.WORLD
+    old = {"w": convert(numbers(8, 2), "torch", device=(world.line, [Shard(0)]))}
+    new = {"w": old["w"] + 1}
+    checkpoint.save(folder, old, group=group)
+
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    def on_a_full_disk():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(os, "pwrite", full)
+            checkpoint.save(folder, new, group=group)
+
+    (elsewhere := world.folder / f"own {world.rank}").mkdir()
+    for culprit, failure, message in [
+        (0, on_a_full_disk, "No space left"),
+        (1, on_a_full_disk, "No space left"),
+        (1, lambda: checkpoint.save(folder, {"w": "text"}, group=group), "not a tensor"),
+        (1, lambda: checkpoint.save(folder, {"v": new["w"]}, group=group), "different names"),
+        (1, lambda: checkpoint.save(elsewhere, new, group=group), "not a folder that rank 0"),
+    ]:
+        with pytest.raises((interop.InteropError, OSError), match=message):
+            failure() if world.rank == culprit else checkpoint.save(folder, new, group=group)
+        dist.barrier()
+        assert [file.name for file in folder.iterdir()] == ["model.safetensors"]
+        assert torch.equal(checkpoint.load(folder, "torch")["w"], numbers(8, 2))
+        dist.barrier()
+    with pytest.raises(interop.InteropError, match="pass group="):
+        checkpoint.save(elsewhere, new)
+
+
 def check_stack_writes_only_this_ranks_rows(world):
     for rows in (1, 5):
         whole = numbers(rows, 3)
@@ -184,3 +256,19 @@ def check_bad_placements(world):
     ]:
         with pytest.raises(interop.InteropError, match=message):
             convert(numbers(4, 4), "torch", device=(world.line, placements))
+
+
+def check_a_rank_that_dies_leaves_no_other_waiting(world):
+    """Last, since it ends the group."""
+    folder, group = (
+        world.folder / "survives",
+        dist.new_group(timeout=datetime.timedelta(seconds=60)),
+    )
+    sharded = {"w": convert(numbers(8), "torch", device=(world.line, [Shard(0)]))}
+    checkpoint.save(folder, sharded, group=group)
+    with pytest.MonkeyPatch.context() as patch:
+        if world.rank == 1:
+            patch.setattr(os, "pwrite", lambda *_: world.die())
+        with pytest.raises(PeerError, match="no longer be reached"):
+            checkpoint.save(folder, {"w": sharded["w"] + 1}, group=group)
+    assert torch.equal(checkpoint.load(folder, "torch")["w"], numbers(8))

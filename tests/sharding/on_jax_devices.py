@@ -3,8 +3,10 @@
 import types
 
 import jax
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -166,6 +168,42 @@ def check_stack_and_concat(world):
         )
         assert_placed(columns, VALUES, world.on(spec))
     assert np.array_equal(interop.stack([columns, columns], to="numpy"), [VALUES, VALUES])
+
+
+def check_checkpoints(world):
+    cube = np.arange(8 * 8 * 6, dtype=np.int16).reshape(8, 8, 6)
+    path = world.folder / "w.safetensors"
+    for spec, other in zip(SPECS, SPECS[::-1], strict=True):
+        tree = jax.device_put({"w": VALUES, "cube": cube}, world.on(spec))
+        interop.checkpoint.save(path, tree, dtype="float16")
+        saved = safetensors.numpy.load_file(path)
+        assert np.array_equal(saved["w"], VALUES) and np.array_equal(saved["cube"], cube)
+        loaded = interop.checkpoint.load(path, device=world.on(other), dtype="float32")
+        assert_placed(loaded["w"], VALUES, world.on(other))
+        assert_placed(loaded["cube"], cube, world.on(other))
+        interop.copy(filled := {"w": np.zeros((8, 16)), "cube": np.zeros_like(cube)}, loaded)
+        assert np.array_equal(filled["w"], VALUES) and np.array_equal(filled["cube"], cube)
+    interop.checkpoint.save(world.folder / "w.npz", tree)
+    assert np.array_equal(np.load(world.folder / "w.npz")["cube"], cube)
+
+
+def check_a_replicated_slice_is_read_once(world):
+    path, totals = world.folder / "w.npy", []
+    np.save(path, np.asfortranarray(VALUES))
+    loaded = interop.checkpoint.load(
+        path, device=world.on(P("x")), progress=lambda _, total: totals.append(total)
+    )
+    assert_placed(loaded, VALUES, world.on(P("x")))
+    assert totals[-1] == VALUES.nbytes
+
+
+def check_packed_values_in_a_checkpoint(world):
+    values, path = (VALUES % 4).astype(ml_dtypes.float4_e2m1fn), world.folder / "f4.safetensors"
+    interop.checkpoint.save(path, {"w": jax.device_put(values, world.on(P("x", "y")))})
+    loaded = interop.checkpoint.load(path, device=world.on(P("y")), dtype="float32")
+    assert_placed(loaded["w"], VALUES % 4, world.on(P("y")))
+    with pytest.raises(interop.InteropError, match="whole bytes"):
+        interop.checkpoint.load(path, device=world.on(P(None, "y")))
 
 
 def check_a_random_key_is_placed_by_jax(world):

@@ -30,6 +30,13 @@ def run_checks(module, ranks):
 def _rank(module, rank, ranks, folder, port):
     context = module.start(rank, ranks, Path(folder), port)
     report = {}
+
+    def die():
+        """Ends this rank with no clean-up, as a kill would, in a check that has passed so far."""
+        Path(folder, f"{rank}.json").write_text(json.dumps(report | {name: ""}))
+        os._exit(0)
+
+    context.die = die
     for name in checks_in(module.__name__.rpartition(".")[2]):
         try:
             getattr(module, name)(context)

@@ -1,0 +1,162 @@
+"""Writes safetensors files, of which each process of a group holds a part."""
+
+import contextlib
+import hashlib
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from interop.checkpoint import safetensors_format
+from interop.checkpoint.groups import Group, share_work
+from interop.checkpoint.progress import Meter, Report
+from interop.checkpoint.replacing import Replacement, part_in
+from interop.checkpoint.writing import file_writer, write_box, write_tensors
+from interop.core.dtype import DType
+from interop.errors import ArgumentError, UnsupportedSourceError
+from interop.routing.shards import Box, Piece, Shape, shape_of, whole
+
+
+class Item(NamedTuple):
+    shape: Shape
+    dtype: DType  # In the file.
+    pieces: list[Piece]
+    is_sharded: bool
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.bits // 8
+
+
+class Plan(NamedTuple):
+    """All but the pieces must be the same on every rank."""
+
+    file: Path
+    is_folder: bool
+    items: dict[str, Item]
+    metadata: Mapping[str, str]
+    max_shard_bytes: int | None
+    fsync: bool | None
+    report: Report
+
+
+class JointSave(contextlib.ExitStack):
+    """Rank 0 makes the files and commits them. In between, each rank writes its own pieces."""
+
+    def __init__(self, group: Group) -> None:
+        super().__init__()
+        self._group = group
+
+    def start(self, plan: Plan) -> dict[str, Any]:
+        """What the other ranks need to know of this one."""
+        self._plan, self._shards = plan, _split(plan.items, plan.max_shard_bytes)
+        self._layouts = [
+            safetensors_format.lay_out(
+                {name: (item.dtype, item.shape) for name, item in shard.items()}, plan.metadata
+            )
+            for shard in self._shards
+        ]
+        headers = hashlib.sha256(b"".join(header for header, _ in self._layouts))
+        boxes = {
+            name: [[(axis.start, axis.stop) for axis in piece.box] for piece in item.pieces]
+            for name, item in plan.items.items()
+            if item.is_sharded
+        }
+        message: dict[str, Any] = {"headers": headers.hexdigest(), "boxes": boxes}
+        if self._group.rank == 0:
+            message |= {"folder": self._make_files().name, "fsync": self._replacement.fsync}
+        return message
+
+    def _make_files(self) -> Path:
+        plan = self._plan
+        if plan.is_folder:
+            plan.file.parent.mkdir(parents=True, exist_ok=True)
+        self._replacement = self.enter_context(Replacement(plan.file, fsync=plan.fsync))
+        for number, (header, places) in enumerate(self._layouts):
+            (path := self._replacement.part(number)).write_bytes(header)
+            # Past a file's end, an NFS client would fill out a page with zeros over others' bytes.
+            if self._group.size > 1:
+                os.truncate(path, len(header) + sum(place.nbytes for place in places.values()))
+        return self._replacement.folder
+
+    def write(self, messages: list[dict[str, Any]]) -> None:
+        for rank, message in enumerate(messages):
+            if message["headers"] != messages[0]["headers"] or (
+                message["boxes"].keys() != messages[0]["boxes"].keys()
+            ):
+                raise ArgumentError(
+                    f"ranks 0 and {rank} are saving different names, shapes, dtypes or metadata"
+                )
+        folder = self._plan.file.with_name(messages[0]["folder"])
+        if not folder.is_dir():
+            raise ArgumentError(f"{folder.parent} is not a folder that rank 0 shares with this one")
+        mine = self._own_pieces([message["boxes"] for message in messages])
+        items = self._plan.items
+        total = sum(p.view.size * items[n].dtype.bits // 8 for n in mine for p in mine[n])
+        self._meter = Meter(self._plan.report, total)
+        for number, (_, places) in enumerate(self._layouts):
+            with file_writer(part_in(folder, number), fsync=messages[0]["fsync"]) as write:
+                entire = []
+                for name, place in places.items():
+                    for piece in mine.get(name, ()):
+                        if piece.box == whole(place.shape):
+                            entire.append((place, piece.view))
+                        else:
+                            write_box(place, piece.box, piece.view, write, self._meter)
+                write_tensors(entire, write, self._meter)
+
+    def _own_pieces(self, boxes_by_rank: list[dict[str, Any]]) -> dict[str, list[Piece]]:
+        """Every rank works out the same division. A tensor that is not sharded is rank 0's."""
+        items = self._plan.items
+        holders: dict[tuple[str, Box], list[int]] = {}
+        for name, item in items.items():
+            if not item.is_sharded:
+                holders[name, whole(item.shape)] = [0]
+                continue
+            found: dict[Box, list[int]] = {}
+            for rank, boxes in enumerate(boxes_by_rank):
+                for bounds in boxes[name]:
+                    if all(box := tuple(range(*axis) for axis in bounds)):
+                        found.setdefault(box, []).append(rank)
+            if sum(math.prod(shape_of(box)) for box in found) != math.prod(item.shape):
+                raise UnsupportedSourceError(
+                    f"at {name!r}: some shards are in other processes; call save on every rank "
+                    "that holds any, with the same placements, and pass group="
+                )
+            holders |= {(name, box): ranks for box, ranks in found.items()}
+        sizes = [math.prod(shape_of(box)) * items[name].dtype.bits for name, box in holders]
+        writers = share_work(sizes, list(holders.values()), self._group.size)
+        mine: dict[str, list[Piece]] = {}
+        for (name, box), writer in zip(holders, writers, strict=True):
+            if writer == self._group.rank:
+                piece = next(piece for piece in items[name].pieces if piece.box == box)
+                mine.setdefault(name, []).append(piece)
+        return mine
+
+    def commit(self) -> None:
+        if self._group.rank != 0:
+            return
+        if len(self._shards) == 1:
+            self._replacement.commit_file()
+        else:
+            total = sum(item.nbytes for item in self._plan.items.values())
+            self._replacement.commit_shards([list(shard) for shard in self._shards], total)
+        self.close()  # The old shards have gone by the time that any rank returns.
+
+    def report_end(self) -> None:
+        self._meter.finish()
+
+
+def _split(items: dict[str, Item], max_bytes: int | None) -> list[dict[str, Item]]:
+    if max_bytes is None:
+        return [items]
+    shards: list[dict[str, Item]] = [{}]
+    used = 0
+    for name, item in items.items():
+        if used and item.nbytes and used + item.nbytes > max_bytes:
+            shards.append({})
+            used = 0
+        shards[-1][name] = item
+        used += item.nbytes
+    return shards
