@@ -198,7 +198,7 @@ class _Loader:
             return self._reserve_shards(request, stored)
         own, deferred = reserve(request, stored)
         self.fills.append(Fill(stored, deferred.result, deferred.stream))
-        return _Slot(own, partial(router.deliver, request, deferred))
+        return _Slot(None, partial(router.deliver, request, deferred, own))
 
     def _reserve_shards(self, request: Request, stored: Stored) -> _Slot:
         placement = placement_for(request, request.device_as_given)

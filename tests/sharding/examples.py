@@ -11,7 +11,14 @@ from tests.support import run_python
 
 def test_from_the_hub_through_fsdp2_to_a_jax_mesh(tmp_path):
     original = hf_hub_download("distilbert/distilgpt2", "model.safetensors")
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--master-addr",
+        "127.0.0.1",
+    ]
     printed = run_python(
         *torchrun,
         "examples/sharded_torch.py",
