@@ -8,7 +8,7 @@ export INTEROP_CYTHON_CACHE := $(abspath build/cython)
 unexport PYTHONDONTWRITEBYTECODE
 
 # pyproject.toml's dependency groups. A file of each name in $(INSTALLED) says that it is there.
-GROUPS := demo cuda test lint hooks wheel fuzz
+GROUPS := demo cuda test lint hooks wheel fuzz models
 INSTALLED := $(VENV)/installed
 # Compiles the project while these groups download: $(call set_up,GROUP...).
 set_up = +@$(MAKE) --silent --jobs 2 $(INSTALLED)/interop $(addprefix $(INSTALLED)/,$(1))
@@ -18,7 +18,7 @@ C_SOURCES = $(shell find interop kernels tests tools examples -type f -regex '.*
 
 .PHONY: demo test test-host test-cuda test-install test-versions test-aarch64 gpu-check lint bench \
 	sanitize sanitize-suite sanitize-kernels test-kernels-sanitized soak fuzz build \
-	sanitize-build wheel hooks
+	sanitize-build wheel hooks test-models
 
 demo:
 	$(call set_up,demo $(if $(shell command -v nvidia-smi),cuda))
@@ -32,6 +32,9 @@ test-host: build
 # The simulated driver must be loaded before any real one, so these get a process of their own.
 test-cuda: build
 	$(PY) -m pytest -n 2 tests/cuda tests/cudasim
+
+test-models: build $(INSTALLED)/models
+	$(PY) -m pytest tests/checkpoint/models.py
 
 test-kernels-sanitized: build
 	$(PY) -m tests.cuda_kernels.sanitized
@@ -109,6 +112,7 @@ bench: build
 	$(PY) -m benchmarks.batches
 	$(PY) -m benchmarks.stacking
 	$(PY) -m benchmarks.formats
+	$(PY) -m benchmarks.checkpoint
 	$(PY) -m benchmarks.transfer
 	$(PY) -m benchmarks.growth
 	$(PY) -m benchmarks.sharding
@@ -125,6 +129,7 @@ FUZZ_SECONDS ?= 600
 
 fuzz: build $(INSTALLED)/fuzz
 	$(PY) -m tests.formats.fuzz build/fuzz -max_total_time=$(FUZZ_SECONDS)
+	$(PY) -m tests.checkpoint.fuzz build/fuzz-checkpoint -max_total_time=$(FUZZ_SECONDS)
 
 build:
 	$(call set_up,test)

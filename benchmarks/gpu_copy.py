@@ -18,7 +18,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 import interop
-from benchmarks import gpu_batches
+from benchmarks import gpu_batches, gpu_checkpoint
 from benchmarks.gpu_report import (
     OURS,
     PEERS,
@@ -227,6 +227,7 @@ def main() -> None:
     transfers(report)
     small_copies(report)
     gpu_batches.run(report)
+    gpu_checkpoint.run(report)
     report.finish()
 
 

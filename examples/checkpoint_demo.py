@@ -1,7 +1,7 @@
-"""Takes a safetensors checkpoint through torch, NumPy and JAX, and checks every byte.
+"""Loads a checkpoint, takes it through torch, NumPy and JAX, and checks every byte.
 
-With a GPU, it also transposes and casts the matrices there, and hands them between CuPy, torch and
-JAX.
+With a GPU, it also loads it there, transposes and casts the matrices, and hands them between CuPy,
+torch and JAX.
 """
 
 import argparse
@@ -29,7 +29,7 @@ import interop
 Checkpoint = dict[str, Any]
 
 
-def generated() -> Checkpoint:
+def generate(path: Path) -> None:
     torch.manual_seed(0)
     layers = torch.nn.Sequential(
         torch.nn.Embedding(8000, 1024, dtype=torch.bfloat16),
@@ -38,19 +38,34 @@ def generated() -> Checkpoint:
         torch.nn.Conv2d(64, 128, 3),
         torch.nn.BatchNorm2d(128),
     )
-    with tempfile.NamedTemporaryFile(suffix=".safetensors") as file:
-        safetensors.torch.save_file(layers.state_dict(), file.name)
-        return safetensors.torch.load_file(file.name)
+    interop.checkpoint.save(path, layers.state_dict())
 
 
-def load(model: str | None) -> Checkpoint:
+def find(model: str | None, scratch: Path) -> Path:
     if model is None:
-        return generated()
-    if Path(model).exists() or model.endswith(".safetensors"):
-        return safetensors.torch.load_file(model)
+        generate(path := scratch / "generated.safetensors")
+        return path
+    if Path(model).exists() or model.endswith((".safetensors", ".pt", ".pth", ".bin", ".npz")):
+        return Path(model)
     from huggingface_hub import hf_hub_download
 
-    return safetensors.torch.load_file(hf_hub_download(model, "model.safetensors"))
+    return Path(hf_hub_download(model, "model.safetensors"))
+
+
+def by_name(tree: Any, prefix: str = "") -> Checkpoint:
+    """The tensors of a checkpoint, which in torch's format may nest and hold other values."""
+    if not isinstance(tree, dict):
+        return {prefix[1:]: tree} if hasattr(tree, "__dlpack__") else {}
+    parts = [by_name(value, f"{prefix}.{key}") for key, value in tree.items()]
+    return {name: tensor for part in parts for name, tensor in part.items()}
+
+
+def load(path: Path, to: str) -> Checkpoint:
+    start = time.perf_counter()
+    weights = by_name(interop.checkpoint.load(path, to))
+    seconds, nbytes = time.perf_counter() - start, sum(w.nbytes for w in weights.values())
+    print(f"\nFile -> {to}\n  {len(weights):4} tensors {nbytes / 1e6:8.1f} MB  in {seconds:.2f} s")
+    return weights
 
 
 def values_of(tensor: Any) -> np.ndarray[Any, Any]:
@@ -93,13 +108,27 @@ def hand_over(title: str, tensors: Checkpoint, to: str) -> Checkpoint:
     return results
 
 
+def check_all(actual: Checkpoint, expected: Checkpoint) -> None:
+    for name in actual.keys() | expected.keys():
+        check(name, actual[name], expected[name])
+
+
+def file_tour(path: Path, weights: Checkpoint, scratch: Path) -> None:
+    if path.suffix == ".safetensors":
+        check_all(weights, safetensors.torch.load_file(path))
+    check_all(load(path, "jax"), weights)
+    views = transposed_matrices(weights)
+    interop.checkpoint.save(saved := scratch / "transposed.safetensors", views)
+    check_all(safetensors.torch.load_file(saved), views)
+    print(f"\nSaved {len(views)} transposed matrices, and safetensors read them back")
+
+
 def tour(weights: Checkpoint) -> None:
     arrays = hand_over("torch -> NumPy", weights, "numpy")
     in_jax = hand_over("NumPy -> JAX", arrays, "jax")
     stops = [arrays, in_jax, hand_over("JAX -> torch", in_jax, "torch")]
     for stop in stops:
-        for name, original in weights.items():
-            check(name, stop[name], original)
+        check_all(stop, weights)
 
 
 def transposed_matrices(weights: Checkpoint) -> Checkpoint:
@@ -173,31 +202,39 @@ def transpose_and_cast(weights: Checkpoint) -> None:
         print(f"  {rival:8}{moved / best_seconds(function, operands) / 1e9:6.1f} GB/s")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", help="a .safetensors file or a Hugging Face name")
-    parser.add_argument("--require-gpu", action="store_true", help="fail if there is none")
-    options = parser.parse_args()
-    model = options.model
-    jax.config.update("jax_enable_x64", True)  # Checkpoints hold int64 counters.
+def run(model: str | None, scratch: Path, require_gpu: bool) -> None:
+    print(model or "A generated checkpoint")
     try:
-        weights = load(model)
+        weights = load(path := find(model, scratch), "torch")
     except Exception as error:
         sys.exit(f"cannot load {model}: {error}")
     dtypes = collections.Counter(str(w.dtype).removeprefix("torch.") for w in weights.values())
-    held = ", ".join(f"{count} {dtype}" for dtype, count in dtypes.items())
-    print(f"{model or 'A generated checkpoint'}: {held} tensors")
+    print("  " + ", ".join(f"{count} {dtype}" for dtype, count in dtypes.items()))
+    file_tour(path, weights, scratch)
     tour(weights)
     transpose_and_cast(weights)
     try:
         interop.empty(0, "uint8", device="cuda")
     except interop.InteropError as error:
-        if options.require_gpu:
+        if require_gpu:
             sys.exit(f"No GPU: {error}")
         print(f"\nNo GPU: {error}")
     else:
+        check_all(load(path, "cupy"), weights)
         gpu_tour(weights)
     print(f"\nAll {sum(w.numel() for w in weights.values()):,} values are right.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "model", nargs="?", help="a checkpoint's file or folder, or a name on the hub"
+    )
+    parser.add_argument("--require-gpu", action="store_true", help="fail if there is none")
+    options = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)  # Checkpoints hold int64 counters.
+    with tempfile.TemporaryDirectory() as scratch:
+        run(options.model, Path(scratch), options.require_gpu)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,15 @@ from tests.support import ROOT, run_python, run_script
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What a page's examples take as given.
 GIVEN = {
+    "checkpoints.md": """
+        import os, tempfile, interop, torch
+        os.chdir((folder := tempfile.TemporaryDirectory()).name)
+        layers = {"wte": torch.nn.Embedding(2000, 8)}
+        model = torch.nn.ModuleDict({"transformer": torch.nn.ModuleDict(layers)})
+        masks = {"h.0.attn.bias": torch.ones(1)}
+        interop.checkpoint.save("gpt2", model.transformer.state_dict() | masks)
+        torch.save({"model": model.state_dict(), "epoch": 3}, "last.pt")
+    """,
     "cuda.md": """
         from tests import cudasim
         cudasim.install()

@@ -38,7 +38,12 @@ LAYOUTS = "tests/cuda/test_kernels.py"
 FUSED = "tests/cuda/test_fused.py"
 VALUES = (
     *(FAMILIES, LAYOUTS, "tests/cuda/test_kernel_casts.py"),
-    *("tests/cuda/test_backend.py", "tests/cuda/test_batches.py", FUSED),
+    *(
+        "tests/cuda/test_backend.py",
+        "tests/cuda/test_batches.py",
+        "tests/cuda/test_checkpoint.py",
+        FUSED,
+    ),
 )
 MEMCHECKED = (
     *(FAMILIES, f"{LAYOUTS}::test_layout", f"{LAYOUTS}::test_every_pair_of_alignments"),

@@ -74,10 +74,13 @@ class JointSave(contextlib.ExitStack):
             plan.file.parent.mkdir(parents=True, exist_ok=True)
         self._replacement = self.enter_context(Replacement(plan.file, fsync=plan.fsync))
         for number, (header, places) in enumerate(self._layouts):
-            (path := self._replacement.part(number)).write_bytes(header)
+            path = self._replacement.part(number)
+            nbytes = len(header) + sum(place.nbytes for place in places.values())
+            with file_writer(path, fsync=False, nbytes=nbytes) as write:
+                write(memoryview(header), 0)
             # Past a file's end, an NFS client would fill out a page with zeros over others' bytes.
             if self._group.size > 1:
-                os.truncate(path, len(header) + sum(place.nbytes for place in places.values()))
+                os.truncate(path, nbytes)
         return self._replacement.folder
 
     def write(self, messages: list[dict[str, Any]]) -> None:

@@ -20,6 +20,7 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _MUNMAP = ctypes.cast(_libc.munmap, ctypes.c_void_p).value
 _MAP_NORESERVE = 0x4000
+_HUGE_PAGE = 2 << 20
 
 
 class _Mapped:
@@ -67,7 +68,31 @@ def stored_under(tensor: Tensor) -> Stored | None:
     return Stored(mapped.file, offset, tensor.dtype, tensor.shape, tensor.strides)
 
 
-def forget_pages(tensor: Tensor) -> None:
-    """If this views a mapped file, its pages stop counting as this process's memory."""
-    if _mapped_under(tensor) is not None:
-        _libc.madvise(tensor.buffer.ptr, tensor.buffer.nbytes, mmap.MADV_DONTNEED)
+class PageTrimmer:
+    """Unmaps the pages of files that a pass has finished with, which would count as its memory."""
+
+    def __init__(self) -> None:
+        self._used: tuple[Buffer, int, int] | None = None
+
+    def note(self, tensor: Tensor) -> None:
+        """The pieces of a transposed tensor lie among each other, so their pages go together."""
+        if _mapped_under(tensor) is None:
+            return
+        axes = zip(tensor.shape, tensor.strides, strict=True)
+        bits = tensor.dtype.bits if tensor.is_packed else 8 * tensor.dtype.itemsize
+        reaches = [(size - 1) * stride * bits // 8 for size, stride in axes]
+        start = tensor.data_ptr + sum(reach for reach in reaches if reach < 0)
+        end = tensor.data_ptr + sum(reach for reach in reaches if reach > 0)
+        if self._used is not None and start < self._used[2] and self._used[1] < end:
+            start, end = min(start, self._used[1]), max(end, self._used[2])
+        else:
+            self.trim()
+        self._used = tensor.buffer, start, end
+
+    def trim(self) -> None:
+        if self._used is not None:
+            (buffer, start, end), self._used = self._used, None
+            # A fault maps its neighbours too.
+            start = max(buffer.ptr, start - start % _HUGE_PAGE)
+            end = min(buffer.ptr + buffer.nbytes, end + 1)
+            _libc.madvise(start, end - start, mmap.MADV_DONTNEED)

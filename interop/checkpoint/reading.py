@@ -83,7 +83,19 @@ def _jobs(groups: dict[tuple[Source, Any], list[Pair]]) -> Iterator[_Job]:
         if source.is_sequential:
             yield _Job(source, stream, cut)
         else:
-            yield from (_Job(source, stream, [span]) for span in cut)
+            yield from (_Job(source, stream, run) for run in _runs(cut))
+
+
+def _runs(cut: Iterator[Span]) -> Iterator[list[Span]]:
+    """Threads that took turns at small spans would both fault, and clear, the same huge page."""
+    run, nbytes = [], 0
+    for span in cut:
+        run.append(span)
+        if (nbytes := nbytes + span.end - span.start) >= 2 * _BYTES_PER_THREAD:
+            yield run
+            run, nbytes = [], 0
+    if run:
+        yield run
 
 
 class _Crew:

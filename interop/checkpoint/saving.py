@@ -182,7 +182,8 @@ def _save_npy(
 ) -> None:
     ((tensor, dtype),) = items.values()
     header, place = numpy_format.lay_out(dtype, tensor.shape)
-    with file_writer(replacement.part(0), fsync=replacement.fsync) as write:
+    nbytes = len(header) + place.nbytes
+    with file_writer(replacement.part(0), fsync=replacement.fsync, nbytes=nbytes) as write:
         write(memoryview(header), 0)
         write_tensors([(place, tensor)], write, meter)
 

@@ -4,6 +4,8 @@ It takes any part of a stored tensor, so several processes can each write their 
 """
 
 import contextlib
+import ctypes
+import errno
 import itertools
 import math
 import os
@@ -13,7 +15,7 @@ from typing import Any
 
 from interop.api import copy_many, empty
 from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
-from interop.checkpoint.mapping import forget_pages
+from interop.checkpoint.mapping import PageTrimmer
 from interop.checkpoint.progress import Meter
 from interop.checkpoint.stored import Stored
 from interop.core.buffer import Buffer
@@ -25,6 +27,10 @@ Write = Callable[[memoryview, int], object]  # Writes all of the memory at an of
 
 BUFFER_BYTES = 2 << 20
 _FLUSHED_AT_ONCE = 8 << 20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+_fallocate = ctypes.CDLL(None, use_errno=True).fallocate
+_fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64]
 
 
 def write_tensors(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:
@@ -63,7 +69,7 @@ def write_box(place: Stored, box: Box, tensor: Tensor, write: Write, meter: Mete
 
 
 def _write_from_host(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:
-    buffer = None
+    buffer, trimmer = None, PageTrimmer()
     for span in spans(pairs, BUFFER_BYTES, 0):
         if span.is_direct:
             write(span.memory(readonly=True), span.start)
@@ -71,9 +77,10 @@ def _write_from_host(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:
             buffer = buffer or empty(BUFFER_BYTES, "uint8", allocator="aligned").buffer
             _gather(span, buffer, None)
             write(memoryview(buffer)[: span.end - span.start], span.start)
-        for tensor in {piece.buffer: piece for _, piece in span.pieces}.values():
-            forget_pages(tensor)
+        for _, piece in span.pieces:
+            trimmer.note(piece)
         meter.add(span.payload)
+    trimmer.trim()
 
 
 def _write_from_gpu(pairs: Iterable[Pair], any_tensor: Any, write: Write, meter: Meter) -> None:
@@ -97,8 +104,8 @@ def _gather(span: Span, buffer: Buffer, stream: object) -> None:
 
 
 @contextlib.contextmanager
-def file_writer(path: Path, *, fsync: bool) -> Iterator[Write]:
-    """Writes by position into a file, which it makes if need be."""
+def file_writer(path: Path, *, fsync: bool, nbytes: int = 0) -> Iterator[Write]:
+    """Writes by position into a file, which it makes if need be, with room for `nbytes`."""
     descriptor, unflushed = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), 0
 
     def write(memory: memoryview, offset: int) -> None:
@@ -114,6 +121,10 @@ def file_writer(path: Path, *, fsync: bool) -> Iterator[Write]:
             unflushed = 0
 
     try:
+        # It makes the writes quicker, and finds a full disk at once. Where a file system cannot do
+        # it, posix_fallocate would write every block instead.
+        if nbytes and _fallocate(descriptor, 0, 0, nbytes) and ctypes.get_errno() in _NO_ROOM:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         yield write
         if fsync:
             os.fsync(descriptor)

@@ -155,3 +155,15 @@ def test_memory_is_bounded_even_for_a_source_that_is_a_mapped_file(tmp_path):
     finally:
         tracemalloc.stop()
     assert interop.asarray(loaded)[-1, :3].tolist() == [0, 1, 2]
+
+
+def test_scaled_values_are_decoded_as_they_are_written(tmp_path, any_pieces):
+    codes, scales = random_array((50, 70), "int8"), random_array((4, 5))
+    checkpoint.save(path := tmp_path / "w.safetensors", {"codes": codes, "scales": scales})
+    with checkpoint.open(path) as opened:
+        tree = {"w": interop.scaled(opened["codes"], opened["scales"], block=(16, 16))}
+        checkpoint.save(path, tree, dtype="float16", fsync=False)
+    expected = (codes.astype("f4") * scales.repeat(16, 0).repeat(16, 1)[:50, :70]).astype("f2")
+    assert_equal(READERS["safetensors"](path), {"w": expected})
+    interop.copy(filled := {"w": np.zeros((50, 70), "f2")}, tree)
+    assert_equal(filled, {"w": expected})

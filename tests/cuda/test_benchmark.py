@@ -12,7 +12,7 @@ def test_a_rehearsal_reaches_every_target_and_claims_none(monkeypatch, capsys):
     monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
     gpu_copy.main()
     targets = [line for line in capsys.readouterr().out.splitlines() if ": at least " in line]
-    assert len(targets) == 9
+    assert len(targets) == 10
     assert all(line.endswith(("only rehearsed", "not measured")) for line in targets)
 
 
