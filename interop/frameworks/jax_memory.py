@@ -15,9 +15,12 @@ from interop.core.buffer import Buffer
 from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor
+from interop.frameworks.versions import release
 
 # Each new shape costs a compilation of about 20 ms. Below this, donation saves less than that.
 SMALLEST_DONATABLE = 16 << 20
+
+_RELEASE = release(jax.__version__)
 
 
 @cache
@@ -40,7 +43,7 @@ def allocate(shape: tuple[int, ...], dtype: DType, device: Device, home: Any) ->
 
 
 def own_copy(array: Any) -> Any:
-    with _unchecked(), jax.ensure_compile_time_eval():
+    with _unchecked(), _outside_mesh(), jax.ensure_compile_time_eval():
         return array.copy()
 
 
@@ -51,12 +54,25 @@ def _unchecked() -> Iterator[None]:
         yield
 
 
-def _new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
-    with jax.default_device(home), ExitStack() as stack:
-        # Under a mesh, the computation would put its output on every device.
-        if hasattr(jax, "set_mesh") and not jax.sharding.get_abstract_mesh().empty:
+@contextmanager
+def _outside_mesh() -> Iterator[None]:
+    """Under a mesh, a computation runs on all of its devices, and refuses an array on one."""
+    with ExitStack() as stack:
+        if _RELEASE >= (0, 5, 3) and not jax.sharding.get_abstract_mesh().empty:
             stack.enter_context(jax.ensure_compile_time_eval())
-            stack.enter_context(jax.set_mesh(None))
+            if _RELEASE >= (0, 10, 2):
+                stack.enter_context(jax.set_mesh(None))
+            else:  # Not all of these have a public way to leave one.
+                from jax._src import config, mesh
+
+                stack.enter_context(mesh.use_abstract_mesh(mesh.empty_abstract_mesh))
+                concrete = config.device_context
+                stack.callback(concrete.set_local, concrete.swap_local(None))
+        yield
+
+
+def _new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
+    with jax.default_device(home), _outside_mesh():
         return _allocation(shape, dtype, home)()
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import sys
 import weakref
 
@@ -161,6 +162,24 @@ def test_a_transposed_array_is_shared_only_if_jax_reads_it_rightly():
         return
     for array in (shared, jax_adapter._undonatable(shared, shared.device, True)):
         assert (array + 0).tolist() == array.tolist() == source.tolist()
+
+
+def test_jaxs_own_memory_is_on_one_device_under_a_mesh():
+    script = """
+        import jax, numpy as np, interop
+        from interop.frameworks import jax as adapter, jax_memory
+
+        first, second = jax.devices("cpu")
+        mesh = jax.sharding.Mesh([first, second], ["x"])
+        use = getattr(jax, "set_mesh", None) or getattr(jax.sharding, "use_mesh", lambda m: m)
+        with use(mesh):
+            large = interop.convert(np.ones(1 << 22, "f4"), "jax", device=second)
+            copy = jax_memory.own_copy(adapter._from_dlpack(interop.zeros(16, "float32")))
+            assert adapter._RELEASE < (0, 5, 3) or not jax.sharding.get_abstract_mesh().empty
+        assert (large.device, copy.device, large[-1], copy[-1]) == (second, first, 1, 0)
+    """
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    run_script(script, environment=os.environ | flags)
 
 
 def test_prefetch_carries_the_loops_modes_to_its_thread():
