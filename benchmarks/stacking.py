@@ -15,6 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
@@ -68,6 +70,18 @@ def columns(dtype: str) -> Case:
     return Case(functools.partial(interop.stack, arrays, axis=1), peers, traffic)
 
 
+def parquet_columns() -> Case:
+    table = pa.table({str(i): RNG.random(1_000_000, np.float32) for i in range(16)})
+    pq.write_table(table, file := pa.BufferOutputStream(), row_group_size=1 << 17)
+    table = pq.read_table(pa.BufferReader(file.getvalue()))
+    peers = {
+        "pandas": lambda: table.to_pandas().to_numpy(),
+        "numpy": lambda: np.stack(table.columns, 1),
+    }
+    ours = functools.partial(interop.stack, table.columns, axis=1, to="numpy")
+    return Case(ours, peers, 2 * table.nbytes)
+
+
 def normalised_images() -> Case:
     images = [RNG.integers(0, 256, (224, 224, 3), np.uint8) for _ in range(BATCH)]
     mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
@@ -108,6 +122,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "256 HWC images as normalised CHW bf16": normalised_images,
     "16 float32 columns of a million rows": lambda: columns("float32"),
     "16 float64 columns of a million rows": lambda: columns("float64"),
+    "16 float32 Parquet columns, in chunks": parquet_columns,
 }
 
 
@@ -117,8 +132,9 @@ def status_bytes(field: str) -> int:
 
 
 def bytes_beyond_result(call: Call) -> int:
-    """How far the process's peak memory rises above where it is once the result exists."""
+    """How far the process's peak memory rises beyond what the result itself takes."""
     interop.memory.trim()
+    pa.default_memory_pool().release_unused()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = status_bytes("VmRSS")
     result = call()
@@ -128,7 +144,10 @@ def bytes_beyond_result(call: Call) -> int:
 
 def measure(case: Case) -> str:
     right = next(iter(case.peers.values()))()
-    torch.testing.assert_close(case.ours(), right, rtol=0, atol=0)
+    if isinstance(right, np.ndarray):
+        np.testing.assert_array_equal(case.ours(), right, strict=True)
+    else:
+        torch.testing.assert_close(case.ours(), right, rtol=0, atol=0)
     del right
     extra = bytes_beyond_result(case.ours)
     calls = {"interop": case.ours, **case.peers}
@@ -144,6 +163,7 @@ def measure(case: Case) -> str:
 
 def main() -> None:
     torch.set_num_threads(THREADS)
+    pa.set_cpu_count(THREADS)
     interop.set_num_threads(THREADS)
     titles = f"{'ms':>9}{'best peer':>17}{'ms':>9}{'speed-up':>10}{'of plain':>10}{'extra MiB':>11}"
     print(f"{'':<40}{titles}")

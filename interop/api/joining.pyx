@@ -1,6 +1,7 @@
 """The leaves of `stack` and `concat`: reads each one's items, checks them, and makes its result."""
 
 from collections.abc import Iterable, Mapping, Set
+from itertools import accumulate
 
 cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -74,6 +75,7 @@ cdef enum:
     # Tensors up to these sizes, each and in all, are gathered as they are read, within the cache.
     LARGEST_GATHERED = 2 << 10
     MOST_GATHERED = 4 << 20
+    SHORTEST_BAND = 1024  # In rows, on average.
 
 cdef DType boolean = as_dtype("bool"), uint8 = as_dtype("uint8")
 cdef DType int64 = as_dtype("int64"), float64 = as_dtype("float64")
@@ -127,7 +129,9 @@ def holds_numbers(list column not None):
     cdef bint all_empty = True
     for value in column:
         row = first_row(value)
-        if row is None or row:
+        if type(value) is str:
+            all_empty = False
+        elif row is None or row:
             all_empty = False
             if isinstance(row[0] if row else value, NUMBERS) or adapter_for(value) is not None:
                 return True
@@ -148,6 +152,7 @@ cdef class Join:
 
     cdef list values
     cdef list parts  # A view of each value, or one of them all, if they have been gathered.
+    cdef dict chunks  # Those of each value that is not in one piece. Its part is only a stand-in.
     cdef list held
     cdef Py_ssize_t first  # The first value that is a tensor, or -1.
     cdef list written_out  # The places of the values that are Python numbers or lists of them.
@@ -190,11 +195,15 @@ cdef class Join:
                                                     "with the other items' tensors or numbers")
                         self.written_out.append(i)
                         continue
-                    if framework.accepts.dtypes:
+                    chunks = framework.chunks_of(value)
+                    if chunks is not None:
+                        self.read_chunks(i, framework, chunks)
+                    elif framework.accepts.dtypes:
                         tensor_type = type(value)
                     else:
                         self.values[i] = reader.operands[i] = framework.unwrap(value)
-                self.parts[i] = reader.read(i, None)
+                if self.parts[i] is None:
+                    self.parts[i] = reader.read(i, None)
                 if self.first < 0:
                     self.first = i
                     if i == 0 and self.gather(new_axis, axis):
@@ -203,6 +212,35 @@ cdef class Join:
             locate(error, f"items[{i}]")
             raise
         return False
+
+    # It leaves the part unread if there is nothing to gain, or the chunks do not fit together.
+    cdef int read_chunks(self, Py_ssize_t i, Framework framework, list chunks) except -1:
+        if len(chunks) < 2:
+            return 0
+        cdef list views = [framework.load(chunk, None) for chunk in chunks]
+        cdef Tensor first = views[0]
+        if all([view.shape[1:] == first.shape[1:] for view in views]):
+            self.parts[i] = first[:1].broadcast_to((sum(map(len, views)), *first.shape[1:]))
+            self.chunks[i] = views
+        return 0
+
+    # Bands cannot cut a packed or sharded result. Nor do they pay if each item has its own edges.
+    cdef int combine_chunks_if_needed(self, DType dtype) except -1:
+        if not self.chunks:
+            return 0
+        edges = {edge for views in self.chunks.values() for edge in accumulate(map(len, views))}
+        is_cut = self.assembly.new_axis or self.assembly.axis
+        if dtype.bits < 8 or (self.placing is not None and self.placing.has_placement) or (
+                is_cut and len(edges) * SHORTEST_BAND > max(edges)):
+            for i in self.chunks:
+                self.parts[i] = source_for(self.values[i]).load(self.values[i], None)
+            self.chunks = {}
+        return 0
+
+    cdef list assemblies(self):
+        if self.shards is not None:
+            return list(self.shards.values())
+        return self.assembly.in_bands(self.chunks) if self.chunks else [self.assembly]
 
     cdef bint gather(self, bint new_axis, int64_t axis) except -1:
         cdef Tensor first = <Tensor>self.parts[0]
@@ -244,13 +282,10 @@ cdef class Join:
                     shapes.append(() if new_axis else (1,))
                     continue
                 has_lists = True
+                shape = (len(value),)
                 if not are_all(value, NUMBERS):
-                    nested = from_literal(value, hint, True)
-                    check_cast(nested.dtype, as_dtype("complex128"))
-                    shapes.append(nested.shape)
-                    value = nested.numpy().ravel().tolist()
-                else:
-                    shapes.append((len(value),))
+                    shape, value = unnested(value, hint)
+                shapes.append(shape)
                 self.numbers.extend(value)
         except Exception as error:
             locate(error, f"items[{i}]")
@@ -313,6 +348,17 @@ cdef class Join:
         return tracked
 
 
+# The shape of nested lists, and their numbers in row-major order.
+cdef tuple unnested(list level, DType hint):
+    shape = from_literal(level, hint, True).shape  # It refuses what is ragged or endless.
+    for _ in shape[1:]:
+        if are_all(level, (list, tuple)):
+            level = [each for row in level for each in row]
+    if not are_all(level, NUMBERS):
+        raise ArgumentTypeError("a list stands for a tensor only if it holds nothing but numbers")
+    return shape, level
+
+
 # Ints, floats or bools alone need none of the care that `from_literal` takes. None for other lists.
 cdef Tensor plain_numbers(list numbers):
     cdef int64_t count = len(numbers), stride = 1, i
@@ -368,6 +414,7 @@ cdef class Joiner:
     def read(self, list values not None, pad, out):
         cdef Join join = Join.__new__(Join)
         join.values, join.parts, join.first = values, [None], -1
+        join.chunks = {}
         join.held, join.written_out, join.pad, join.out = [], [], pad, out
         join.literal = plain_numbers(values)
         cdef bint is_gathered = join.literal is None and join.read_tensors(self.new_axis, self.axis)
@@ -413,6 +460,7 @@ cdef class Joiner:
         if join.assembly.is_ragged:
             join.assembly.pad = pad_value(join.pad, dtype)
         if self.has_out:
+            join.combine_chunks_if_needed(dtype)
             check_destination(join)
         else:
             self.reserve(join, dtype, allocate, path)
@@ -457,6 +505,7 @@ cdef class Joiner:
             join.placing = self.placing.on(self.choose_device(name_of(path), shape_only(like)))
         if dtype is boolean and self.placing.target.accepts.readonly != HONOURED:
             self.normalise_bools(join)
+        join.combine_chunks_if_needed(dtype)
         if join.placing.has_placement:
             return self.reserve_shards(join, like)
         # A gradient is no trait of one item here: `finish` links them all.
@@ -504,7 +553,7 @@ cdef class Joiner:
         cdef Tensor part
         cdef list tracked = [], assemblies = []
         for join in self.joins:
-            assemblies += [join.assembly] if join.shards is None else join.shards.values()
+            assemblies += join.assemblies()
             tracked.append(None if self.has_out else join.tracked_parts(self.placing.target))
             for part in join.parts:
                 if part.flags & UNCLAIMED:

@@ -1,6 +1,7 @@
 """`stack` and `concat`: many trees become one, leaf by leaf."""
 
 import operator
+import reprlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -201,7 +202,7 @@ def _as_list(column: list[object], new_axis: bool) -> list[object] | None:
         if container_of(value) is not None and not is_plain_list(value):
             raise ArgumentTypeError(
                 f"items[{index}] has a {type(value).__name__}, "
-                f"where items[0] has a {type(column[0]).__name__}"
+                f"where items[0] has {reprlib.repr(column[0])}"
             )
     if new_axis:
         return column

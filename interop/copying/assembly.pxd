@@ -15,6 +15,8 @@ cdef class Assembly:
     cdef Tensor pad  # One value of the whole's dtype, on the CPU.
 
     cdef Assembly cut(self, tuple box)
+    cdef list in_bands(self, dict chunks)
+    cdef Assembly with_parts(self, list parts, Tensor whole)
     cdef tuple region_of(self, Py_ssize_t i, Py_ssize_t start)
 
 

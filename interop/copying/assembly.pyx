@@ -1,5 +1,8 @@
 """Lays many tensors side by side in one, with padding around the small ones, as batched copies."""
 
+from bisect import bisect_right
+from itertools import accumulate, chain, pairwise
+
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libcpp.map cimport map as ordered_map
@@ -63,6 +66,30 @@ cdef class Assembly:
                     index[self.axis] = slice(max(first - start, 0), end - start)
                 other.parts.append(part[tuple(index)])
             start += length
+        return other
+
+    # The same work, where `chunks` has the real values of some parts: by the part's place, tensors
+    # that follow each other along its first axis. In each band of rows, a part has one source.
+    cdef list in_bands(self, dict chunks):
+        cdef list pieces = [chunks.get(i, [part]) for i, part in enumerate(self.parts)]
+        if self.axis == 0 and not self.new_axis:
+            return [self.with_parts(list(chain.from_iterable(pieces)), self.whole)]
+        cdef list starts = [[0, *accumulate(map(len, each))] for each in pieces]
+        cdef tuple before = (slice(None),) if self.axis == 0 else ()
+        cdef list bands = []
+        for begin, end in pairwise(sorted(set(chain.from_iterable(starts)))):
+            parts = []
+            for each, start in zip(pieces, starts):
+                k = min(bisect_right(start, begin), len(each)) - 1
+                parts.append(each[k][begin - start[k]:end - start[k]])
+            bands.append(self.with_parts(parts, self.whole[(*before, slice(begin, end))]))
+        return bands
+
+    cdef Assembly with_parts(self, list parts, Tensor whole):
+        cdef Assembly other = Assembly.__new__(Assembly)
+        other.parts, other.whole = parts, whole
+        other.new_axis, other.axis = self.new_axis, self.axis
+        other.is_ragged, other.pad = self.is_ragged, self.pad
         return other
 
     # The index of a part that begins at `start` along the axis.
@@ -185,9 +212,8 @@ cdef Assembly without_packing(Assembly assembly, object stream_for, list packing
         return other
     device = whole.buffer.device
     stream = stream_for(device, device)
-    other = plan_assembly(assembly.parts, assembly.new_axis, assembly.axis, True)
-    other.whole = allocate_tensor(&whole.layout, whole.dtype, device, False, stream)
-    other.pad = assembly.pad
+    other = assembly.with_parts(assembly.parts,
+                                allocate_tensor(&whole.layout, whole.dtype, device, False, stream))
     check_repack(other.whole, whole.dtype, True)
     packings.append(new_copy(whole, other.whole, stream, False, False))
     return other

@@ -78,7 +78,8 @@ cdef class NumPy(Framework):
         cdef cnp.ndarray array
         cdef Layout layout
         cls = type(objs[0])
-        cdef bint are_scalars = cls is first.dtype.numpy.type and cls.__module__ == "numpy"
+        cdef bint are_scalars = cls is getattr(first.dtype.numpy, "type", None) and (
+            cls.__module__ == "numpy" and cls is not np.void)
         for obj in objs:
             if are_scalars and type(obj) is cls:
                 cnp.PyArray_ScalarAsCtype(obj, to)

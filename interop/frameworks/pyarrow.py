@@ -16,6 +16,7 @@ from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
 from interop.routing.framework import Framework, mark_copied, mark_readonly
 
+_SMALLEST_CHUNK_BYTES = 32 << 10  # Smaller ones are quicker combined than read one by one.
 _SPARSE = (pa.SparseCOOTensor, pa.SparseCSRMatrix, pa.SparseCSCMatrix, pa.SparseCSFTensor)
 _LISTS = (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)
 _LIST_SCALARS = (pa.FixedSizeListScalar, pa.ListScalar, pa.LargeListScalar)
@@ -141,6 +142,15 @@ class Arrow(Framework):
         if isinstance(obj, _LIST_SCALARS):
             return self.read(obj.values, stream)
         return mark_copied(self.read(pa.repeat(obj, 1), stream)[0])
+
+    def chunks_of(self, obj: Any) -> list[Any] | None:
+        if not isinstance(obj, pa.ChunkedArray):
+            return None
+        kind = _element_type(obj.type)
+        is_viewed = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        if not is_viewed or obj.get_total_buffer_size() < obj.num_chunks * _SMALLEST_CHUNK_BYTES:
+            return [obj]
+        return [chunk for chunk in obj.chunks if len(chunk)]
 
     def is_leaf(self, obj: Any) -> bool:
         if isinstance(obj, _LIST_SCALARS):

@@ -129,6 +129,11 @@ cdef class Framework:
         """
         return False
 
+    def chunks_of(self, obj):
+        """Objects that follow each other along the first axis of `obj`, which `read` would copy
+        together. None if no object of its class has any."""
+        return None
+
     # An object with two sides, of which one may be stale, needs to know why it is read.
     cpdef Tensor read_near(self, object obj, object stream, Device near, bint needs_values):
         """A view whose values are bound for `near`, if that is not None, or are not needed."""

@@ -33,7 +33,8 @@ def _allocate_in_torch(like: Tensor) -> tuple[object, Tensor]:
             f"cannot allocate {like.nbytes:,} bytes of shared memory: {error}"
         ) from None
     result = torch.empty(0, dtype=getattr(torch, like.dtype.name), device="cpu")
-    return result.set_(storage, 0, like.shape), asarray(result)
+    result.set_(storage).resize_(like.shape)
+    return result, asarray(result)
 
 
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:

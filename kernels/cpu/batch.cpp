@@ -7,6 +7,7 @@
 #include "cpu/engine.h"
 #include "cpu/interleave.h"
 #include "cpu/pool.h"
+#include "cpu/tuning.h"
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
@@ -101,11 +102,13 @@ void execute_apart(const Batch& batch, size_t first, size_t end) {
 }  // namespace
 
 void execute(const Batch& batch) noexcept {
+  int64_t bytes = 0;
+  for (const Batch::Item& item : batch.items()) bytes += traffic_of(batch.form_of(item));
   size_t done = 0;
   for (size_t i = 0; i < batch.items().size();) {
     if (const size_t count = count_interleaved(batch, i)) {
       execute_apart(batch, done, i);
-      execute_interleaved(batch, i, count);
+      execute_interleaved(batch, i, count, bytes >= tuning().streamed_transpose_bytes);
       done = i += count;
     } else {
       ++i;

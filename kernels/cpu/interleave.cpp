@@ -9,7 +9,6 @@
 #include "cpu/float_mode.h"
 #include "cpu/kernels.h"
 #include "cpu/pool.h"
-#include "cpu/tuning.h"
 #include "cpu/walk.h"
 
 #if defined(__x86_64__)
@@ -46,7 +45,7 @@ struct Column {
 // A row is one step along the outermost axis, which all members share.
 class Job {
  public:
-  Job(const Batch& batch, size_t first, size_t count)
+  Job(const Batch& batch, size_t first, size_t count, bool may_stream)
       : batch_(batch), items_(&batch.items()[first]), count_(static_cast<int>(count)) {
     const Axis& outer = *batch.axes_of(batch.form_of(items_[0]));
     rows_ = outer.size;
@@ -68,8 +67,7 @@ class Job {
                       : std::max<int64_t>(kMostBlockBytes / row_bytes, 1);
     const int64_t blocks = kBytesPerClaim / (traffic_ / rows_ * block_rows_);
     claim_rows_ = std::max<int64_t>(blocks, 1) * block_rows_;
-    streams_ = row_bytes == pitch_ && row_end == pitch_ && pitch_ <= kMostBlockBytes &&
-               traffic_ >= tuning().streamed_transpose_bytes;
+    streams_ = row_bytes == pitch_ && row_end == pitch_ && pitch_ <= kMostBlockBytes && may_stream;
   }
 
   void run() {
@@ -189,9 +187,9 @@ size_t count_interleaved(const Batch& batch, size_t first) noexcept {
   return end - first > 1 ? end - first : 0;
 }
 
-void execute_interleaved(const Batch& batch, size_t first, size_t count) noexcept {
+void execute_interleaved(const Batch& batch, size_t first, size_t count, bool may_stream) noexcept {
   // Too large for the stack of a small thread.
-  if (const std::unique_ptr<Job> job{new (std::nothrow) Job(batch, first, count)}) {
+  if (const std::unique_ptr<Job> job{new (std::nothrow) Job(batch, first, count, may_stream)}) {
     return job->run();
   }
   for (size_t i = first; i < first + count; ++i) {

@@ -11,7 +11,7 @@ namespace interop::cpu {
 // How many items from `first` on are worth writing together, a few rows at a time. Zero if none.
 size_t count_interleaved(const Batch& batch, size_t first) noexcept;
 
-// Runs the items that `count_interleaved` has counted.
-void execute_interleaved(const Batch& batch, size_t first, size_t count) noexcept;
+// Runs the items that `count_interleaved` has counted. Whole rows may go past the cache.
+void execute_interleaved(const Batch& batch, size_t first, size_t count, bool may_stream) noexcept;
 
 }  // namespace interop::cpu

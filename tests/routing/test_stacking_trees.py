@@ -20,6 +20,8 @@ import interop
 from interop import concat, stack
 from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError, ReadOnlyError
 from interop.frameworks import torch_fields
+from tests.stacking import expected
+from tests.support import assert_same
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -308,3 +310,42 @@ def test_a_torch_with_unknown_tensors_is_read_through_its_getters():
         assert stack(items).tolist() == [[1, 1], [-1, -1]]
     finally:
         assert torch_fields.find_fields(torch.empty)
+
+
+def chunked(values, *edges):
+    return pa.chunked_array(
+        [interop.convert(each, "pyarrow.Array") for each in np.split(values, edges)]
+    )
+
+
+@pytest.mark.parametrize("inner", [(), (2,)], ids=["numbers", "lists"])
+@pytest.mark.parametrize(("new_axis", "axis"), [(True, 0), (True, 1), (False, 0), (False, -1)])
+def test_arrow_columns_are_read_chunk_by_chunk(new_axis, axis, inner):
+    values = [
+        np.random.default_rng(rows).random((rows, *inner)) for rows in (30_000, 9, 21_000, 30_001)
+    ]
+    items = [chunked(values[0], 9000, 9000, 20_000), values[1], chunked(values[2], 9000)]
+    items.append(chunked(values[3], 1))
+    pool, join = pa.default_memory_pool(), stack if new_axis else concat
+    before = pool.total_bytes_allocated()
+    result = join(items, axis=axis, pad=-1, to="numpy")
+    assert pool.total_bytes_allocated() == before
+    assert_same(result, expected(values, new_axis, axis, np.float64, -1))
+
+
+def test_arrow_chunks_that_cannot_go_in_bands():
+    values = np.arange(40_000) % 7
+    column = chunked(values, 20_001)
+    packed = stack([column, column], axis=1, to="torch", dtype="float4_e2m1fn")
+    assert packed.view(torch.uint8).equal(
+        stack([values, values], axis=1, to="torch", dtype="float4_e2m1fn").view(torch.uint8)
+    )
+    uneven = [chunked(values, 20_000 + i) for i in range(50)]
+    assert_same(stack(uneven, to="numpy"), np.stack([values] * 50))
+    with pytest.raises(interop.InteropError, match=r"items\[1\].*nulls"):
+        stack([column, pa.chunked_array([values[1:], [None]])])
+
+
+def test_a_list_of_tensors_is_never_taken_for_numbers():
+    with pytest.raises(ArgumentTypeError, match=r"items\[1\].*nothing but numbers"):
+        stack([[1.0], [torch.ones((), requires_grad=True)]], pad=0, to="torch")
