@@ -121,6 +121,10 @@ def _read_file(file: File) -> Contents:
     for pattern, fault in _NOT_CHECKPOINTS.items():
         if re.match(pattern, head):
             raise FormatError(fault)
+    if _is_index(file):
+        raise FormatError("it is an index, where a shard should be")
+    if file.path.suffix == ".json":
+        raise FormatError(f"it is not valid JSON for an index, as it starts with {head[:32]!r}")
     raise FormatError(
         f"it is not safetensors, .npy, .npz or torch's format, or is cut off: it has "
         f"{file.nbytes:,} bytes, and starts with {head[:32]!r}"

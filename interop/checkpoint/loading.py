@@ -116,6 +116,7 @@ def load(
         read_tensors(loader.fills, report)
     finally:
         contents.release()
+    loader.fills.clear()  # Where a target takes a type only by copying, each tensor goes in turn.
     results = (slot.deliver() for slot in slots)
     return map_leaves(contents.tree, lambda _, leaf: next(results) if is_entry(leaf) else leaf)
 
@@ -149,7 +150,7 @@ class _Slot:
 
     def deliver(self) -> Any:
         if self.result is None and self.make is not None:
-            self.result = self.make()
+            self.result, self.make = self.make(), None
         return self.result
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from interop.checkpoint.discovery import index_of, read_index
 from interop.checkpoint.files import File
-from interop.errors import FormatError
+from interop.errors import FormatError, MissingFileError
 
 _LOCK, _SHARDS = "lock", "shards.json"
 
@@ -42,6 +42,8 @@ class Replacement:
         self._lock = -1
 
     def __enter__(self) -> "Replacement":
+        if not self._path.parent.is_dir():
+            raise MissingFileError(errno.ENOENT, "No such folder", str(self._path.parent))
         try:
             with self._turn():
                 self._sweep_abandoned()
@@ -89,16 +91,23 @@ class Replacement:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
-        """Saves into one folder take turns to change it."""
-        descriptor = os.open(self._path.parent, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        """Saves to one path take turns to change its folder, where a lock can be had."""
+        path = self._path.with_name(f"{self._prefix[:-1]}.lock")
+        with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            with contextlib.suppress(OSError):  # A child forked meanwhile shares the lock.
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
+                while True:
+                    lock = stack.enter_context(path.open("ab"))
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    # A child forked meanwhile shares the lock, so closing might not release it.
+                    stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)
+                    if _is_still_at(path, lock.fileno()):  # Its last holder removes it.
+                        break
+                    stack.close()
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    path.unlink()
 
     def _free_names(self, count: int) -> list[str]:
         stem, in_use = self._path.stem, self._live_shards()
@@ -164,3 +173,10 @@ class Replacement:
             for shard in filter(ours.fullmatch, set(noted) - self._live_shards()):
                 self._path.with_name(shard).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_still_at(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False

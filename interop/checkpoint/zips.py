@@ -6,12 +6,14 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 
+from interop.checkpoint import limits
 from interop.checkpoint.files import Cursor, File, ReadInto, Source, naming
 from interop.errors import FormatError, InteropError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DEFLATE_RATIO = 1032  # No deflate stream expands by more.
 _ENCRYPTED = 1
+_OTHER_MEMBERS = 16  # torch has a few that are no tensors.
 _INFLATED_AT_ONCE = 1 << 20
 _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, struct.error)
 
@@ -28,11 +30,20 @@ def _translating(what: str) -> Iterator[None]:
         raise FormatError(f"{what}: {error or 'it ends early'}") from None
 
 
+class _CountingCursor(Cursor):
+    """zipfile reads the directory at once, and then takes seconds over millions of members."""
+
+    def read(self, size: int = -1) -> bytes:
+        data = super().read(size)
+        limits.check_tensor_count(data.count(b"PK\1\2") - _OTHER_MEMBERS)
+        return data
+
+
 class Archive:
     def __init__(self, file: File) -> None:
         self.file = file
         with _translating("it starts as a zip file does, but is cut off or damaged"):
-            self.zip = zipfile.ZipFile(Cursor(file))
+            self.zip = zipfile.ZipFile(_CountingCursor(file))
         self.members = {member.filename: member for member in self.zip.infolist()}
         if sum(member.compress_size for member in self.members.values()) > file.nbytes:
             raise FormatError("its members overlap, or reach past the end of the file")

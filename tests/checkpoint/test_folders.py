@@ -104,7 +104,8 @@ def test_an_index_cannot_name_a_file_outside_its_folder(shard, tmp_path):
     ("text", "why"),
     [
         ('{"weight_map": {"other": "x"}}', "/x: it lacks 'other'"),
-        (f'{{"weight_map": {{"w": "{INDEX}"}}}}', "it is not safetensors"),
+        (f'{{"weight_map": {{"w": "{INDEX}"}}}}', "an index, where a shard should be"),
+        ('// A comment\n{"weight_map": {}}', "not valid JSON for an index.*// A comment"),
         ('{"weight_map": {"w": 1}}', "not an index"),
         ('{"error": "Invalid password."}', "not an index.*Invalid password"),
         ('{"weight_map": {"w": "x", "w": "y"}}', "'w' is given twice"),

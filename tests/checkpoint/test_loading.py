@@ -24,7 +24,7 @@ from interop.checkpoint.mapping import stored_under
 from interop.checkpoint.reading import Fill, read_tensors
 from tests.checkpoint import support
 from tests.checkpoint.support import WRITERS, assert_equal, random_array, recorded_reads, weights
-from tests.support import assert_same
+from tests.support import assert_same, no_collections
 
 
 @pytest.fixture
@@ -348,3 +348,11 @@ def test_the_example_in_a_docstring(name):
     (test, *_) = doctest.DocTestFinder().find(getattr(checkpoint, name), globs={})
     failed, attempted = doctest.DocTestRunner().run(test)
     assert attempted and not failed
+
+
+def test_dropped_results_are_freed_without_the_collector(path):
+    WRITERS["torch"](path, weights())
+    counted = interop.memory.Statistics(interop.memory.allocator("aligned"))
+    with no_collections():
+        checkpoint.load(path, "torch", keys=["embed"], allocator=counted)
+        assert (counted.total_count, counted.live_bytes) == (1, 0)

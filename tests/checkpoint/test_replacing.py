@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import itertools
 import os
 import resource
@@ -191,3 +192,14 @@ def test_a_checkpoint_is_replaced_only_by_one_that_is_on_the_disk(name, tmp_path
         calls.clear()
         checkpoint.save(tmp_path / name, version(1), fsync=fsync)
         assert calls == expected
+
+
+def test_a_save_does_not_wait_for_a_users_own_lock_on_the_folder(tmp_path):
+    descriptor = os.open(tmp_path, os.O_RDONLY)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            pool.submit(checkpoint.save, tmp_path, version(1)).result(60)
+        finally:
+            os.close(descriptor)
+    assert version_in(tmp_path) == 1
