@@ -8,7 +8,7 @@ export INTEROP_CYTHON_CACHE := $(abspath build/cython)
 unexport PYTHONDONTWRITEBYTECODE
 
 # pyproject.toml's dependency groups. A file of each name in $(INSTALLED) says that it is there.
-GROUPS := demo cuda test lint hooks wheel fuzz models
+GROUPS := demo cuda test lint docs hooks wheel fuzz models
 INSTALLED := $(VENV)/installed
 # Compiles the project while these groups download: $(call set_up,GROUP...).
 set_up = +@$(MAKE) --silent --jobs 2 $(INSTALLED)/interop $(addprefix $(INSTALLED)/,$(1))
@@ -18,7 +18,7 @@ C_SOURCES = $(shell find interop kernels tests tools examples -type f -regex '.*
 
 .PHONY: demo test test-host test-cuda test-install test-versions test-aarch64 gpu-check lint bench \
 	sanitize sanitize-suite sanitize-kernels test-kernels-sanitized soak fuzz build \
-	sanitize-build wheel hooks test-models
+	sanitize-build wheel hooks docs test-models
 
 demo:
 	$(call set_up,demo $(if $(shell command -v nvidia-smi),cuda))
@@ -100,6 +100,13 @@ lint: build $(INSTALLED)/lint
 	$(PY) -m mypy
 	$(PY) -m tools.check_stubs
 	$(VENV)/bin/lint-imports
+
+# From nothing each time, since Sphinx checks the links of only the pages that it reads again.
+docs:
+	$(call set_up,docs)
+	rm -rf build/docs
+	$(PY) -m sphinx --quiet --fail-on-warning --conf-dir docs . build/docs
+	@echo "The site starts at build/docs/index.html"
 
 hooks: $(INSTALLED)/hooks
 	$(VENV)/bin/pre-commit install

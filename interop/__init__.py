@@ -1,4 +1,24 @@
-"""Hand any tensor to any framework on any device: shared when safe, copied fast when not."""
+"""Hand any tensor to any framework on any device: shared when safe, copied fast when not.
+
+The names in this package's `__all__`, and in those of the packages that it lists, are public. Other
+modules may change. Wherever a tensor is read or written, any framework's will do.
+
+Only NumPy and ml_dtypes are required, and frameworks are never dependencies. A feature whose extra
+is missing names it.
+
+======================  ============================================
+extra                   for
+======================  ============================================
+`cuda12` or `cuda13`    GPUs, by the driver's version
+`protobuf`              TensorProto
+`litert`                running TFLite models
+`dask`                  Dask clusters
+`opencl`                `delegates.OpenClDelegate`
+`plot`                  `python -m interop bench --plot`
+======================  ============================================
+
+`python -m interop --help` lists the commands.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -34,7 +34,29 @@ def copy_many(dsts, srcs, *, dst_index=None, src_index=None, axis=0, stream=None
     """Write each of `srcs` into its partner in `dsts`, in one pass or one kernel launch.
 
     The result is that of `copy` on each pair in turn: pairs that share memory keep their order.
-    The indices apply to every pair. All is checked before the first byte is written.
+
+    Parameters
+    ----------
+    dsts, srcs : iterable of tensor
+        Equally many, of any frameworks, strides, dtypes and devices.
+    dst_index, src_index, axis : optional
+        As for `copy`. They apply to every pair.
+    stream, non_blocking, saturate : optional
+        As for `copy`.
+
+    Raises
+    ------
+    ArgumentError
+        If the two differ in length.
+    InteropError
+        What `copy` would raise for a pair, which the message names. Nothing has been written.
+
+    Examples
+    --------
+    >>> keys, values = torch.zeros(2), torch.zeros(2)
+    >>> interop.copy_many([keys, values], [np.ones(2), np.arange(2)])
+    >>> keys, values
+    (tensor([1., 1.]), tensor([0., 1.]))
     """
     check_stream(stream)
     cdef Call call = Call.__new__(Call)

@@ -18,13 +18,71 @@ from interop.routing.tree_conversion import convert_tree
 
 
 def empty(shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None):
-    """A contiguous, 64-byte aligned Tensor whose values are not set."""
+    """Allocate a tensor whose values are not set.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+    dtype : dtype
+    like : tensor or tree, optional
+        Make a tensor of its framework, on its device.
+    device : device, optional
+        In place of `like`. The default is "cpu".
+    allocator : Allocator or str, optional
+        What provides the memory. See `memory.allocator`.
+    stream : stream, optional
+        The CUDA stream on which the memory will be used.
+    label : str, optional
+        A name for the allocation in `Buffer.describe`, reports and errors.
+
+    Returns
+    -------
+    Tensor
+        Or with `like`, that framework's tensor. It is contiguous and 64-byte aligned.
+
+    Raises
+    ------
+    OutOfMemoryError
+        If there is no room.
+    DeviceError
+        If the device is missing.
+
+    Examples
+    --------
+    >>> interop.empty((2, 3), "bfloat16").nbytes
+    12
+    """
     return create(shape, as_dtype(dtype), like, device, allocator, stream, as_label(label, "empty"),
                   False)
 
 
 def zeros(shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None):
-    """A contiguous, 64-byte aligned Tensor of zeros."""
+    """Allocate a tensor of zeros.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+    dtype : dtype
+    like, device, allocator, stream, label : optional
+        As for `empty`.
+
+    Returns
+    -------
+    Tensor
+        Or with `like`, that framework's tensor. It is contiguous and 64-byte aligned.
+
+    Raises
+    ------
+    DTypeError
+        For float8_e8m0fnu, which has no zero.
+    OutOfMemoryError
+        If there is no room.
+
+    Examples
+    --------
+    >>> interop.zeros(2, "float32", like=torch.ones(5))
+    tensor([0., 0.])
+    """
     if as_dtype(dtype).name == "float8_e8m0fnu":
         raise DTypeError("float8_e8m0fnu has no zero; use empty")
     return create(shape, as_dtype(dtype), like, device, allocator, stream, as_label(label, "zeros"),

@@ -49,12 +49,76 @@ from interop.routing.tree_conversion import convert_tree, map_tensors
 def convert(obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None, stream=None,
             bint non_blocking=False, allocator=None, bint saturate=False,
             bint ignore_readonly=False):
-    """Hand a tensor, or every tensor in nested containers, to the framework named `to`.
+    """Hand a tensor, or every tensor in a tree, to a framework.
 
-    The result shares the source's memory when that is safe, and is a copy when it is not.
-    `explain` says which. `copy=True` never shares; `copy=False` raises CopyRequiredError in place
-    of copying. `dtype` is one type, or a mapping of old types to new ones. `allocator` provides
-    the memory of any copy.
+    The result shares the source's memory when that is safe, and is a copy when it is not; `explain`
+    says which. JAX, TensorFlow and Arrow assume that a tensor never changes, so by default they
+    share no memory with a tensor that can be written. Any gather, cast and move happens in one
+    pass.
+
+    Parameters
+    ----------
+    obj : tensor or tree
+        Of any frameworks. A tree is tensors in nested containers, whose other leaves pass through.
+    to : str
+        "numpy", "cupy", "torch", "jax", "tensorflow", "pyarrow" (its Tensor), "pyarrow.Array" (a
+        column), "onnxruntime", "interop" (a `Tensor`), or a registered name.
+    like : tensor or tree, optional
+        In place of `to` and `device`, use its framework and its device or sharding.
+    dtype : dtype or mapping, optional
+        A name or any framework's dtype. In a tree it casts only the tensors of its kind, so
+        "bfloat16" leaves integers alone. A mapping of old types to new casts just those.
+    device : device, optional
+        "cpu", "cuda", "cuda:1", "pinned", "managed" or a framework's device. For a sharded result,
+        a JAX sharding or a torch `(device_mesh, placements)` pair. A function
+        `(dotted_path, tensor)` may give one of these for each leaf. By default the data stays where
+        it is, unless the target cannot live there.
+    order : "C", optional
+        Make the result row-major, by a copy if need be.
+    copy : bool, optional
+        True never shares. False never copies, and is your promise that nobody will write where that
+        would do harm.
+    stream : stream, optional
+        The CUDA stream to work on, on which the result is then ready: torch's, CuPy's, an object
+        with `__cuda_stream__`, or an integer handle. By default, the target's current one, or for a
+        download the source's.
+    non_blocking : bool
+        Return once a transfer with pinned memory is queued. Synchronise the stream before the host
+        uses that memory through anything but a `Tensor`.
+    allocator : Allocator or str, optional
+        What provides the memory of any copy. See `memory.allocator`.
+    saturate : bool
+        In a cast, clamp values that are out of range. Otherwise floats overflow and integers wrap,
+        as in NumPy.
+    ignore_readonly : bool
+        Share read-only memory even with a target that would ignore the flag.
+
+    Returns
+    -------
+    tensor or tree
+        A tree comes back as a new one of the same form. A tensor that already is what was asked for
+        comes back as the same object.
+
+    Raises
+    ------
+    CopyRequiredError
+        If `copy` is False and the memory cannot be shared.
+    DTypeError
+        If the target cannot hold the dtype, or there is no such cast.
+    UnsupportedSourceError
+        If a source means more than its dense values, as a masked or sparse one does.
+    MissingFrameworkError
+        If the target is not installed, or is too old.
+
+    Examples
+    --------
+    >>> array = np.zeros(2, "float32")
+    >>> shared = interop.convert(array, "torch")
+    >>> array[0] = 5
+    >>> shared
+    tensor([5., 0.])
+    >>> interop.convert({"x": array, "ids": np.arange(2)}, "torch", dtype="bfloat16")
+    {'x': tensor([5., 0.], dtype=torch.bfloat16), 'ids': tensor([0, 1])}
     """
     cdef Request request = parse(to, like, dtype, device, order, copy, stream, non_blocking,
                                  allocator, saturate, ignore_readonly)
@@ -67,9 +131,30 @@ def convert(obj, to=None, *, like=None, dtype=None, device=None, order=None, cop
 def explain(obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None, stream=None,
             bint non_blocking=False, allocator=None, bint saturate=False,
             bint ignore_readonly=False):
-    """The Route that `convert` would take, or the same containers with a Route for each tensor.
+    """Say whether `convert` would share or copy, and why, without moving any data.
 
-    It raises what `convert` would raise.
+    Parameters
+    ----------
+    obj : tensor or tree
+    to, like, dtype, device, order, copy : optional
+        As for `convert`.
+    stream, non_blocking, allocator, saturate, ignore_readonly : optional
+        Likewise.
+
+    Returns
+    -------
+    Route or tree
+        For a tree, the same containers with a `Route` for each tensor.
+
+    Raises
+    ------
+    InteropError
+        What `convert` would raise.
+
+    Examples
+    --------
+    >>> print(interop.explain(np.ones(4)[::-1], "torch"))
+    copied: torch takes only non-negative strides, not (-1,)
     """
     cdef Request request = parse(to, like, dtype, device, order, copy, stream, non_blocking,
                                  allocator, saturate, ignore_readonly)
@@ -130,9 +215,41 @@ cdef bint is_c_order(object order) except -1:
 
 
 def asarray(obj, *, dtype=None, device=None, copy=None, stream=None):
-    """A Tensor over any framework's tensor, or over a copy of Python numbers or strings.
+    """View any framework's tensor as a `Tensor`, or make one of Python numbers or strings.
 
-    With `dtype` "string", "variant" or "resource", `obj` may be one element or nested lists.
+    Parameters
+    ----------
+    obj : tensor, number, string or nested lists
+        With `dtype` "string", "variant" or "resource", lists are axes and all else is an element.
+    dtype : dtype, optional
+        The type to cast to.
+    device : device, optional
+        Where the result goes. By default, where `obj` is.
+    copy : bool, optional
+        True never shares, and False never copies.
+    stream : stream, optional
+        The CUDA stream to work on, as for `convert`.
+
+    Returns
+    -------
+    Tensor
+        It shares memory where it can, and is then read-only if `obj` is, or is immutable.
+
+    Raises
+    ------
+    CopyRequiredError
+        If `copy` is False and the memory cannot be shared.
+    TypeError
+        If `obj` is none of these.
+    ValueError
+        If lists are ragged, or a Python number does not fit the integer type asked for.
+
+    Examples
+    --------
+    >>> interop.asarray(torch.ones(2, 3).T).strides
+    (1, 3)
+    >>> interop.asarray([1, 2], dtype="bfloat16").tolist()
+    [1.0, 2.0]
     """
     cdef Request request = None
     if dtype is not None or device is not None or copy is not None or stream is not None:
@@ -203,7 +320,35 @@ def source_or_shards(obj, stream=None):
 
 
 def from_dlpack(obj, /, *, device=None, copy=None):
-    """A Tensor over a DLPack producer or capsule, as the array API defines it."""
+    """Take a tensor by DLPack, as the array API standard defines that.
+
+    Parameters
+    ----------
+    obj : object
+        Anything with `__dlpack__`, or a DLPack capsule, which can be used once.
+    device : device, optional
+        Where the result goes. By default, where `obj` is.
+    copy : bool, optional
+        True never shares, and False never copies.
+
+    Returns
+    -------
+    Tensor
+
+    Raises
+    ------
+    NotDLPackError
+        If `obj` has no `__dlpack__`.
+    ExchangeError
+        If the export is malformed, used or unsupported.
+    CopyRequiredError
+        If `copy` is False and the memory cannot be shared.
+
+    Examples
+    --------
+    >>> interop.from_dlpack(torch.arange(3)).tolist()
+    [0, 1, 2]
+    """
     if not (PyCapsule_CheckExact(obj) or hasattr(obj, "__dlpack__")):
         raise NotDLPackError(f"a {type(obj).__name__} has no __dlpack__; try interop.asarray")
     try:

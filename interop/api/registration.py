@@ -38,11 +38,52 @@ def register_framework(
 ) -> None:
     """Make `name` a target of `convert`, and instances of `types` a source.
 
-    `wrap` makes the framework's tensor over a Tensor, which already meets the other arguments.
-    `unwrap` gives any tensor over the same memory as one of `types`; by default DLPack is used.
-    `readonly` says what the framework does with read-only memory: keeps the flag, writes anyway,
-    or never writes but drops the flag. An `immutable` framework, as JAX is, assumes that a tensor
-    never changes, so by default it shares memory only with its like. "forgotten" implies that.
+    Parameters
+    ----------
+    name : str
+    types : type or iterable of type
+        The framework's tensor classes.
+    wrap : callable
+        `wrap(tensor)` makes the framework's tensor over a `Tensor`, which already meets the
+        arguments below.
+    unwrap : callable, optional
+        `unwrap(obj)` gives any known tensor over the same memory. By default DLPack is used.
+    dtypes : iterable of dtype
+        The types that it can hold.
+    strides : {"any", "non-negative", "dense", "row-major"}
+        The layouts that it takes. "dense" is any order of axes with no gaps.
+    alignment : int
+        The bytes that an address must be a multiple of.
+    devices : iterable of str
+        The types of device that it runs on, with at least "cpu" or "cuda".
+    readonly : {"honoured", "ignored", "forgotten"}
+        What it does with read-only memory: keeps the flag, writes anyway, or never writes but drops
+        the flag. "forgotten" implies `immutable`.
+    immutable : bool
+        Whether it assumes, as JAX does, that a tensor never changes. Then by default it shares
+        memory only with other immutable frameworks.
+
+    Raises
+    ------
+    ValueError
+        If the name is taken, or an option is unknown.
+    TypeError
+        If `types` are not classes, or a function cannot be called.
+
+    Examples
+    --------
+    >>> class Grid:
+    ...     def __init__(self, values):
+    ...         self.values = values
+    >>> interop.register_framework(
+    ...     "grids",
+    ...     Grid,
+    ...     wrap=lambda tensor: Grid(tensor.numpy()),
+    ...     unwrap=lambda grid: grid.values,
+    ...     dtypes=["float32"],
+    ... )
+    >>> interop.convert(torch.ones(2, 3).T, "grids").values.flags.c_contiguous
+    True
     """
     if not isinstance(name, str):
         raise ArgumentTypeError(f"a framework's name is a string, not {name!r}")

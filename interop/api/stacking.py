@@ -47,7 +47,8 @@ def stack(
     dtype : dtype or mapping, optional
         What to cast to, as in `convert`. After that, the items' types must agree.
     device : device, optional
-        Where the result goes. By default, each leaf stays on the first item's device.
+        Where the result goes. By default, each leaf stays on the first item's device. As in
+        `convert`, it may be a sharding, a mesh with placements, or a function that gives one.
     allocator : Allocator or str, optional
         What provides the result's memory, such as "shared" or "pinned".
     pad : number or mapping, optional
@@ -69,7 +70,6 @@ def stack(
 
     Examples
     --------
-    >>> import interop, numpy as np
     >>> samples = [{"ids": np.array([5, 6, 7]), "label": 1, "file": "a.txt"},
     ...            {"ids": np.array([8]), "label": 0, "file": "b.txt"}]
     >>> batch = interop.stack(samples, pad=0)
@@ -119,7 +119,6 @@ def concat(
 
     Examples
     --------
-    >>> import interop, numpy as np
     >>> interop.concat([np.ones((1, 2), "int8"), np.full((2, 1), 7, "int8")], pad=-1).tolist()
     [[1, 1], [7, -1], [7, -1]]
     """

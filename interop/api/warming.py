@@ -19,7 +19,7 @@ def warm_up(
     device: object = None,
     architecture: str | int | None = None,
 ) -> Path | None:
-    """Compiles the CUDA kernels now, so that no later copy has to.
+    """Compile the CUDA kernels now, so that no later copy has to.
 
     It covers every layout and size of plain copies and of the given casts, alone and in batches.
     The kernels go to a disk cache that every user of this Python environment can read, so only the
@@ -27,19 +27,21 @@ def warm_up(
 
     Parameters
     ----------
-    casts
+    casts : mapping or iterable of pairs
         The casts that the program makes, as pairs of source and destination dtypes, or a mapping.
-    saturate
+    saturate : bool
         Whether it makes them with ``saturate=True``.
-    device
+    device : device, optional
         The GPU to compile for and to load the kernels on. The default is the current one.
-    architecture
+    architecture : str or int, optional
         In place of `device`, the compute capability of a GPU that need not be present, such as
         ``"sm_90"``, ``"9.0"`` or ``90``. Only the cache is filled, and no driver is needed.
 
     Returns
     -------
-    The cache's folder. If `device` was warmed but no cache can be written, it warns and gives None.
+    Path or None
+        The cache's folder. If `device` was warmed but no cache can be written, it warns and gives
+        None.
 
     Raises
     ------
@@ -49,7 +51,7 @@ def warm_up(
 
     Examples
     --------
-    >>> interop.warm_up({"float32": "bfloat16", "uint8": "float32"})  # doctest: +SKIP
+    >>> folder = interop.warm_up({"float32": "bfloat16", "uint8": "float32"})  # Needs a GPU.
     """
     pairs = [_as_cast(cast) for cast in (casts.items() if isinstance(casts, Mapping) else casts)]
     if architecture is not None and device is not None:

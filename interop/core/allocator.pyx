@@ -22,7 +22,29 @@ cdef int64_t last_id = 0
 
 
 cdef class Allocator:
-    """Gives memory on one type of device. A subclass defines `acquire`, and perhaps `trim`."""
+    """Gives memory on one type of device. A subclass defines `acquire`, and perhaps `trim`.
+
+    Parameters
+    ----------
+    name : str
+        What `Buffer.describe` and errors call it.
+    device_type : {"cpu", "pinned", "managed", "cuda"}
+        The memory that it gives.
+
+    Raises
+    ------
+    ArgumentError
+        For another `device_type`.
+
+    Examples
+    --------
+    >>> class Logged(interop.memory.Allocator):
+    ...     def acquire(self, nbytes, device, stream, label):
+    ...         print(nbytes, "bytes for", label)
+    ...         return interop.memory.allocator("aligned").allocate(nbytes)
+    >>> t = interop.zeros(4, "float32", allocator=Logged("logged"))
+    16 bytes for zeros
+    """
 
     def __cinit__(self):
         self.name, self.device_type = type(self).__name__, "cpu"
@@ -35,7 +57,33 @@ cdef class Allocator:
         self.name, self.device_type = name, device_type
 
     def allocate(self, nbytes, *, device=None, stream=None, label=None):
-        """A Buffer of uninitialised memory, 64-byte aligned, that may be used on `stream`."""
+        """Get memory whose values are not set.
+
+        Parameters
+        ----------
+        nbytes : int
+        device : device, optional
+            By default, the current one of this allocator's type.
+        stream : stream, optional
+            The CUDA stream on which the memory will be used.
+        label : str, optional
+            A name for reports and errors.
+
+        Returns
+        -------
+        Buffer
+            It is 64-byte aligned.
+
+        Raises
+        ------
+        OutOfMemoryError
+            If there is no room.
+
+        Examples
+        --------
+        >>> interop.memory.allocator("pool").allocate(100).nbytes
+        100
+        """
         cdef int64_t size = as_int64(nbytes, "nbytes")
         if size < 0:
             raise ArgumentError(f"cannot allocate {nbytes} bytes")
@@ -43,11 +91,40 @@ cdef class Allocator:
         return obtain(size, home, stream, self, as_label(label, "allocate"))
 
     cpdef Buffer acquire(self, Py_ssize_t nbytes, Device device, object stream, str label):
-        """A new, writable, 64-byte aligned Buffer of at least `nbytes` that frees itself."""
+        """What a subclass defines to provide memory. Callers use `allocate`, which checks the result.
+
+        Parameters
+        ----------
+        nbytes : int
+        device : Device
+        stream : stream or None
+            The CUDA stream on which the memory will be used.
+        label : str
+            The operation that asks.
+
+        Returns
+        -------
+        Buffer
+            A new, writable, 64-byte aligned one of at least `nbytes`, which frees itself.
+
+        Examples
+        --------
+        >>> class FromTorch(interop.memory.Allocator):
+        ...     def acquire(self, nbytes, device, stream, label):
+        ...         block = torch.empty(nbytes, dtype=torch.uint8)
+        ...         return interop.Buffer.wrap(block.data_ptr(), nbytes, owner=block)
+        >>> FromTorch("from torch").allocate(8).describe().allocator_name
+        'from torch'
+        """
         raise ArgumentTypeError(f"the allocator {self.name} does not define acquire")
 
     cpdef trim(self):
-        """Give back the memory that is cached."""
+        """Give back the memory that is cached.
+
+        Examples
+        --------
+        >>> interop.memory.allocator("pool").trim()
+        """
 
     def __repr__(self):
         return f"<allocator {self.name} for {self.device_type}>"

@@ -23,7 +23,25 @@ from interop.errors import ArgumentError, ArgumentTypeError, ExchangeError
 @cython.freelist(16)
 @cython.trashcan(True)
 cdef class Buffer:
-    """Bytes on a device. They are released once, after the last tensor and export over them."""
+    """Bytes on a device. They are released once, after the last tensor and export over them.
+
+    Make one with `Buffer.wrap` or `Buffer.from_bytes`, or take a tensor's `buffer`. On the host it
+    has the buffer protocol.
+
+    Attributes
+    ----------
+    nbytes : int
+    device : Device
+    owns_memory : bool
+        Whether nothing outside this library uses the memory, so that a tensor over it can be moved.
+    readonly : bool
+
+    Examples
+    --------
+    >>> buffer = interop.zeros(2, "int16").buffer
+    >>> buffer.nbytes, buffer.owns_memory, list(memoryview(buffer))
+    (4, True, [0, 0, 0, 0])
+    """
 
     def __init__(self, *args, **kwargs):
         raise ArgumentTypeError("use Buffer.wrap or Buffer.from_bytes")
@@ -41,11 +59,44 @@ cdef class Buffer:
     @staticmethod
     def wrap(ptr, nbytes, *, device="cpu", owner=None, deallocator=None, deallocator_arg=None,
              bint owns_memory=False, bint readonly=False):
-        """Describe memory from elsewhere, with no copy. `owner` is held while it is in use.
+        """Describe memory from elsewhere, with no copy.
 
-        Once this returns, `deallocator` runs exactly once: a Python callable as `(ptr, nbytes)`, a
-        ctypes function or the address of a C function as `(ptr, nbytes, deallocator_arg)`, without
-        the GIL. `owns_memory` says that nobody else uses the memory, so that it can be moved.
+        Parameters
+        ----------
+        ptr : int
+            The address of the first byte.
+        nbytes : int
+        device : device
+            Where the memory is.
+        owner : object, optional
+            Anything to keep alive while the memory is in use.
+        deallocator : callable or int, optional
+            Once `wrap` returns, it runs exactly once. A Python callable gets `(ptr, nbytes)`. A
+            ctypes function, or the address of a C function, gets `(ptr, nbytes, deallocator_arg)`
+            and runs without the GIL.
+        deallocator_arg : int, optional
+            A pointer for a C deallocator.
+        owns_memory : bool
+            Whether nobody else uses the memory, so that it can be moved.
+        readonly : bool
+            Whether to refuse writes.
+
+        Returns
+        -------
+        Buffer
+
+        Raises
+        ------
+        ArgumentError
+            For a negative size, or a null pointer to any bytes. After any error, the memory is
+            still yours.
+
+        Examples
+        --------
+        >>> array = np.arange(3, dtype="int32")
+        >>> buffer = interop.Buffer.wrap(array.ctypes.data, array.nbytes, owner=array)
+        >>> interop.Tensor.from_buffer(buffer, "int32", 3).tolist()
+        [0, 1, 2]
         """
         address, size = as_int64(ptr, "ptr"), as_int64(nbytes, "nbytes")
         if address < 0 or size < 0 or (address == 0 and size != 0):
@@ -67,7 +118,27 @@ cdef class Buffer:
 
     @staticmethod
     def from_bytes(data):
-        """A private, aligned host copy of a bytes-like object."""
+        """Copy bytes into new host memory.
+
+        Parameters
+        ----------
+        data : bytes-like
+
+        Returns
+        -------
+        Buffer
+            It is writable and 64-byte aligned.
+
+        Raises
+        ------
+        ArgumentTypeError
+            If `data` lacks the buffer protocol.
+
+        Examples
+        --------
+        >>> bytes(interop.Buffer.from_bytes(b"abc"))
+        b'abc'
+        """
         try:
             view = memoryview(data)
         except (TypeError, ValueError) as error:
@@ -78,7 +149,21 @@ cdef class Buffer:
         return buffer
 
     def describe(self):
-        """The sizes, the allocator, and whether at most one tensor or export uses the memory."""
+        """Say where the memory came from.
+
+        Returns
+        -------
+        named tuple
+            It has `requested_bytes`, `allocated_bytes`, `allocator_name`, `allocation_id`, `label`,
+            `ptr` and `has_single_reference`, which says whether at most one tensor or export uses
+            the memory. Foreign memory has the allocator "external", the id 0 and no label.
+
+        Examples
+        --------
+        >>> about = interop.empty(10, "int8", label="cache").buffer.describe()
+        >>> about.requested_bytes, about.label
+        (10, 'cache')
+        """
         return Description(self.nbytes, max(self.capacity, self.nbytes),
                            self.allocator_name or "external", self.allocation_id, self.label,
                            self.ptr, self.users <= 1)
@@ -89,7 +174,13 @@ cdef class Buffer:
 
     @property
     def ptr(self):
-        """The address of the first byte."""
+        """The address of the first byte.
+
+        Examples
+        --------
+        >>> interop.Buffer.from_bytes(b"abc").ptr % 64
+        0
+        """
         return <uintptr_t>self.data
 
     def __getbuffer__(self, Py_buffer* view, int flags):

@@ -22,14 +22,43 @@ cdef dict by_name = {}
 @cython.final
 @cython.no_gc
 cdef class Device:
-    """A place for memory, as in `Device("cpu")` or `Device("cuda:1")`. It equals its name."""
+    """A place for memory. It equals its name.
+
+    Parameters
+    ----------
+    spec : str or device
+        "cpu", "cuda" (the current GPU), "cuda:1", "pinned", "managed", or a device of torch, JAX or
+        CuPy. Every `device=` takes these too.
+
+    Attributes
+    ----------
+    type : str
+        The name without its number.
+
+    Raises
+    ------
+    ArgumentError
+        If the name is unknown. The device itself need not be present.
+
+    Examples
+    --------
+    >>> device = interop.Device(torch.device("cuda", 1))
+    >>> device.type, device == "cuda:1"
+    ('cuda', True)
+    """
 
     def __init__(self, spec, /):
         pass  # `construct` has given the one instance for this device.
 
     @property
     def index(self):
-        """The device's number, as DLPack gives it."""
+        """The device's number. GPUs count as in the CUDA driver, and a plain "cuda" has -1.
+
+        Examples
+        --------
+        >>> interop.Device("cuda:1").index
+        1
+        """
         return self.dl.device_id
 
     def __str__(self):

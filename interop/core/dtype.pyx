@@ -81,8 +81,39 @@ cdef PyObject* by_dlpack[DLPACK_CODES][MAX_BITS + 1]
 @cython.final
 @cython.no_gc
 cdef class DType:
-    """An element type, as in `DType("float32")`. It equals its name, and any framework's dtype of
-    that name."""
+    """An element type. It equals its name, and any framework's dtype of that name.
+
+    Parameters
+    ----------
+    spec : str or dtype
+        A name such as "float32", "bfloat16", "float8_e4m3fn", "int4" or "string", or any
+        framework's dtype. Every `dtype=` takes these too.
+
+    Attributes
+    ----------
+    name : str
+    kind : str
+        "float", "integer", "complex", "quantized", or else the name.
+    itemsize : int
+        The bytes that an unpacked element takes.
+    bits : int
+        The bits of a value, which for a sub-byte type are fewer than 8.
+    is_object : bool
+        Whether the elements are Python objects, as strings, variants and resources are.
+
+    Raises
+    ------
+    DTypeError
+        If the type is unknown.
+
+    Examples
+    --------
+    >>> interop.DType(torch.float32) == np.float32
+    True
+    >>> int4 = interop.DType("int4")
+    >>> int4.kind, int4.itemsize, int4.bits
+    ('integer', 1, 4)
+    """
 
     def __init__(self, spec, /):
         pass  # `construct` has given the one instance for this type.

@@ -9,7 +9,22 @@ from interop.core.dtype import DType
 class ResourceHandle:
     """Names a TensorFlow resource, such as a variable. It holds none of the resource's data.
 
-    In `dtypes_and_shapes`, None stands for an unknown dtype, rank or size.
+    Parameters
+    ----------
+    device, container, name : str
+        Where the resource is kept, and under what name.
+    hash_code : int
+        The hash of its C++ type.
+    maybe_type_name : str
+        That type's name, if it is known.
+    dtypes_and_shapes : tuple of (dtype, shape)
+        What the resource holds. None stands for an unknown dtype, rank or size.
+
+    Examples
+    --------
+    >>> handle = interop.formats.ResourceHandle(name="weights")
+    >>> interop.asarray(handle, dtype="resource").item().name
+    'weights'
     """
 
     device: str = ""

@@ -8,7 +8,25 @@ from interop.errors import ArgumentError, DelegateError
 
 
 class CudaDelegate(Delegate):
-    """Its handles are Tensors on one GPU, which `convert` uses when it is asked for that side."""
+    """A delegate whose handles are Tensors on one GPU.
+
+    For a result on a GPU, `convert` and `copy` read the handle directly.
+
+    Parameters
+    ----------
+    device : device
+
+    Raises
+    ------
+    ArgumentError
+        If `device` is not a CUDA device.
+
+    Examples
+    --------
+    >>> from interop.delegates import CudaDelegate, DelegatedTensor
+    >>> DelegatedTensor(CudaDelegate("cuda:0"), 2, "int8").read_handle().device  # Needs a GPU.
+    Device('cuda:0')
+    """
 
     def __init__(self, device: object = "cuda") -> None:
         self._device = as_device(device)

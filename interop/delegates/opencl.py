@@ -9,9 +9,24 @@ from interop.errors import DelegateError, MissingFrameworkError
 
 
 class OpenClDelegate(Delegate):
-    """Its handles are `pyopencl.Buffer`s, read and written after the work queued on `queue`.
+    """A delegate whose handles are `pyopencl.Buffer` objects.
 
-    With no queue, it makes one on pyopencl's default device when it is prepared.
+    Parameters
+    ----------
+    queue : pyopencl.CommandQueue, optional
+        Handles are read and written after the work on it. By default, one is made on pyopencl's
+        default device when the delegate is prepared.
+
+    Raises
+    ------
+    MissingFrameworkError
+        Without the `opencl` extra.
+
+    Examples
+    --------
+    >>> from interop.delegates import DelegatedTensor, OpenClDelegate
+    >>> DelegatedTensor(OpenClDelegate(), 4, "float32").read_handle().size
+    16
     """
 
     def __init__(self, queue: Any = None) -> None:

@@ -36,16 +36,49 @@ class _HostTensor(ctypes.Structure):
 
 
 def include_dir() -> str:
-    """The folder that holds interop_delegate.h."""
+    """Find the header that a plug-in is compiled against.
+
+    Returns
+    -------
+    str
+        The folder that holds interop_delegate.h.
+
+    Examples
+    --------
+    >>> import os
+    >>> os.listdir(interop.delegates.include_dir())
+    ['interop_delegate.h']
+    """
     return str(Path(__file__).parent / "include")
 
 
 def load_plugin(
     path: str | os.PathLike[str], options: Mapping[str, object] | None = None
 ) -> Delegate:
-    """The delegate that a shared library makes for these options. Its handles are C ints.
+    """Load a delegate from a shared library that implements interop_delegate.h.
 
-    A str with no slash is looked for on the loader's search path. Options are passed as text.
+    Parameters
+    ----------
+    path : str or path
+        A str with no slash is looked for on the loader's search path.
+    options : mapping, optional
+        For the library, which gets them as text.
+
+    Returns
+    -------
+    Delegate
+        Its handles are C ints.
+
+    Raises
+    ------
+    DelegateError
+        If the library cannot be loaded, or makes no delegate.
+
+    Examples
+    --------
+    >>> delegate = interop.delegates.load_plugin("./my_delegate.so", {"callbacks": "prepare"})
+    >>> interop.delegates.DelegatedTensor(delegate, 4, "float32")
+    DelegatedTensor(<plug-in my_delegate.so>, (4,), float32, stale='handle')
     """
     if not isinstance(path, str | os.PathLike) or not isinstance(options, Mapping | None):
         raise ArgumentTypeError(f"expected a path and a dict of options, not {path!r}, {options!r}")

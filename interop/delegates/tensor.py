@@ -34,9 +34,32 @@ class _Edit:
 
 
 class DelegatedTensor:
-    """Copies between its sides only when a stale one is read. It works in `convert` and `copy`.
+    """A tensor with two sides: host memory, and a handle that another runtime holds.
 
-    It takes `handle` over, which holds the values. With no handle it starts as zeros on the host.
+    It copies between them only when a stale side is read, and works in `convert` and `copy`.
+
+    Parameters
+    ----------
+    delegate : Delegate
+    shape : int or tuple of int
+    dtype : dtype
+    handle : object, optional
+        A handle that holds the values, which this tensor takes over. Without one, the tensor starts
+        as zeros on the host.
+
+    Raises
+    ------
+    DelegateError
+        If a callback fails, here or in any method. A failed copy can be tried again.
+    DTypeError
+        For strings, variants and resources.
+
+    Examples
+    --------
+    >>> t = interop.delegates.DelegatedTensor(interop.delegates.OpenClDelegate(), 2, "float32")
+    >>> interop.copy(t, [1, 2])
+    >>> interop.convert(t, "torch")
+    tensor([1., 2.])
     """
 
     _handle: Any = None
@@ -60,19 +83,51 @@ class DelegatedTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis, as a tuple.
+
+        Examples
+        --------
+        >>> interop.delegates.DelegatedTensor(interop.delegates.Delegate(), 2, "int8").shape
+        (2,)
+        """
         return self._shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements.
+
+        Examples
+        --------
+        >>> interop.delegates.DelegatedTensor(interop.delegates.Delegate(), 2, "int8").dtype
+        DType('int8')
+        """
         return self._dtype
 
     @property
     def stale(self) -> str | None:
-        """The side that is out of date: "host", "handle" or None."""
+        """The side that is out of date: "host", "handle" or None.
+
+        Examples
+        --------
+        >>> interop.delegates.DelegatedTensor(interop.delegates.Delegate(), 2, "int8").stale
+        'handle'
+        """
         return self._stale
 
     def read_host(self) -> Tensor:
-        """The present values, as a read-only host tensor that later writes do not change."""
+        """Get the present values, by a download if the host side is stale.
+
+        Returns
+        -------
+        Tensor
+            On the host. It is read-only, and later writes do not change it.
+
+        Examples
+        --------
+        >>> t = interop.delegates.DelegatedTensor(interop.delegates.OpenClDelegate(), 2, "int8")
+        >>> t.read_host().tolist()
+        [0, 0]
+        """
         with self._lock:
             being_edited = bool(self._edits)
             host = self._fresh_host()
@@ -82,7 +137,19 @@ class DelegatedTensor:
             return mark_readonly(host)
 
     def read_handle(self) -> Any:
-        """The handle, up to date. It stays this tensor's, and must not be written."""
+        """Get the handle, after an upload if it is stale.
+
+        Returns
+        -------
+        object
+            It stays this tensor's, and must not be written.
+
+        Examples
+        --------
+        >>> t = interop.delegates.DelegatedTensor(interop.delegates.OpenClDelegate(), 2, "int8")
+        >>> t.read_handle().size, t.stale
+        (2, None)
+        """
         with self._lock:
             if self._stale == "handle":
                 stale_after = "handle" if self._edits else None
@@ -93,10 +160,21 @@ class DelegatedTensor:
 
     @contextmanager
     def edit_host(self) -> Iterator[Tensor]:
-        """The host side, up to date, to write during the block. The handle is then stale.
+        """Write the host side in a `with` block. The handle is then stale.
 
-        The tensor is read-only after the block. A view or array made from it stays writable, and
-        the handle counts as stale for as long as one lives.
+        Yields
+        ------
+        Tensor
+            The present values. It is read-only after the block. A view or array made from it stays
+            writable, and the handle counts as stale for as long as one lives.
+
+        Examples
+        --------
+        >>> t = interop.delegates.DelegatedTensor(interop.delegates.OpenClDelegate(), 2, "int8")
+        >>> with t.edit_host() as host:
+        ...     host.numpy()[0] = 5
+        >>> t.read_host().tolist(), t.stale
+        ([5, 0], 'handle')
         """
         with self._lock:
             self._fresh_host()
@@ -111,9 +189,25 @@ class DelegatedTensor:
 
     @contextmanager
     def edit_handle(self, *, discard: bool = False) -> Iterator[Any]:
-        """The handle, to write during the block. The host side is then stale.
+        """Write the handle in a `with` block. The host side is then stale.
 
-        With `discard`, the block overwrites everything, and the old values are not copied in.
+        Parameters
+        ----------
+        discard : bool
+            Whether the block overwrites everything, so that the old values need no upload.
+
+        Yields
+        ------
+        object
+            The handle.
+
+        Examples
+        --------
+        >>> t = interop.delegates.DelegatedTensor(interop.delegates.OpenClDelegate(), 2, "int8")
+        >>> with t.edit_handle() as cl_buffer:
+        ...     pass  # Queue your kernel here.
+        >>> t.stale
+        'host'
         """
         with self._lock:
             handle = self._handle_side() if discard else self.read_handle()
@@ -130,7 +224,27 @@ class DelegatedTensor:
                 self._refresh_edits()
 
     def set_handle(self, handle: Any, *, holds_values: bool) -> None:
-        """Take over `handle` and free the old one. The values are its, or stay what they were."""
+        """Take over a handle, and free the old one.
+
+        Parameters
+        ----------
+        handle : object
+        holds_values : bool
+            Whether the tensor takes the handle's values. Otherwise it keeps its own.
+
+        Raises
+        ------
+        ArgumentError
+            If `handle` is None.
+
+        Examples
+        --------
+        >>> delegate = interop.delegates.OpenClDelegate()
+        >>> t = interop.delegates.DelegatedTensor(delegate, 2, "int8")
+        >>> t.set_handle(delegate.new_handle(t.read_host()), holds_values=False)
+        >>> t.stale
+        'handle'
+        """
         if handle is None:
             raise ArgumentError("a handle cannot be None; release() frees the old one")
         with self._lock:
@@ -144,7 +258,15 @@ class DelegatedTensor:
             self._refresh_edits()
 
     def release(self) -> None:
-        """Free the handle now. Views of the host side stay valid, but this tensor does not."""
+        """Free the handle now. Views of the host side stay valid, but this tensor does not.
+
+        Examples
+        --------
+        >>> t = interop.delegates.DelegatedTensor(interop.delegates.OpenClDelegate(), 2, "int8")
+        >>> t.release()
+        >>> t
+        DelegatedTensor(OpenClDelegate(), (2,), int8, released)
+        """
         with self._lock:
             handle, self._handle, self._host = self._handle, None, None
         if handle is not None:

@@ -19,9 +19,28 @@ _LIST_NAME = "tensorflow::TensorList"
 
 @dataclass(frozen=True, slots=True, init=False, eq=False)
 class TensorList:
-    """TensorFlow's list of tensors. None marks an unset element, and whatever is unknown.
+    """TensorFlow's list of tensors, as the element of a variant tensor.
 
-    `element_dtype` defaults to that of the elements.
+    Parameters
+    ----------
+    elements : iterable of tensor
+        Of any framework. None is an unset element.
+    element_dtype : dtype, optional
+        By default, that of the elements.
+    element_shape : tuple, optional
+        None stands for an unknown rank or size.
+    max_elements : int, optional
+        The most that the list may grow to.
+
+    Raises
+    ------
+    DTypeError
+        If the dtypes differ.
+
+    Examples
+    --------
+    >>> interop.formats.TensorList([torch.ones(2), None]).element_dtype
+    DType('float32')
     """
 
     elements: tuple[Tensor | None, ...]
@@ -48,7 +67,23 @@ class TensorList:
 
 @dataclass(frozen=True, slots=True, init=False, eq=False)
 class Optional:
-    """tf.data's optional value: its component tensors, or None if it has no value."""
+    """tf.data's optional value, as the element of a variant tensor.
+
+    Parameters
+    ----------
+    components : iterable of tensor, optional
+        Of any framework. None means that it has no value.
+
+    Raises
+    ------
+    ArgumentTypeError
+        If a component is not a tensor.
+
+    Examples
+    --------
+    >>> interop.formats.Optional([np.arange(2)]).components[0].tolist()
+    [0, 1]
+    """
 
     components: tuple[Tensor, ...] | None
 

@@ -19,11 +19,30 @@ AXIS_BYTES = 48
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Bounds on one call, summed over all the tensors nested in it.
+    """Bounds on what one call may decode, summed over all the tensors nested in it.
 
-    max_bytes: the memory that the result takes, with Python's own for each object in it.
-    max_elements: the number of strings, variants, resources and tensors inside variants.
-    max_depth: how deep variants may nest.
+    A decoder raises `LimitError` before it allocates what would pass one.
+
+    Parameters
+    ----------
+    max_bytes : int
+        The memory that the result takes, with Python's own for each object in it.
+    max_elements : int
+        The number of strings, variants, resources and tensors inside variants.
+    max_depth : int
+        How deep variants may nest.
+
+    Raises
+    ------
+    ArgumentError
+        If one is not an integer of 0 or more.
+
+    Examples
+    --------
+    >>> data = interop.formats.to_tensor_proto(np.array(["a", "b", "c"]))
+    >>> interop.formats.from_tensor_proto(data, limits=interop.formats.Limits(max_elements=2))
+    Traceback (most recent call last):
+    interop.errors.LimitError: a count of 3 elements is over the limit of 2...
     """
 
     max_bytes: int = 4 << 30

@@ -11,7 +11,27 @@ from interop.formats.raw import byte_view, checked_int
 
 
 def encode_list(items: Iterable[object]) -> Buffer:
-    """The list coding of bytes-like items. It does not record their count."""
+    r"""Write TensorFlow's list coding: a varint length for each item, and then the items.
+
+    Parameters
+    ----------
+    items : iterable of bytes-like
+
+    Returns
+    -------
+    Buffer
+        It does not record the number of items.
+
+    Raises
+    ------
+    ArgumentTypeError
+        If `items` is not a list of bytes.
+
+    Examples
+    --------
+    >>> bytes(interop.formats.encode_list([b"ab", b"c"]))
+    b'\x02\x01abc'
+    """
     if not isinstance(items, Iterable) or isinstance(items, str | bytes):
         raise ArgumentTypeError(f"expected a list of bytes, not a {type(items).__name__}")
     payloads = [item if type(item) is bytes else byte_view(item).tobytes() for item in items]
@@ -21,7 +41,29 @@ def encode_list(items: Iterable[object]) -> Buffer:
 
 
 def decode_list(data: object, count: int, *, limits: Limits = DEFAULT_LIMITS) -> list[bytes]:
-    """The `count` items of a list coding, which must fill `data` exactly."""
+    r"""Read TensorFlow's list coding.
+
+    Parameters
+    ----------
+    data : bytes-like
+    count : int
+        The number of items.
+    limits : Limits
+
+    Returns
+    -------
+    list of bytes
+
+    Raises
+    ------
+    FormatError
+        If the items do not fill `data` exactly, or pass the limits.
+
+    Examples
+    --------
+    >>> interop.formats.decode_list(b"\x02\x01abc", 2)
+    [b'ab', b'c']
+    """
     count = checked_int(count, "count", 0, 2**63 - 1)
     view, budget = byte_view(data), Budget(limits)
     budget.charge_elements(count)

@@ -38,14 +38,58 @@ def serialised(message: "Message") -> bytes:
 
 
 def message_to_buffer(message: "Message") -> Buffer:
-    """A new host Buffer that holds the serialised message."""
+    r"""Serialise any protobuf message.
+
+    Parameters
+    ----------
+    message : google.protobuf.message.Message
+
+    Returns
+    -------
+    Buffer
+        New host memory.
+
+    Raises
+    ------
+    FormatError
+        If the message lacks a required field, or takes 2 GiB or more.
+
+    Examples
+    --------
+    >>> from google.protobuf.wrappers_pb2 import Int32Value
+    >>> bytes(interop.formats.message_to_buffer(Int32Value(value=7)))
+    b'\x08\x07'
+    """
     if not is_message(message):
         raise ArgumentTypeError(f"expected a protobuf message, not a {type(message).__name__}")
     return Buffer.from_bytes(serialised(message))
 
 
 def buffer_to_message(data: object, message_type: type[MessageT]) -> MessageT:
-    """A new message of this class, parsed from a Buffer or other bytes."""
+    r"""Parse any protobuf message.
+
+    Parameters
+    ----------
+    data : Buffer or bytes-like
+    message_type : type
+        The message's class.
+
+    Returns
+    -------
+    google.protobuf.message.Message
+        A new one.
+
+    Raises
+    ------
+    FormatError
+        If `data` is None or does not parse.
+
+    Examples
+    --------
+    >>> from google.protobuf.wrappers_pb2 import Int32Value
+    >>> interop.formats.buffer_to_message(b"\x08\x07", Int32Value).value
+    7
+    """
     base = schema.protobuf("message").Message
     if not isinstance(message_type, type) or base not in message_type.__mro__[1:]:
         raise ArgumentTypeError(f"expected a protobuf message class, not {message_type!r}")

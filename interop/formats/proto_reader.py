@@ -48,11 +48,34 @@ _MESSAGE_FIELDS = {
 def from_tensor_proto(
     data: Any, *, limits: Limits = DEFAULT_LIMITS, keep_unknown: bool = False
 ) -> Tensor:
-    """The host Tensor that a serialised TensorProto describes.
+    """Read TensorFlow's serialised TensorProto. This needs the `protobuf` extra.
 
-    `data` is bytes, a Buffer, a string scalar of any framework, or a TensorProto message. Numbers
-    in `tensor_content` are viewed, not copied. With `keep_unknown`, a variant whose type has no
-    decoder becomes a Variant in place of an error.
+    Parameters
+    ----------
+    data : bytes-like, Buffer, tensor or message
+        The bytes, a string scalar of any framework that holds them, or a TensorProto message.
+    limits : Limits
+        How much may be decoded.
+    keep_unknown : bool
+        Give a `Variant` for a variant whose type has no decoder, in place of an error.
+
+    Returns
+    -------
+    Tensor
+        On the host. Numbers in `tensor_content` are a view of `data`.
+
+    Raises
+    ------
+    FormatError
+        If the bytes are truncated or inconsistent.
+    LimitError
+        If they describe more than `limits` allows.
+
+    Examples
+    --------
+    >>> data = interop.formats.to_tensor_proto(torch.arange(3))
+    >>> interop.formats.from_tensor_proto(data).tolist()
+    [0, 1, 2]
     """
     if messages.is_message(data):
         # Another kind, such as ONNX's TensorProto, could parse as a different tensor.

@@ -22,9 +22,33 @@ _ALIGNMENT = 64
 def to_tensor_proto(
     tensor: object, *, stream: object = None, limits: Limits = DEFAULT_LIMITS
 ) -> Buffer:
-    """A host Buffer with the serialised TensorProto of any framework's tensor, on any device.
+    r"""Serialise a tensor as `tf.io.serialize_tensor` does. This needs the `protobuf` extra.
 
-    Numbers are gathered straight into the result. Of the limits, only `max_depth` applies.
+    Parameters
+    ----------
+    tensor : tensor
+        Of any framework, layout and device. Numbers are gathered straight into the result.
+    stream : stream, optional
+        The CUDA stream on which to read it.
+    limits : Limits
+        Only `max_depth` applies.
+
+    Returns
+    -------
+    Buffer
+        On the host.
+
+    Raises
+    ------
+    DTypeError
+        If TensorFlow lacks the dtype.
+    LimitError
+        If the result would take 2 GiB or more, which protobuf cannot read.
+
+    Examples
+    --------
+    >>> bytes(interop.formats.to_tensor_proto(np.array([1, 2], "uint8")))
+    b'\x08\x04\x12\x04\x12\x02\x08\x02"\x02\x01\x02'
     """
     budget = Budget(limits)
     if _only_tensorflow_reads(tensor):

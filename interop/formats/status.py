@@ -9,7 +9,24 @@ from interop.errors import ArgumentError, ArgumentTypeError, InteropError, Limit
 
 class _Status(IntEnum):
     def check(self, message: str = "") -> None:
-        """Unless this is OK, raise the error that fits it. Its `status` attribute is this code."""
+        """Raise the error that fits this code, unless it is OK.
+
+        Parameters
+        ----------
+        message : str
+            Text for the error.
+
+        Raises
+        ------
+        InteropError
+            Its `status` attribute is this code.
+
+        Examples
+        --------
+        >>> interop.formats.TfStatus.OUT_OF_RANGE.check("no more rows")
+        Traceback (most recent call last):
+        interop.errors.IndexingError: OUT_OF_RANGE: no more rows
+        """
         if self.value:
             error = _ERRORS.get(self.name, StatusError)(
                 f"{self.name}: {message}" if message else self.name
@@ -23,9 +40,27 @@ class _Status(IntEnum):
 
     @classmethod
     def of(cls, outcome: "BaseException | _Status | None") -> Self:
-        """The code for an exception, for None (success), or for the other kind of status.
+        """Find the code for an outcome.
 
-        An error from `check`, or one of TensorFlow's own, keeps its code where this kind has it.
+        Parameters
+        ----------
+        outcome : exception, status or None
+            None is success. An error from `check`, or one of TensorFlow's own, keeps its code where
+            this kind of status has it.
+
+        Returns
+        -------
+        TfStatus or TfLiteStatus
+
+        Raises
+        ------
+        ArgumentTypeError
+            For any other `outcome`.
+
+        Examples
+        --------
+        >>> interop.formats.TfStatus.of(MemoryError())
+        <TfStatus.RESOURCE_EXHAUSTED: 8>
         """
         if outcome is None:
             return cls(0)
@@ -37,7 +72,13 @@ class _Status(IntEnum):
 
 
 class TfStatus(_Status):
-    """`TF_Code`."""
+    """TensorFlow's status codes: `TF_Code` in its C API.
+
+    Examples
+    --------
+    >>> interop.formats.TfStatus(3)
+    <TfStatus.INVALID_ARGUMENT: 3>
+    """
 
     OK = 0
     CANCELLED = 1
@@ -59,7 +100,13 @@ class TfStatus(_Status):
 
 
 class TfLiteStatus(_Status):
-    """`TfLiteStatus`."""
+    """TFLite's status codes.
+
+    Examples
+    --------
+    >>> interop.formats.TfLiteStatus.of(ValueError())
+    <TfLiteStatus.ERROR: 1>
+    """
 
     OK = 0
     ERROR = 1

@@ -16,7 +16,27 @@ def _dtype_name(member: IntEnum) -> str:
 class _TypeNumber(IntEnum):
     @classmethod
     def of(cls, dtype: object) -> Self:
-        """The member for a dtype's name, any framework's dtype, or another numbering's member."""
+        """Find the member for a dtype.
+
+        Parameters
+        ----------
+        dtype : dtype
+            A name, any framework's dtype, or a member of another numbering.
+
+        Returns
+        -------
+        TfDataType, TfLiteType or FlatbufferType
+
+        Raises
+        ------
+        DTypeError
+            If this numbering lacks the type.
+
+        Examples
+        --------
+        >>> interop.formats.TfLiteType.of(interop.formats.TfDataType.HALF)
+        <TfLiteType.FLOAT16: 10>
+        """
         wanted = dtype.dtype if isinstance(dtype, _TypeNumber) else as_dtype(dtype)
         for member in cls:
             if _dtype_name(member) == wanted.name:
@@ -25,6 +45,18 @@ class _TypeNumber(IntEnum):
 
     @property
     def dtype(self) -> DType:
+        """The `DType` that this member stands for.
+
+        Raises
+        ------
+        DTypeError
+            For `INVALID` and `NOTYPE`.
+
+        Examples
+        --------
+        >>> interop.formats.TfDataType.HALF.dtype
+        DType('float16')
+        """
         if self.name in ("INVALID", "NOTYPE"):
             raise DTypeError(f"{type(self).__name__}.{self.name} stands for no dtype")
         return as_dtype(_dtype_name(self))
@@ -35,7 +67,13 @@ class _TypeNumber(IntEnum):
 
 
 class TfDataType(_TypeNumber):
-    """`TF_DataType` in the C API, and `DataType` in protos."""
+    """TensorFlow's element types: `TF_DataType` in the C API, and `DataType` in protos.
+
+    Examples
+    --------
+    >>> interop.formats.TfDataType.of(torch.bfloat16)
+    <TfDataType.BFLOAT16: 14>
+    """
 
     INVALID = 0
     FLOAT = 1
@@ -74,7 +112,13 @@ class TfDataType(_TypeNumber):
 
 
 class TfLiteType(_TypeNumber):
-    """The TFLite runtime's types. A member's name is what `TfLiteTypeGetName` gives."""
+    """The TFLite runtime's types. A member's name is what `TfLiteTypeGetName` gives.
+
+    Examples
+    --------
+    >>> interop.formats.TfLiteType(1).name
+    'FLOAT32'
+    """
 
     NOTYPE = 0
     FLOAT32 = 1
@@ -103,12 +147,24 @@ class TfLiteType(_TypeNumber):
 
     @property
     def flex_name(self) -> str:
-        """The name that the flex delegate gives the matching TensorFlow type."""
+        """The name that the flex delegate gives the matching TensorFlow type.
+
+        Examples
+        --------
+        >>> interop.formats.TfLiteType.FLOAT32.flex_name
+        'float'
+        """
         return {"NOTYPE": "invalid", "FLOAT32": "float"}.get(self.name, self.name.lower())
 
 
 class FlatbufferType(_TypeNumber):
-    """`TensorType` in a .tflite file."""
+    """The element types of a .tflite file: `TensorType` in its schema.
+
+    Examples
+    --------
+    >>> interop.formats.FlatbufferType(0).dtype
+    DType('float32')
+    """
 
     FLOAT32 = 0
     FLOAT16 = 1

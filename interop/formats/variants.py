@@ -37,7 +37,26 @@ def _check_type_name(type_name: object) -> None:
 
 @dataclass(frozen=True, slots=True, init=False, eq=False)
 class Variant:
-    """One variant in serialised form. `tensors` may come from any framework."""
+    """One variant in serialised form.
+
+    Parameters
+    ----------
+    type_name : str
+        The name that its type is registered under. An unset variant has "".
+    metadata : bytes
+    tensors : iterable of tensor
+        Of any framework.
+
+    Raises
+    ------
+    FormatError
+        If it has content but no type name.
+
+    Examples
+    --------
+    >>> interop.formats.Variant("my.Type", b"v1", [torch.ones(2)]).tensors[0].shape
+    (2,)
+    """
 
     type_name: str
     metadata: bytes
@@ -76,10 +95,37 @@ def register_variant(
     encode: Callable[[T], tuple[bytes, Iterable[object]]],
     decode: Callable[[bytes, tuple[Tensor, ...]], T],
 ) -> None:
-    """Let objects of exactly the class `cls` be serialised as variants named `type_name`.
+    """Let objects of a class be serialised as variants.
 
-    `encode(obj)` gives the metadata and the tensors, and `decode(metadata, tensors)` undoes it.
-    `decode` sees untrusted bytes, and may raise to refuse them.
+    Parameters
+    ----------
+    type_name : str
+        The name to store.
+    cls : type
+        Its subclasses do not inherit the registration.
+    encode : callable
+        `encode(obj)` gives `(metadata, tensors)`.
+    decode : callable
+        `decode(metadata, tensors)` undoes that. It sees untrusted bytes, and may raise to refuse
+        them.
+
+    Raises
+    ------
+    ArgumentError
+        If the name or the class is registered already.
+
+    Examples
+    --------
+    >>> import collections
+    >>> Named = collections.namedtuple("Named", "name values")
+    >>> interop.formats.register_variant(
+    ...     "my.Named",
+    ...     Named,
+    ...     encode=lambda obj: (obj.name.encode(), [obj.values]),
+    ...     decode=lambda metadata, tensors: Named(metadata.decode(), *tensors),
+    ... )
+    >>> interop.formats.encode_variant(Named("cat", np.ones(2))).metadata
+    b'cat'
     """
     _check_type_name(type_name)
     if not isinstance(cls, type) or not callable(encode) or not callable(decode):
@@ -95,7 +141,27 @@ def register_variant(
 
 
 def encode_variant(obj: object) -> Variant:
-    """The serialised form of a registered object. None gives an unset Variant."""
+    """Put a registered object in serialised form.
+
+    Parameters
+    ----------
+    obj : object
+        None gives an unset variant.
+
+    Returns
+    -------
+    Variant
+
+    Raises
+    ------
+    ArgumentTypeError
+        If its class is not registered.
+
+    Examples
+    --------
+    >>> interop.formats.encode_variant(2.5).type_name
+    'double'
+    """
     if obj is None:
         return Variant("")
     if isinstance(obj, Variant):
@@ -121,7 +187,29 @@ def check_known(type_name: str) -> None:
 
 
 def decode_variant(variant: Variant, *, keep_unknown: bool = False) -> Any:
-    """The registered object that a Variant stands for, or None if it is unset."""
+    """Make the registered object that a `Variant` stands for.
+
+    Parameters
+    ----------
+    variant : Variant
+    keep_unknown : bool
+        Give `variant` back if its type has no decoder, in place of an error.
+
+    Returns
+    -------
+    object
+        None if the variant is unset.
+
+    Raises
+    ------
+    FormatError
+        If its type has no decoder, or the decoder fails.
+
+    Examples
+    --------
+    >>> interop.formats.decode_variant(interop.formats.Variant("bool", bytes([1])))
+    True
+    """
     if not isinstance(variant, Variant):
         raise ArgumentTypeError(f"expected a Variant, not a {type(variant).__name__}")
     if not keep_unknown:

@@ -37,7 +37,15 @@ class _Counting(Adaptor):
 
     @property
     def live_bytes(self) -> int:
-        """The bytes that were asked for and have not been released."""
+        """The bytes that were asked for and have not been released.
+
+        Examples
+        --------
+        >>> counted = interop.memory.Statistics("pool")
+        >>> kept = counted.allocate(100)
+        >>> counted.live_bytes
+        100
+        """
         with self._lock:
             while self._released:
                 self._bytes -= self._released[0]
@@ -62,7 +70,26 @@ os.register_at_fork(after_in_child=_reset_locks)
 
 
 class Limit(_Counting):
-    """Raises MemoryError where an allocation would take the live bytes past `max_bytes`."""
+    """An allocator that refuses to take its live bytes past a limit.
+
+    Parameters
+    ----------
+    upstream : Allocator or str
+        What provides the memory.
+    max_bytes : int
+        An allocation that would pass this raises `OutOfMemoryError`.
+
+    Raises
+    ------
+    ArgumentError
+        If `max_bytes` is not a whole number of bytes.
+
+    Examples
+    --------
+    >>> interop.empty(2000, "uint8", allocator=interop.memory.Limit("pool", 1000))
+    Traceback (most recent call last):
+    interop.errors.OutOfMemoryError: cannot allocate 2,000 bytes for empty on cpu: ...
+    """
 
     def __init__(self, upstream: Allocator | str, max_bytes: int) -> None:
         super().__init__(upstream)
@@ -85,20 +112,58 @@ class Limit(_Counting):
 
 
 class Statistics(_Counting):
-    """Counts live and peak bytes, and allocations."""
+    """An allocator that counts live and peak bytes, and allocations.
+
+    Parameters
+    ----------
+    upstream : Allocator or str
+        What provides the memory.
+
+    Examples
+    --------
+    >>> with interop.memory.use(interop.memory.Statistics("pool")) as counted:
+    ...     x = interop.convert(np.ones(100), "torch", dtype="float16")
+    >>> counted.live_bytes, counted.live_count
+    (200, 1)
+    """
 
     _peak_bytes = _total_count = 0
 
     @property
     def peak_bytes(self) -> int:
+        """The most that `live_bytes` has been.
+
+        Examples
+        --------
+        >>> counted = interop.memory.Statistics("pool")
+        >>> counted.allocate(100).nbytes, counted.live_bytes, counted.peak_bytes
+        (100, 0, 100)
+        """
         return self._peak_bytes
 
     @property
     def total_count(self) -> int:
+        """The number of allocations so far, released or not.
+
+        Examples
+        --------
+        >>> counted = interop.memory.Statistics("pool")
+        >>> counted.allocate(100).nbytes, counted.total_count
+        (100, 1)
+        """
         return self._total_count
 
     @property
     def live_count(self) -> int:
+        """The number of allocations that have not been released.
+
+        Examples
+        --------
+        >>> counted = interop.memory.Statistics("pool")
+        >>> kept = counted.allocate(100)
+        >>> counted.live_count
+        1
+        """
         with self._lock:
             return self._count - len(self._released)
 

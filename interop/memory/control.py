@@ -20,17 +20,63 @@ class Stats(NamedTuple):
 
 
 def allocator(name: str, **options: Any) -> Allocator:
-    """A built-in allocator: the shared one of that name, or a new one if options are given.
+    """Get a built-in allocator. Every `allocator=` takes its name too.
 
-    Host: "pool" (`max_cached_bytes`), "aligned" (`alignment`), "shared" and "pinned".
-    Device: "cupy", "stream-ordered" and "torch".
+    Parameters
+    ----------
+    name : str
+        For the host, "pool" (the default), "aligned", "pinned" or "shared". For a GPU, "cupy" (the
+        default), "stream-ordered" or "torch".
+    **options
+        `max_cached_bytes` for "pool", and `alignment` for "aligned".
+
+    Returns
+    -------
+    Allocator
+        The process's one of that name, or a new one if options are given.
+
+    Raises
+    ------
+    ArgumentError
+        If the name is unknown.
+    ArgumentTypeError
+        If an option is.
+
+    Examples
+    --------
+    >>> paged = interop.memory.allocator("aligned", alignment=4096)
+    >>> interop.empty(10, "uint8", allocator=paged).is_aligned(4096)
+    True
     """
     return make_allocator(name, options)
 
 
 @contextmanager
 def use(allocator: Allocator | str) -> Iterator[Allocator]:
-    """Make this the default for results on its type of device, in this thread or asyncio task."""
+    """Make an allocator the default for results on its type of device, in a `with` block.
+
+    It holds for this thread or asyncio task. Temporaries still come from the built-in defaults.
+
+    Parameters
+    ----------
+    allocator : Allocator or str
+
+    Yields
+    ------
+    Allocator
+
+    Raises
+    ------
+    ArgumentError
+        If the name is unknown.
+
+    Examples
+    --------
+    >>> with interop.memory.use("aligned"):
+    ...     t = interop.empty(4, "int8")
+    >>> t.buffer.describe().allocator_name
+    'aligned'
+    """
     chosen = as_allocator(allocator)
     token = SCOPE.set((chosen, *SCOPE.get()))
     try:
@@ -40,12 +86,34 @@ def use(allocator: Allocator | str) -> Iterator[Allocator]:
 
 
 def stats() -> dict[str, Stats]:
-    """What every allocator together has given out, for the CPU and each device that was used."""
+    """Count what all allocators together have given out.
+
+    Returns
+    -------
+    dict of str to named tuple
+        For "cpu" and each device that was used: `live_bytes`, `peak_bytes`, `live_count`,
+        `total_count`, and `cached_bytes`, which the host pools hold for reuse.
+
+    Examples
+    --------
+    >>> kept = interop.empty(1000, "uint8")
+    >>> interop.memory.stats()["cpu"].live_bytes >= 1000
+    True
+    """
     return {device: Stats(**usage) for device, usage in usage_by_device().items()}
 
 
 def trim() -> None:
-    """Release dropped memory once its device work has ended, and empty our caches."""
+    """Release dropped memory once its device work has ended, and empty our caches.
+
+    CuPy's and torch's pools are left alone, since emptying them waits for the whole device.
+
+    Examples
+    --------
+    >>> interop.memory.trim()
+    >>> interop.memory.stats()["cpu"].cached_bytes
+    0
+    """
     trim_backends()
     for each in every_allocator():
         each.trim()

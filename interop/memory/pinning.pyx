@@ -13,11 +13,33 @@ from interop.routing.tree_conversion import map_tensors
 
 
 def pin(obj):
-    """A pinned Tensor over the memory of any framework's host tensor, with no copy.
+    """Page-lock host memory where it is, so that transfers with a GPU skip the staging copy.
 
-    Containers give the same containers of pinned Tensors. Transfers to and from a GPU then skip
-    the staging copy, through `obj` too. The memory is unpinned after the result's last view.
-    Raises ArgumentError if the tensor is not on the host, or if only part of it is pinned already.
+    Transfers through `obj` itself gain too. The memory is unpinned after the result's last view.
+
+    Parameters
+    ----------
+    obj : tensor or tree
+        Of any framework.
+
+    Returns
+    -------
+    Tensor or tree
+        On the device "pinned", over the same memory.
+
+    Raises
+    ------
+    ArgumentError
+        If a tensor is not on the host, or only part of it is pinned already.
+    CopyRequiredError
+        If its values can be read only by a copy.
+
+    Examples
+    --------
+    >>> batch = np.zeros((8, 1024), "float32")
+    >>> pinned = interop.memory.pin(batch)  # Needs a GPU.
+    >>> pinned.device, pinned.data_ptr == batch.ctypes.data
+    (Device('pinned'), True)
     """
     request = new_request(tensors, None, None, False, None)
     source = framework_of(obj)

@@ -19,7 +19,20 @@ class Allocation(NamedTuple):
 
 
 class Tracker(Adaptor):
-    """Finds leaks: `live` and `report` say what has not been released, and who asked for it."""
+    """An allocator that finds leaks: it knows what has not been released, and who asked for it.
+
+    Parameters
+    ----------
+    upstream : Allocator or str
+        What provides the memory.
+
+    Examples
+    --------
+    >>> with interop.memory.use(interop.memory.Tracker("pool")) as tracker:
+    ...     total = interop.zeros(4, "int8").numpy().sum()
+    >>> tracker.report()
+    'no live allocations'
+    """
 
     def __init__(self, upstream: Allocator | str) -> None:
         super().__init__(upstream)
@@ -33,11 +46,38 @@ class Tracker(Adaptor):
         return buffer
 
     def live(self) -> list[Allocation]:
-        """The allocations that have not been released, oldest first."""
+        """List the allocations that have not been released.
+
+        Returns
+        -------
+        list of named tuple
+            Oldest first, each with `allocation_id`, `nbytes`, `label` and `site`, which is the
+            "file:line" of the nearest caller outside this library.
+
+        Examples
+        --------
+        >>> tracker = interop.memory.Tracker("pool")
+        >>> kept = interop.empty(600, "uint8", allocator=tracker, label="cache")
+        >>> [(each.nbytes, each.label) for each in tracker.live()]
+        [(600, 'cache')]
+        """
         return list(self._live.copy().values())
 
     def report(self) -> str:
-        """The live allocations by site, largest first."""
+        """Sum up the live allocations.
+
+        Returns
+        -------
+        str
+            A line for each site, largest first.
+
+        Examples
+        --------
+        >>> tracker = interop.memory.Tracker("pool")
+        >>> kept = interop.empty(600, "uint8", allocator=tracker, label="cache")
+        >>> print(tracker.report())
+        600 bytes in 1 from ...:1 (cache)
+        """
         sizes = collections.defaultdict(list)
         for record in self.live():
             sizes[f"{record.site} ({record.label})"].append(record.nbytes)

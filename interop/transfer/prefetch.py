@@ -20,15 +20,46 @@ def prefetch(
     allocator: object = None,
     saturate: bool = False,
 ) -> "Prefetcher":
-    """Yields `convert(item, to, copy=True, ...)` for each item, made up to `depth` items ahead.
+    """Convert the items of an iterable ahead of the loop that uses them.
 
     A thread pulls the items and copies them, on side streams if they go to a GPU. An item has been
-    read before the next is pulled, so the source may reuse its buffers. Each result is ready on
-    the stream that is current when it is yielded, and an error is raised in its item's place.
+    read before the next is pulled, so the source may reuse its buffers. Each result is ready on the
+    stream that is current when it is yielded.
 
     The source runs in the loop's torch and JAX modes. If it keeps drawing from a global random
     generator, or shares one with the loop, it is not read ahead, so seeded results stay the same.
-    Over a list, a DataLoader or any other iterable that can start again, each `for` does.
+
+    Parameters
+    ----------
+    iterable : iterable
+        Of tensors or trees. Over a list, a DataLoader or any other that can start again, each `for`
+        does.
+    to : str
+        The results' framework.
+    dtype, device, allocator, saturate : optional
+        As for `convert`. So `device` may be a sharding, a mesh with placements, or a function.
+    depth : int
+        How many items are made ahead.
+
+    Returns
+    -------
+    iterator
+        It yields what `convert(item, to, copy=True, ...)` gives, in order, and has the source's
+        `len`. Its `close()`, or the end of a `with` block, stops the thread and waits for it.
+
+    Raises
+    ------
+    ValueError, TypeError
+        For a bad argument, at the call. An error from the source or from a conversion is raised in
+        its item's place, and ends the pass.
+
+    Examples
+    --------
+    >>> loader = [{"image": np.full(2, step, "uint8")} for step in range(2)]
+    >>> for batch in interop.transfer.prefetch(loader, "torch", dtype={"uint8": "float32"}):
+    ...     print(batch["image"])
+    tensor([0., 0.])
+    tensor([1., 1.])
     """
     try:
         depth = operator.index(depth)

@@ -6,11 +6,34 @@ from interop.routing.tree_conversion import map_tensors
 
 
 def share(obj: object) -> Any:
-    """The same tensor or containers, with each tensor as a Tensor in shared memory.
+    """Put tensors in memory that other processes can map.
 
-    These cross `multiprocessing` queues, pipes and pools as handles, and both sides then see the
-    same memory. A tensor that is shared already is not copied. Strings and variants have no bytes
-    to share, and travel by value.
+    The results cross `multiprocessing` queues, pipes and pools as handles, and both sides then see
+    the same memory. Strings and variants have no bytes to share, and travel by value.
+
+    Parameters
+    ----------
+    obj : tensor or tree
+        Of any framework, on any device. A tensor that is shared already is not copied.
+
+    Returns
+    -------
+    Tensor or tree
+
+    Raises
+    ------
+    OutOfMemoryError
+        If there is no room in shared memory.
+
+    Examples
+    --------
+    >>> import multiprocessing
+    >>> here, there = multiprocessing.Pipe()
+    >>> batch = interop.transfer.share({"x": np.zeros(2)})
+    >>> here.send(batch)
+    >>> interop.copy(there.recv()["x"], 7)
+    >>> batch["x"].tolist()
+    [7.0, 7.0]
     """
     # These load multiprocessing, which `import interop` should not pay for.
     from interop.transfer import handles, shared_memory  # noqa: F401 (importing it registers them)

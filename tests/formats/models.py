@@ -5,8 +5,12 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 
-def pass_through(tensor_type, shape, *, signature=None, scales=None, zero_points=None, axis=0):
-    """An interpreter with no operators, whose one tensor, "x", is its input and its output."""
+def pass_through(tensor_type, shape, **options):
+    return Interpreter(model_content=pass_through_file(tensor_type, shape, **options))
+
+
+def pass_through_file(tensor_type, shape, *, signature=None, scales=None, zero_points=None, axis=0):
+    """A model with no operators, whose one tensor, "x", is its input and its output."""
     tensor = schema.TensorT()
     tensor.name, tensor.type = "x", getattr(schema.TensorType, tensor_type)
     tensor.shape, tensor.shapeSignature = list(shape), signature
@@ -19,7 +23,7 @@ def pass_through(tensor_type, shape, *, signature=None, scales=None, zero_points
     model = schema.ModelT()
     model.version, model.subgraphs, model.buffers = 3, [graph], [schema.BufferT()]
     model.operatorCodes = []
-    return _interpreter_of(model)
+    return _packed(model)
 
 
 def without_open_sizes(content):
@@ -27,10 +31,10 @@ def without_open_sizes(content):
     model = schema.ModelT.InitFromPackedBuf(content, 0)
     for tensor in model.subgraphs[0].tensors:
         tensor.shapeSignature = None
-    return _interpreter_of(model)
+    return Interpreter(model_content=_packed(model))
 
 
-def _interpreter_of(model):
+def _packed(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
-    return Interpreter(model_content=bytes(builder.Output()))
+    return bytes(builder.Output())

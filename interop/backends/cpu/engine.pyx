@@ -143,7 +143,22 @@ def load():
 
 
 def set_num_threads(n):
-    """Let each host copy use up to `n` threads, the caller's included."""
+    """Set how many threads each host copy may use.
+
+    Parameters
+    ----------
+    n : int
+        The count, with the calling thread. At the start it is the number of usable cores.
+
+    Raises
+    ------
+    ArgumentError
+        If `n` is below 1, or more than the thread pool can have.
+
+    Examples
+    --------
+    >>> interop.set_num_threads(1)
+    """
     cdef int64_t count = as_int64(n, "set_num_threads")
     if not 1 <= count <= MAX_THREADS:
         raise ArgumentError(f"the number of threads must be 1 to {<int>MAX_THREADS}, not {n}")

@@ -30,15 +30,62 @@ def check_dims(shape: raw.Shape) -> None:
 
 
 def shape_and_type(tensor: object) -> tuple[raw.Shape, TfLiteType]:
-    """The dims and type that TFLite would give any framework's tensor."""
+    """Find the dims and type that TFLite would give a tensor.
+
+    Parameters
+    ----------
+    tensor : tensor
+        Of any framework.
+
+    Returns
+    -------
+    shape : tuple of int
+    type : TfLiteType
+
+    Raises
+    ------
+    DTypeError
+        If TFLite lacks the dtype.
+    LayoutError
+        For a size of `2**31 - 1` or more.
+
+    Examples
+    --------
+    >>> interop.formats.tflite.shape_and_type(torch.ones(2, 3))
+    ((2, 3), <TfLiteType.FLOAT32: 1>)
+    """
     source = source_view(tensor)
     check_dims(source.shape)
     return source.shape, TfLiteType.of(source.dtype)
 
 
 def to_bytes(tensor: object, *, stream: object = None) -> Buffer:
-    """Any tensor in TFLite's layout: sub-byte values packed, strings behind a table of offsets,
-    and resources as their int32 ids."""
+    """Lay a tensor out as the memory of a TfLiteTensor.
+
+    Sub-byte values are packed, strings follow a table of offsets, and resources are int32 ids.
+
+    Parameters
+    ----------
+    tensor : tensor
+        Of any framework, layout and device.
+    stream : stream, optional
+        The CUDA stream on which to read it.
+
+    Returns
+    -------
+    Buffer
+        On the host.
+
+    Raises
+    ------
+    DTypeError
+        For variants, and for types that TFLite lacks.
+
+    Examples
+    --------
+    >>> bytes(interop.formats.tflite.to_bytes(interop.asarray([1, 2], dtype="int4"))).hex()
+    '21'
+    """
     source = source_view(tensor, stream)
     shape_and_type(source)
     if source.dtype.name == "variant":
@@ -61,10 +108,33 @@ def from_bytes(
     resources: Literal["ids", "pointer"] | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Tensor:
-    """The tensor in a TfLiteTensor's bytes. `dtype` is a TfLiteType or any dtype that has one.
+    """Read the memory of a TfLiteTensor.
 
-    Numbers are viewed, except that sub-byte values are unpacked. For a resource tensor,
-    `resources` must say what the bytes are, since two ids and one pointer have the same size.
+    Parameters
+    ----------
+    data : bytes-like
+    dtype : TfLiteType or dtype
+    shape : tuple of int
+    resources : {"ids", "pointer"}, optional
+        For a resource tensor, what the bytes are, since two ids and one pointer have the same size.
+        A pointer is refused.
+    limits : Limits
+        How much may be decoded.
+
+    Returns
+    -------
+    Tensor
+        Numbers are a view of `data`, except that sub-byte values are unpacked.
+
+    Raises
+    ------
+    FormatError
+        If the bytes do not fit the type and shape, or pass the limits.
+
+    Examples
+    --------
+    >>> interop.formats.tflite.from_bytes(bytes([0x21]), "int4", (2,)).tolist()
+    [1, 2]
     """
     element = TfLiteType.of(dtype).dtype
     dims = raw.checked_shape(shape, element)

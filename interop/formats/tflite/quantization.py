@@ -15,7 +15,27 @@ from interop.errors import ArgumentTypeError, DTypeError, LayoutError
 
 @dataclass(frozen=True, slots=True)
 class Quantization:
-    """One scale and zero point, or one of each for every index along `axis`."""
+    """TFLite's affine quantization: `real = scale * (stored - zero_point)`.
+
+    Parameters
+    ----------
+    scales : tuple of float
+        One, or one for each index along `axis`.
+    zero_points : tuple of int
+        As many as the scales.
+    axis : int
+
+    Raises
+    ------
+    ArgumentTypeError
+        If they are not numbers of those kinds.
+
+    Examples
+    --------
+    >>> by_row = interop.formats.tflite.Quantization((1.0, 0.5), (0, 0), axis=0)
+    >>> by_row.dequantize(np.array([[2], [2]], "int8")).tolist()
+    [[2.0], [1.0]]
+    """
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
@@ -32,8 +52,33 @@ class Quantization:
             )
 
     def quantize(self, values: object, dtype: object) -> Tensor:
-        """Any tensor's real values as stored integers. Halves round away from zero, as in TFLite,
-        values out of range saturate, and NaN becomes the zero point."""
+        """Turn real values into stored integers.
+
+        Halves round away from zero, as in TFLite. Values out of range saturate, and NaN becomes the
+        zero point.
+
+        Parameters
+        ----------
+        values : tensor
+            Of any framework.
+        dtype : dtype
+            The integer type.
+
+        Returns
+        -------
+        Tensor
+
+        Raises
+        ------
+        LayoutError
+            If the scales do not match the size of `axis`.
+
+        Examples
+        --------
+        >>> quantization = interop.formats.tflite.Quantization((0.5,), (10,))
+        >>> quantization.quantize(np.array([1.0, 500.0]), "int8").tolist()
+        [12, 127]
+        """
         if "int" not in as_dtype(dtype).name:
             raise DTypeError(f"quantized values are integers, not {dtype}")
         real = _on_host(values, "float32")
@@ -44,7 +89,29 @@ class Quantization:
         return asarray(np.asarray(stored)).astype(dtype)
 
     def dequantize(self, stored: object) -> Tensor:
-        """Any tensor's stored integers as float32."""
+        """Turn stored integers into real values.
+
+        Parameters
+        ----------
+        stored : tensor
+            Of any framework.
+
+        Returns
+        -------
+        Tensor
+            Of float32.
+
+        Raises
+        ------
+        LayoutError
+            If the scales do not match the size of `axis`.
+
+        Examples
+        --------
+        >>> quantization = interop.formats.tflite.Quantization((0.5,), (10,))
+        >>> quantization.dequantize(np.array([12], "int8")).tolist()
+        [1.0]
+        """
         integers = _on_host(stored, "float64")
         scales, zero_points = self._along_axis(integers.shape)
         return asarray(np.asarray((integers - zero_points) * scales, np.float32))

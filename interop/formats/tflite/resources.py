@@ -13,13 +13,53 @@ _IDENTIFIER = re.compile(_PREFIX + r"\s*([+-]?)0*(\d{1,10})\s*", re.ASCII)
 
 
 def resource_handle(id: SupportsIndex) -> ResourceHandle:
-    """The handle named `tflite_resource_variable:<id>`."""
+    """Make the handle of a TFLite resource variable.
+
+    Parameters
+    ----------
+    id : int
+        An int32, which is unique only in its interpreter.
+
+    Returns
+    -------
+    ResourceHandle
+
+    Raises
+    ------
+    ValueError
+        If `id` is out of range.
+
+    Examples
+    --------
+    >>> interop.formats.tflite.resource_handle(7).name
+    'tflite_resource_variable:7'
+    """
     number = checked_int(id, "a resource's int32 id", INT32_MIN, INT32_MAX)
     return ResourceHandle(name=f"{_PREFIX}{number}")
 
 
 def resource_id(handle: ResourceHandle | str) -> int:
-    """The id in a handle's name, or in the name alone."""
+    """Read the id of a TFLite resource variable from its handle.
+
+    Parameters
+    ----------
+    handle : ResourceHandle or str
+        The handle, or its name.
+
+    Returns
+    -------
+    int
+
+    Raises
+    ------
+    FormatError
+        If the name is not one that `resource_handle` gives.
+
+    Examples
+    --------
+    >>> interop.formats.tflite.resource_id("tflite_resource_variable:7")
+    7
+    """
     name = handle.name if isinstance(handle, ResourceHandle) else handle
     if not isinstance(name, str):
         raise ArgumentTypeError(f"expected a ResourceHandle or a str, not a {type(name).__name__}")

@@ -61,9 +61,33 @@ class OutputView:
 
 
 class Runner:
-    """Drives a LiteRT `Interpreter`, for one thread at a time.
+    """Drives a LiteRT interpreter with any framework's tensors, for one thread at a time.
 
-    A key is a position, a signature's name or a tensor's name.
+    A key for an input or output is its position, its name in the model's signature, or its tensor's
+    name.
+
+    Parameters
+    ----------
+    interpreter : ai_edge_litert.interpreter.Interpreter
+        Leave `allocate_tensors`, its inputs and its runs to the Runner.
+
+    Attributes
+    ----------
+    inputs, outputs : tuple
+        Each item has `name`, `dtype`, `shape` and `quantization`. None in a shape is a size that
+        may change.
+
+    Raises
+    ------
+    StatusError
+        If the interpreter fails, here or in any method.
+
+    Examples
+    --------
+    >>> from ai_edge_litert.interpreter import Interpreter
+    >>> runner = interop.formats.tflite.Runner(Interpreter("identity.tflite"))
+    >>> [(each.name, each.dtype, each.shape) for each in runner.inputs]
+    [('x', DType('float32'), (2,))]
     """
 
     def __init__(self, interpreter: Any) -> None:
@@ -99,9 +123,26 @@ class Runner:
     ) -> None:
         """Copy tensors of any framework, layout, dtype and device into inputs, each in one pass.
 
-        `values` is a list of all the inputs, or a mapping of some by key. Sizes that the model
-        leaves open follow the values, and changing one empties the inputs that are not given.
-        With `quantize`, the values for quantized inputs are real numbers.
+        Parameters
+        ----------
+        values : list or mapping
+            All the inputs, or some by key. Sizes that the model leaves open follow the values, and
+            changing one empties the inputs that are not given.
+        quantize : bool
+            Whether the values for quantized inputs are real numbers.
+        stream : stream, optional
+            The CUDA stream on which to read them.
+
+        Raises
+        ------
+        ValueError
+            For an unknown key, or a value that does not fit its input. Nothing has been written.
+
+        Examples
+        --------
+        >>> from ai_edge_litert.interpreter import Interpreter
+        >>> runner = interop.formats.tflite.Runner(Interpreter("identity.tflite"))
+        >>> runner.set_inputs({"x": torch.ones(2, dtype=torch.bfloat16)})
         """
         pairs = [
             (slot, _source(slot, value, quantize, stream)) for slot, value in self._paired(values)
@@ -119,7 +160,20 @@ class Runner:
             self._filled.add(slot.index)
 
     def invoke(self) -> None:
-        """Run the model. Shared views of outputs do not prevent it, and show the new values."""
+        """Run the model. Shared views of outputs do not prevent it, and show the new values.
+
+        Raises
+        ------
+        ArgumentError
+            If an input has no values.
+
+        Examples
+        --------
+        >>> from ai_edge_litert.interpreter import Interpreter
+        >>> runner = interop.formats.tflite.Runner(Interpreter("identity.tflite"))
+        >>> runner.set_inputs([np.ones(2)])
+        >>> runner.invoke()
+        """
         if missing := [slot.name for slot in self.inputs if slot.index not in self._filled]:
             raise ArgumentError(f"the inputs {missing} have no values; call set_inputs")
         self._has_run = False
@@ -134,7 +188,32 @@ class Runner:
         self._has_run = True
 
     def output(self, key: int | str = 0, *, dequantize: bool = False) -> Tensor:
-        """A copy of an output. With `dequantize`, a quantized one becomes float32."""
+        """Copy an output.
+
+        Parameters
+        ----------
+        key : int or str
+        dequantize : bool
+            Whether a quantized output becomes float32.
+
+        Returns
+        -------
+        Tensor
+
+        Raises
+        ------
+        ArgumentError
+            If the key is unknown, or the model has not run.
+
+        Examples
+        --------
+        >>> from ai_edge_litert.interpreter import Interpreter
+        >>> runner = interop.formats.tflite.Runner(Interpreter("identity.tflite"))
+        >>> runner.set_inputs([np.ones(2)])
+        >>> runner.invoke()
+        >>> runner.output().tolist()
+        [1.0, 1.0]
+        """
         slot = self._readable(key)
         if self._has_view(slot):
             tensor = unpacked_copy(self._memory(slot))
@@ -147,10 +226,36 @@ class Runner:
         return slot.quantization.dequantize(tensor) if dequantize and slot.quantization else tensor
 
     def view_output(self, key: int | str = 0, *, copy: bool | None = None) -> OutputView:
-        """A read-only output for a `with` block. It is a copy, which later runs do not change.
+        """Read an output in a `with` block.
 
-        With `copy=False` it is the interpreter's own memory, which the next run overwrites. That is
-        refused for strings, scalars and the outputs of a model whose sizes may change.
+        Parameters
+        ----------
+        key : int or str
+        copy : bool, optional
+            False gives the interpreter's own memory, which the next run overwrites. By default it
+            is a copy, which later runs do not change.
+
+        Returns
+        -------
+        context manager
+            During the block its `tensor` is the read-only output, and `shared` says whether a copy
+            was avoided.
+
+        Raises
+        ------
+        CopyRequiredError
+            With `copy=False`, for strings, scalars and the outputs of a model whose sizes may
+            change.
+
+        Examples
+        --------
+        >>> from ai_edge_litert.interpreter import Interpreter
+        >>> runner = interop.formats.tflite.Runner(Interpreter("identity.tflite"))
+        >>> runner.set_inputs([np.ones(2)])
+        >>> runner.invoke()
+        >>> with runner.view_output() as view:
+        ...     print(view.tensor.tolist(), view.shared)
+        [1.0, 1.0] False
         """
         slot = self._readable(key)
         if copy not in (None, True, False):
