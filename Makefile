@@ -69,7 +69,7 @@ sanitize: sanitize-suite sanitize-kernels test-kernels-sanitized
 	tools/sanitize.sh -n 2 tests/cuda
 
 # Without the tests that mostly run others' code, and those that measure resident memory.
-SUITE ?= tests --ignore tests/cuda_kernels -k "not (test_matrix or test_docs or test_leaks or test_soak)"
+SUITE ?= tests --ignore tests/cuda_kernels -k "not (test_matrix or test_docs or test_types or test_leaks or test_soak)"
 
 sanitize-build: $(INSTALLED)/test
 	tools/sanitize.sh

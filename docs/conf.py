@@ -24,8 +24,10 @@ include_patterns = ["README.md", "CHANGELOG.md", "docs/**.md", "docs/api/*.rst",
 exclude_patterns = [".*", "build", "dist"]
 myst_heading_anchors = 4
 
+# Inherited members are shown, except from these.
+_NOT_OURS = ("int", "BaseException", "AttributeError", "ImportError", "OSError", "Mapping")
 default_role = "literal"
-autodoc_default_options = {"members": True, "inherited-members": "int, BaseException, Mapping"}
+autodoc_default_options = {"members": True, "inherited-members": ", ".join(_NOT_OURS)}
 autodoc_member_order = "groupwise"
 autodoc_typehints = "none"
 napoleon_use_ivar = True

@@ -195,17 +195,48 @@ class LimitError(FormatError):
 
 
 class MissingFileError(InteropError, FileNotFoundError):
-    """A checkpoint, or one of its shards, is not there."""
+    """A checkpoint, or one of its shards, is not there.
+
+    Examples
+    --------
+    >>> interop.checkpoint.load("nowhere.safetensors")
+    Traceback (most recent call last):
+    interop.errors.MissingFileError: ...nowhere.safetensors...
+    """
 
 
 class MissingKeyError(InteropError, KeyError):
-    """A checkpoint has nothing of this name."""
+    """A checkpoint has nothing of this name.
+
+    Examples
+    --------
+    >>> interop.checkpoint.save("small.safetensors", {"weight": np.ones(2)})
+    >>> interop.checkpoint.load("small.safetensors", keys=["bias"])
+    Traceback (most recent call last):
+    interop.errors.MissingKeyError: ...bias...
+    """
 
     __str__ = Exception.__str__  # KeyError's would put the message in quotes.
 
 
 class MismatchError(InteropError, ValueError):
-    """Two trees differ in their names or shapes. The attributes list every difference."""
+    """Two trees differ in their names or shapes.
+
+    Attributes
+    ----------
+    missing, unexpected : list of str
+        The names that only the destination has, and those that only the source has.
+    wrong_shapes : list of str
+        A description of each pair whose shapes differ.
+
+    Examples
+    --------
+    >>> try:
+    ...     interop.copy({"a": np.ones(2)}, {"b": np.ones(2)})
+    ... except interop.errors.MismatchError as error:
+    ...     print(error.missing, error.unexpected)
+    ['a'] ['b']
+    """
 
     missing: list[str]
     unexpected: list[str]

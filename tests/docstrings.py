@@ -12,6 +12,8 @@ import interop
 from interop import errors
 
 NEEDS_A_GPU = "# Needs a GPU."
+# Functions make their instances.
+NOT_CALLED = (interop.Tensor, interop.Buffer, interop.checkpoint.Checkpoint)
 
 
 def public_modules(module=interop):
@@ -73,9 +75,7 @@ def names_under(heading, docstring):
 
 def parameters_of(value):
     if inspect.isclass(value):
-        if issubclass(value, BaseException | enum.Enum):
-            return []
-        if value in (interop.Tensor, interop.Buffer) or value.__init__ is object.__init__:
+        if issubclass(value, BaseException | enum.Enum) or value in NOT_CALLED:
             return []
     elif not callable(value):
         return []

@@ -64,11 +64,11 @@ def no_collections():
             gc.enable()
 
 
-def try_python(*arguments, timeout=240, environment=None):
+def try_python(*arguments, timeout=240, environment=None, cwd=ROOT):
     """Runs a new interpreter, and returns the finished process."""
     command = [sys.executable, *arguments]
     return subprocess.run(
-        command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=timeout
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout
     )
 
 

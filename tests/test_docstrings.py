@@ -23,7 +23,7 @@ def test_a_docstring_has_every_parameter_and_an_example(name):
     assert sorted(described) == sorted(docstrings.parameters_of(value))
     if inspect.isclass(value):
         members = docstrings.members_of(value)
-        plain = {name for name in members if not docstrings.has_own_docstring(members[name])}
+        plain = {key for key in members if not docstrings.has_own_docstring(members[key])}
         if value.__base__.__module__.startswith("interop"):
             plain -= set(docstrings.members_of(value.__base__))
         assert plain <= {*described, *names_under("Attributes", docstring)}

@@ -381,15 +381,52 @@ def declare_tree_copy(function):
 
 def copy(dst, src, *, dst_index=None, src_index=None, axis=0, bint strict=True, stream=None,
          bint non_blocking=False, bint saturate=False):
-    """Write `src` into `dst`: any frameworks, strides, dtypes and devices. `src` broadcasts.
+    """Write `src` into `dst`, whatever their frameworks, strides, dtypes and devices.
 
-    With an index on either side, it does `dst[dst_index] = src[src_index]` along `axis`. Where
-    `dst_index` repeats, the last wins. The two sides may overlap. Everything is checked before the
-    first byte is written.
+    The two may overlap. Everything is checked before the first byte is written.
 
-    They may be two trees, such as a `state_dict` and a checkpoint. Leaves are matched by their keys
-    joined with dots, and must have equal shapes. A leaf that has no partner raises MismatchError;
-    with `strict=False`, the names of those are returned as `(missing, unexpected)`.
+    Parameters
+    ----------
+    dst : tensor or tree
+    src : tensor, number, nested lists or tree
+        It broadcasts to `dst`. Between two trees, such as a `state_dict` and a checkpoint, leaves
+        are matched by their keys joined with dots, and must have equal shapes.
+    dst_index, src_index : list or tensor of integers, optional
+        Do `dst[dst_index] = src[src_index]`. Where `dst_index` repeats, the last wins.
+    axis : int
+        The axis that the indices run along.
+    strict : bool
+        Between trees, whether a leaf with no partner is an error.
+    stream, non_blocking, saturate : optional
+        As for `convert`.
+
+    Returns
+    -------
+    None or named tuple
+        Between trees with `strict=False`, the names that had no partner: `missing` from `src`, and
+        `unexpected` in it.
+
+    Raises
+    ------
+    ReadOnlyError
+        If `dst` may not be written.
+    LayoutError
+        If `src` does not broadcast to it.
+    DTypeError
+        If there is no such cast.
+    IndexingError
+        If an index is out of range.
+    MismatchError
+        If two trees differ in their names or shapes.
+
+    Examples
+    --------
+    >>> cache = torch.zeros(3, 2)
+    >>> interop.copy(cache, np.array([[1, 2], [3, 4]]), dst_index=[2, 0])
+    >>> cache.tolist()
+    [[3.0, 4.0], [0.0, 0.0], [1.0, 2.0]]
+    >>> interop.copy(torch.nn.Linear(2, 3).state_dict(), {"weight": cache}, strict=False)
+    Unmatched(missing=['bias'], unexpected=[])
     """
     if dst_index is not None or src_index is not None:
         check_stream(stream)

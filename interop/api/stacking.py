@@ -1,17 +1,26 @@
 """`stack` and `concat`: many trees become one, leaf by leaf."""
 
+from __future__ import annotations
+
 import operator
 import reprlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
 from interop.api.joining import Join, Joiner, holds_numbers, is_plain_list, listed_items
+from interop.core.allocator import Allocator
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError
 from interop.routing.containers import container_of
 from interop.routing.tree_conversion import check_kinds
 from interop.routing.trees import Path, flatten, locate_at
+
+if TYPE_CHECKING:
+    import jax
+    import torch
+    from numpy.typing import NDArray
 
 # Takes the target's name and a tensor to imitate. Gives the result and a view of it, or None.
 WorkerAllocate = Callable[[str, Tensor], tuple[object, Tensor] | None]
@@ -19,6 +28,45 @@ WorkerAllocate = Callable[[str, Tensor], tuple[object, Tensor] | None]
 _load_worker_allocate: Callable[[], WorkerAllocate] | None = None
 
 
+class _Options(ResultOptions, total=False):
+    axis: int
+    pad: object
+
+
+@overload
+def stack(items: Iterable[Tree], *, to: str | None = None, **options: Unpack[_Options]) -> Any: ...
+@overload
+def stack(
+    items: Iterable[OneTensor], *, to: Literal["numpy"], **options: Unpack[_Options]
+) -> NDArray[Any]: ...
+@overload
+def stack(
+    items: Iterable[OneTensor], *, to: Literal["interop"], **options: Unpack[_Options]
+) -> Tensor: ...
+@overload
+def stack(
+    items: Iterable[OneTensor], *, to: Literal["torch"], **options: Unpack[_Options]
+) -> torch.Tensor: ...
+@overload
+def stack(
+    items: Iterable[OneTensor], *, to: Literal["jax"], **options: Unpack[_Options]
+) -> jax.Array: ...
+@overload
+def stack(items: Iterable[NDArray[Any]], **options: Unpack[_Options]) -> NDArray[Any]: ...
+@overload
+def stack(items: Iterable[Tensor], **options: Unpack[_Options]) -> Tensor: ...
+@overload
+def stack(items: Iterable[TorchLike], **options: Unpack[_Options]) -> torch.Tensor: ...
+@overload
+def stack(items: Iterable[JaxLike], **options: Unpack[_Options]) -> jax.Array: ...
+@overload
+def stack(
+    items: Iterable[object],
+    *,
+    to: str | None = None,
+    out: object = None,
+    **options: Unpack[_Options],
+) -> Any: ...
 def stack(
     items: Iterable[object],
     *,
@@ -26,7 +74,7 @@ def stack(
     to: str | None = None,
     dtype: object = None,
     device: object = None,
-    allocator: object = None,
+    allocator: Allocator | str | None = None,
     pad: object = None,
     out: object = None,
 ) -> Any:
@@ -79,6 +127,40 @@ def stack(
     return _join(items, True, axis, to, dtype, device, allocator, pad, out)
 
 
+@overload
+def concat(items: Iterable[Tree], *, to: str | None = None, **options: Unpack[_Options]) -> Any: ...
+@overload
+def concat(
+    items: Iterable[OneTensor], *, to: Literal["numpy"], **options: Unpack[_Options]
+) -> NDArray[Any]: ...
+@overload
+def concat(
+    items: Iterable[OneTensor], *, to: Literal["interop"], **options: Unpack[_Options]
+) -> Tensor: ...
+@overload
+def concat(
+    items: Iterable[OneTensor], *, to: Literal["torch"], **options: Unpack[_Options]
+) -> torch.Tensor: ...
+@overload
+def concat(
+    items: Iterable[OneTensor], *, to: Literal["jax"], **options: Unpack[_Options]
+) -> jax.Array: ...
+@overload
+def concat(items: Iterable[NDArray[Any]], **options: Unpack[_Options]) -> NDArray[Any]: ...
+@overload
+def concat(items: Iterable[Tensor], **options: Unpack[_Options]) -> Tensor: ...
+@overload
+def concat(items: Iterable[TorchLike], **options: Unpack[_Options]) -> torch.Tensor: ...
+@overload
+def concat(items: Iterable[JaxLike], **options: Unpack[_Options]) -> jax.Array: ...
+@overload
+def concat(
+    items: Iterable[object],
+    *,
+    to: str | None = None,
+    out: object = None,
+    **options: Unpack[_Options],
+) -> Any: ...
 def concat(
     items: Iterable[object],
     *,
@@ -86,7 +168,7 @@ def concat(
     to: str | None = None,
     dtype: object = None,
     device: object = None,
-    allocator: object = None,
+    allocator: Allocator | str | None = None,
     pad: object = None,
     out: object = None,
 ) -> Any:

@@ -1,10 +1,14 @@
 """`take`: some positions of a tensor, or of each in a tree, as new tensors or into `out`."""
 
-from collections.abc import Hashable
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+
+from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
 from interop.api.functions import convert
 from interop.api.indexing import IndexedWrite
+from interop.core.allocator import Allocator
 from interop.errors import ArgumentError, ArgumentTypeError, LayoutError, ReadOnlyError
 from interop.routing import router
 from interop.routing.framework import Framework, needs_grad, target_named
@@ -12,7 +16,55 @@ from interop.routing.request import request_for_new
 from interop.routing.tree_conversion import check_kinds
 from interop.routing.trees import Leaf, Path, Structure, flatten, locate_at
 
+if TYPE_CHECKING:
+    import jax
+    import torch
+    from numpy.typing import NDArray
 
+    from interop.core.tensor import Tensor
+
+
+class _Options(ResultOptions, total=False):
+    axis: int
+
+
+@overload
+def take(
+    obj: Tree, index: object, *, to: str | None = None, **options: Unpack[_Options]
+) -> Any: ...
+@overload
+def take(
+    obj: OneTensor, index: object, *, to: Literal["numpy"], **options: Unpack[_Options]
+) -> NDArray[Any]: ...
+@overload
+def take(
+    obj: OneTensor, index: object, *, to: Literal["interop"], **options: Unpack[_Options]
+) -> Tensor: ...
+@overload
+def take(
+    obj: OneTensor, index: object, *, to: Literal["torch"], **options: Unpack[_Options]
+) -> torch.Tensor: ...
+@overload
+def take(
+    obj: OneTensor, index: object, *, to: Literal["jax"], **options: Unpack[_Options]
+) -> jax.Array: ...
+@overload
+def take(obj: NDArray[Any], index: object, **options: Unpack[_Options]) -> NDArray[Any]: ...
+@overload
+def take(obj: Tensor, index: object, **options: Unpack[_Options]) -> Tensor: ...
+@overload
+def take(obj: TorchLike, index: object, **options: Unpack[_Options]) -> torch.Tensor: ...
+@overload
+def take(obj: JaxLike, index: object, **options: Unpack[_Options]) -> jax.Array: ...
+@overload
+def take(
+    obj: object,
+    index: object,
+    *,
+    to: str | None = None,
+    out: object = None,
+    **options: Unpack[_Options],
+) -> Any: ...
 def take(
     obj: object,
     index: object,
@@ -21,7 +73,7 @@ def take(
     to: str | None = None,
     dtype: object = None,
     device: object = None,
-    allocator: object = None,
+    allocator: Allocator | str | None = None,
     out: object = None,
 ) -> Any:
     """The positions `index` along an axis, picked, cast and moved in one pass.
@@ -80,7 +132,7 @@ def _take_new(
     write: IndexedWrite,
     axis: int,
     to: str | None,
-    *options: object,
+    *options: Any,
 ) -> Any:
     value, framework, path = next(leaf for leaf in leaves if leaf.framework)
     assert framework is not None

@@ -56,7 +56,7 @@ def load(
     path : str or path
         A safetensors, .npy, .npz or torch file, the index of a sharded one, or a model's folder.
     to : str, optional
-        A framework, as for `interop.convert`. Without one, the results are `Tensor`s.
+        A framework, as for `interop.convert`. Without one, the results are `Tensor` objects.
     dtype : optional
         A type for the tensors of its own kind, so that "bfloat16" leaves integers alone, or a
         mapping of old types to new ones.
@@ -91,7 +91,7 @@ def load(
 
     Examples
     --------
-    >>> import tempfile, interop, numpy as np
+    >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     interop.checkpoint.save(folder, {"w": np.ones(2), "steps": np.arange(2)})
     ...     interop.checkpoint.load(folder, "numpy", dtype="float16")

@@ -21,7 +21,7 @@ from interop.routing.request import request_for_new
 
 
 class Checkpoint(Mapping[Any, Any]):
-    """What `open` gives: a read-only mapping of names to `Tensor`s, and a context manager.
+    """What `open` gives: a read-only mapping of names to `Tensor` objects, and a context manager.
 
     Tensors that have been looked up outlive `close`.
 
@@ -32,7 +32,7 @@ class Checkpoint(Mapping[Any, Any]):
 
     Examples
     --------
-    >>> import tempfile, interop, numpy as np
+    >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     interop.checkpoint.save(folder, {"w": np.ones(2)}, metadata={"step": "7"})
     ...     with interop.checkpoint.open(folder) as checkpoint:
@@ -77,7 +77,17 @@ class Checkpoint(Mapping[Any, Any]):
         return len(self._entries)
 
     def close(self) -> None:
-        """Let go of the files. Each stays mapped until its last tensor has gone."""
+        """Let go of the files. Each stays mapped until its last tensor has gone.
+
+        Examples
+        --------
+        >>> interop.checkpoint.save("small.safetensors", {"w": np.ones(2)})
+        >>> checkpoint = interop.checkpoint.open("small.safetensors")
+        >>> w = checkpoint["w"]
+        >>> checkpoint.close()
+        >>> w.tolist()
+        [1.0, 1.0]
+        """
         self._maps = {}
         self._contents.release()
 
@@ -105,7 +115,7 @@ def open(path: PathLike) -> Checkpoint:
     Returns
     -------
     Checkpoint
-        Its values are read-only `Tensor`s. A view of one, such as `checkpoint["w"][:8].T`, reads
+        Its values are read-only tensors. A view of one, such as `checkpoint["w"][:8].T`, reads
         only the pages that it needs. An entry that cannot be mapped is read when it is looked up.
 
     Raises
@@ -117,7 +127,7 @@ def open(path: PathLike) -> Checkpoint:
 
     Examples
     --------
-    >>> import tempfile, interop, numpy as np
+    >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     interop.checkpoint.save(folder, {"w": np.arange(6).reshape(3, 2)})
     ...     with interop.checkpoint.open(folder) as checkpoint:

@@ -78,7 +78,7 @@ def save(
 
     Examples
     --------
-    >>> import tempfile, interop, numpy as np
+    >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     interop.checkpoint.save(folder, {"layers": [{"w": np.eye(2).T}]}, dtype="bfloat16")
     ...     {name: str(w.dtype) for name, w in interop.checkpoint.load(folder).items()}

@@ -22,7 +22,8 @@ cdef int64_t last_id = 0
 
 
 cdef class Allocator:
-    """Gives memory on one type of device. A subclass defines `acquire`, and perhaps `trim`.
+    """Allocator(name, device_type="cpu")\n--\n
+    Gives memory on one type of device. A subclass defines `acquire`, and perhaps `trim`.
 
     Parameters
     ----------
@@ -91,7 +92,7 @@ cdef class Allocator:
         return obtain(size, home, stream, self, as_label(label, "allocate"))
 
     cpdef Buffer acquire(self, Py_ssize_t nbytes, Device device, object stream, str label):
-        """What a subclass defines to provide memory. Callers use `allocate`, which checks the result.
+        """Provide memory. A subclass defines this; `allocate` calls it and checks the result.
 
         Parameters
         ----------

@@ -22,7 +22,8 @@ cdef dict by_name = {}
 @cython.final
 @cython.no_gc
 cdef class Device:
-    """A place for memory. It equals its name.
+    """Device(spec, /)\n--\n
+    A place for memory. It equals its name.
 
     Parameters
     ----------

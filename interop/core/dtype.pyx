@@ -81,7 +81,8 @@ cdef PyObject* by_dlpack[DLPACK_CODES][MAX_BITS + 1]
 @cython.final
 @cython.no_gc
 cdef class DType:
-    """An element type. It equals its name, and any framework's dtype of that name.
+    """DType(spec, /)\n--\n
+    An element type. It equals its name, and any framework's dtype of that name.
 
     Parameters
     ----------

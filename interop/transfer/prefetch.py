@@ -1,15 +1,56 @@
 """Converts the items of an iterable ahead of their consumer."""
 
+from __future__ import annotations
+
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast, overload
 
+from interop.api.annotations import OneTensor, ResultOptions, Tree
+from interop.core.allocator import Allocator
 from interop.errors import ArgumentError, ArgumentTypeError
 from interop.routing.request import Request, request_ahead
 from interop.transfer.read_ahead import Pass, Settings
 
+if TYPE_CHECKING:
+    import jax
+    import torch
+    from numpy.typing import NDArray
 
+    from interop.core.tensor import Tensor
+
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _Options(ResultOptions, total=False):
+    depth: int
+    saturate: bool
+
+
+@overload
+def prefetch(iterable: Iterable[Tree], to: str, **options: Unpack[_Options]) -> Prefetcher[Any]: ...
+@overload
+def prefetch(
+    iterable: Iterable[OneTensor], to: Literal["numpy"], **options: Unpack[_Options]
+) -> Prefetcher[NDArray[Any]]: ...
+@overload
+def prefetch(
+    iterable: Iterable[OneTensor], to: Literal["interop"], **options: Unpack[_Options]
+) -> Prefetcher[Tensor]: ...
+@overload
+def prefetch(
+    iterable: Iterable[OneTensor], to: Literal["torch"], **options: Unpack[_Options]
+) -> Prefetcher[torch.Tensor]: ...
+@overload
+def prefetch(
+    iterable: Iterable[OneTensor], to: Literal["jax"], **options: Unpack[_Options]
+) -> Prefetcher[jax.Array]: ...
+@overload
+def prefetch(
+    iterable: Iterable[object], to: str, **options: Unpack[_Options]
+) -> Prefetcher[Any]: ...
 def prefetch(
     iterable: Iterable[object],
     to: str,
@@ -17,9 +58,9 @@ def prefetch(
     dtype: object = None,
     device: object = None,
     depth: int = 2,
-    allocator: object = None,
+    allocator: Allocator | str | None = None,
     saturate: bool = False,
-) -> "Prefetcher":
+) -> Prefetcher[Any]:
     """Convert the items of an iterable ahead of the loop that uses them.
 
     A thread pulls the items and copies them, on side streams if they go to a GPU. An item has been
@@ -80,7 +121,7 @@ def prefetch(
     )
 
 
-class Prefetcher(Iterator[Any]):
+class Prefetcher(Iterator[T_co]):
     """What `prefetch` returns. `next` takes from the latest pass, which the first `for` joins."""
 
     def __init__(
@@ -102,7 +143,7 @@ class Prefetcher(Iterator[Any]):
         self._latest = Pass(iterable, self._new_request(), self._settings)
         self._passes.add(self._latest)
 
-    def __iter__(self) -> "Loop":
+    def __iter__(self) -> Loop[T_co]:
         self._settings.check_process()
         if self._has_looped and not self._is_closed:
             # An iterator that has run out may start again too, if its `__iter__` resets it.
@@ -113,8 +154,8 @@ class Prefetcher(Iterator[Any]):
         self._latest.open()
         return Loop(self._latest)
 
-    def __next__(self) -> Any:
-        return self._latest.take()
+    def __next__(self) -> T_co:
+        return cast(T_co, self._latest.take())
 
     def __len__(self) -> int:
         if not isinstance(self._iterable, Sized):
@@ -140,14 +181,14 @@ class Prefetcher(Iterator[Any]):
         self.close()
 
 
-class Loop(Iterator[Any]):
+class Loop(Iterator[T_co]):
     """What a `for` holds. When the loop is left, the thread leaves the source to the program."""
 
     def __init__(self, current: Pass) -> None:
         self._pass = current
 
-    def __next__(self) -> Any:
-        return self._pass.take()
+    def __next__(self) -> T_co:
+        return cast(T_co, self._pass.take())
 
     def __del__(self) -> None:
         if current := vars(self).get("_pass"):
