@@ -115,6 +115,9 @@ bench: build
 	$(PY) -m benchmarks.exchange
 	$(PY) -m benchmarks.allocation
 	$(PY) -m benchmarks.cpu_copy
+	$(PY) -m benchmarks.cpu_survey
+	$(PY) -m benchmarks.cpu_casts
+	$(PY) -m benchmarks.cpu_neighbours
 	$(PY) -m benchmarks.batch_copy
 	$(PY) -m benchmarks.batches
 	$(PY) -m benchmarks.stacking

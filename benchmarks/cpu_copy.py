@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import interop
-from benchmarks.cpu_cases import random_case
+from benchmarks.cpu_cases import EVERYDAY
 from benchmarks.cpu_peers import PEERS, with_interop
 from benchmarks.timing import best_times
 from interop.backends.cpu import engine
@@ -35,8 +35,8 @@ def verdict(what: str, value: float, target: float, *, at_most: bool = False) ->
     print(f"{'met   ' if met else 'MISSED'} {what}: {value:.2f} ({bound} {target:g})")
 
 
-def race(case: Case, peers: list[str], rounds: int) -> Speeds:
-    """GB/s of the roof, of interop and of each peer."""
+def race(case: Case, peers: list[str], rounds: int, repeats: int = 1) -> list[Speeds]:
+    """GB/s of the roof, of interop and of each peer, in each of `repeats` runs."""
     dst, dense = case.operands()
     moved = dst.nbytes + case.source(dense).nbytes
     expected = case.source(dense).numpy().astype(dst.numpy().dtype, order="C").view(np.uint8)
@@ -49,12 +49,26 @@ def race(case: Case, peers: list[str], rounds: int) -> Speeds:
             raise SystemExit(f"{name} gave a wrong result for {case.name}")
         calls[name] = contender.run
     # NumPy can be a hundred times slower, and one thread varies little.
-    seconds = best_times({"NumPy": calls.pop("NumPy")}, 1) if "NumPy" in calls else {}
+    numpy = best_times({"NumPy": calls.pop("NumPy")}, 1) if "NumPy" in calls else {}
+    runs = []
     with ThreadPoolExecutor(engine.num_threads()) as executor:
         roofs = host_roofs(moved, executor)
-        seconds |= best_times({**roofs, **calls}, rounds, pause=PAUSE)
-    seconds["roof"] = min(seconds.pop(name) for name in roofs)
-    return {name: moved / seconds[name] / 1e9 for name in ("roof", "interop", *peers)}
+        for _ in range(repeats):
+            seconds = numpy | best_times({**roofs, **calls}, rounds, pause=PAUSE)
+            seconds["roof"] = min(seconds.pop(name) for name in roofs)
+            runs.append({name: moved / seconds[name] / 1e9 for name in ("roof", "interop", *peers)})
+    return runs
+
+
+def judge_layouts(results: list[Speeds], peers: list[str]) -> None:
+    """Against the targets for layouts that are larger than the cache."""
+    shares = [speeds["interop"] / speeds["roof"] for speeds in results]
+    verdict("share of the roof, geometric mean", geometric_mean(shares), 0.85)
+    verdict("share of the roof, worst", min(shares), 0.6)
+    if peers:
+        leads = [s["interop"] / max(s[peer] for peer in peers) for s in results]
+        verdict("times the best peer, geometric mean", geometric_mean(leads), 4)
+        verdict("times the best peer, worst", min(leads), 1 - NOISE)
 
 
 def suite(cases: list[Case], peers: list[str], rounds: int) -> dict[str, Speeds]:
@@ -62,17 +76,11 @@ def suite(cases: list[Case], peers: list[str], rounds: int) -> dict[str, Speeds]
     print("GB/s".ljust(width), *(f"{name:>7}" for name in ("roof", "interop", *peers, "share")))
     results = {}
     for case in cases:
-        speeds = results[case.name] = race(case, peers, rounds)
+        speeds = results[case.name] = race(case, peers, rounds)[0]
         cells = (f"{speed:7.1f}" for speed in speeds.values())
         share = speeds["interop"] / speeds["roof"]
         print(case.name.ljust(width), *cells, f"{share:7.2f}", flush=True)
-    shares = [speeds["interop"] / speeds["roof"] for speeds in results.values()]
-    verdict("share of the roof, geometric mean", geometric_mean(shares), 0.8)
-    verdict("share of the roof, worst", min(shares), 0.5)
-    if peers:
-        leads = [s["interop"] / max(s[peer] for peer in peers) for s in results.values()]
-        verdict("times the best peer, geometric mean", geometric_mean(leads), 2.5)
-        verdict("times the best peer, worst", min(leads), 1 - NOISE)
+    judge_layouts(list(results.values()), peers)
     return results
 
 
@@ -148,13 +156,10 @@ def plot(path: Path, results: dict[str, Speeds]) -> None:
 
 
 def main() -> None:
-    parts = ["common", "random", "sizes", "scaling"]
+    parts = ["common", "everyday", "sizes", "scaling"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
-    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 40), metavar=("FIRST", "END"))
-    parser.add_argument(
-        "--peers", choices=["none", "common", "all"], default="common", help="on which cases"
-    )
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--instruction-set", choices=engine.instruction_sets())
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the common cases")
     options = parser.parse_args()
@@ -164,12 +169,11 @@ def main() -> None:
     for part in options.only or parts:
         print()
         if part == "common":
-            results = suite(list(COMMON), [] if options.peers == "none" else list(PEERS), rounds=9)
+            results = suite(list(COMMON), options.peers, rounds=9)
             if options.plot:
                 plot(options.plot, results)
-        elif part == "random":
-            cases = [random_case(seed, 64 << 20) for seed in range(*options.seeds)]
-            suite(cases, list(PEERS) if options.peers == "all" else [], rounds=5)
+        elif part == "everyday":
+            suite(list(EVERYDAY), options.peers, rounds=5)
         else:
             {"sizes": sizes, "scaling": scaling}[part]()
 

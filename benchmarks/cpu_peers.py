@@ -24,14 +24,15 @@ def with_interop(case: Case, dst: interop.Tensor, dense: interop.Tensor) -> Cont
 
 
 def with_numpy(case: Case, dst: interop.Tensor, dense: interop.Tensor) -> Contender:
-    out, src = dst.numpy(), dense.numpy()[case.index].transpose(case.axes)
+    out, src = dst.numpy(), case.source(dense).numpy()
     return Contender(partial(np.copyto, out, src, casting="unsafe"), lambda: out)
 
 
 def with_torch(case: Case, dst: interop.Tensor, dense: interop.Tensor) -> Contender:
     """It has no negative strides, so a flip is a copy of its own."""
     out = interop.convert(dst, "torch", copy=False)
-    forward = tuple(slice(max(-step - 1, 0), None, abs(step)) for step in case.steps)
+    positions = [range(size)[part] for size, part in zip(dense.shape, case.index, strict=False)]
+    forward = tuple(slice(min(r[0], r[-1]), max(r[0], r[-1]) + 1, abs(r.step)) for r in positions)
     src = interop.convert(dense, "torch", copy=False)[forward]
     flips = [axis for axis, step in enumerate(case.steps) if step < 0]
     if not flips:
@@ -44,7 +45,8 @@ def with_jax(case: Case, dst: interop.Tensor, dense: interop.Tensor) -> Contende
 
     @partial(jax.jit, donate_argnums=0, keep_unused=True)
     def step(_: jax.Array, array: jax.Array) -> jax.Array:
-        return array[case.index].transpose(case.axes).astype(case.dst_dtype)
+        values = array[case.index].transpose(case.axes).astype(case.dst_dtype)
+        return jax.numpy.broadcast_to(values, dst.shape)
 
     jax.config.update("jax_enable_x64", True)
     src = interop.convert(dense, "jax")

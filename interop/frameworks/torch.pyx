@@ -33,7 +33,15 @@ from interop.core.layout cimport (
     same_shape,
     start_draft,
 )
-from interop.core.tensor cimport CONJUGATE, COPIED, NEEDS_GRAD, NEGATE, Tensor, new_tensor
+from interop.core.tensor cimport (
+    CONJUGATE,
+    COPIED,
+    NEEDS_GRAD,
+    NEGATE,
+    Tensor,
+    new_tensor,
+    over_memory,
+)
 from interop.core.views cimport view
 from interop.dlpack.exporting cimport to_capsule, to_managed
 from interop.dlpack.importing cimport find_exchange_table, from_borrowed
@@ -87,6 +95,10 @@ cdef class Torch(Framework):
             raise UnsupportedSourceError(
                 "torch is tracing, or a dispatch mode is on, and cannot see work on a tensor's "
                 "memory; convert outside it, or inside a torch.library.custom_op")
+        if type(obj) is plain_type and (tensor := read_fields(obj)) is not None:
+            tensor.buffer.framework = self
+            tensor.buffer.source = obj
+            return tensor
         if type(obj) is not plain_type and dispatches_in_python(obj):
             raise is_sharded(sharding().shards_of(obj)) if is_dtensor(obj) else refusal(obj)
         source = obj
@@ -223,6 +235,19 @@ cdef class Torch(Framework):
             origin = (<Tensor>buffer.owner).buffer
             if origin.framework is self:
                 self.begin_write(origin)
+
+
+# None for any tensor that needs torch's getters, which are slower.
+cdef inline Tensor read_fields(object obj):
+    cdef Plain plain
+    if in_dual_level() or not read_plain(obj, &plain) or plain.requires_grad:
+        return None
+    owner = owner_if_plain(plain.storage)
+    if owner is None:
+        return None
+    cdef Tensor tensor = over_memory(plain.data, <DType>plain.dtype, &plain.layout, 0, CPU, owner)
+    tensor.buffer.handle = plain.data
+    return tensor
 
 
 # As `read_plain`, on any device. It returns the memory's owner, or None if the tensor needs `read`.

@@ -1,4 +1,4 @@
-"""Reads an ordinary torch tensor from the fields of its c10::TensorImpl, for batches.
+"""Reads an ordinary torch tensor from the fields of its c10::TensorImpl.
 
 Each of torch's getters costs more than copying a small tensor. The fields are found by looking for
 known values in new tensors, and if anything is not as we expect, the getters are used.
@@ -26,7 +26,7 @@ cdef enum:
     INLINE_AXES = 5  # With more, the shape and the strides lie elsewhere.
 
 cdef Fields fields
-cdef object fields_known = None  # Until a batch needs them.
+cdef object fields_known = None  # Until they are first needed.
 cdef int64_t plain_keys, inference_keys
 cdef RequiresGrad requires_grad
 cdef void* dtypes[256]  # By torch's number. DTypes are never freed.

@@ -17,7 +17,6 @@ namespace interop::cpu {
 namespace {
 
 // Thresholds, in bytes read plus bytes written.
-constexpr int64_t kBytesPerThread = 256 << 10;
 constexpr int64_t kBytesPerClaim = 128 << 10;
 constexpr int64_t kSplitBytes = 4 << 20;      // The engine shares out such an item by itself.
 constexpr int64_t kStreamedBytes = 24 << 20;  // So much would only flush the cache.
@@ -95,11 +94,21 @@ void execute_apart(const Batch& batch, size_t first, size_t end) {
   if (shared_bytes == 0) return;
   const int64_t per_claim = std::max<int64_t>(shared_items * kBytesPerClaim / shared_bytes, 1);
   Job job{batch, static_cast<size_t>(per_claim), shared_bytes >= kStreamedBytes, first, end};
-  const int64_t useful = std::min(shared_bytes / kBytesPerThread, shared_items);
-  run_with_helpers(useful < 2 ? 0 : std::min<int64_t>(useful, num_threads()) - 1, Job::work, &job);
+  // Small items take about twice as long as one copy of as many bytes.
+  const int64_t threads = std::min<int64_t>(threads_for(2 * shared_bytes), shared_items);
+  run_with_helpers(static_cast<int>(threads) - 1, Job::work, &job);
 }
 
 }  // namespace
+
+bool is_lighter_than(const Batch& batch, int64_t bytes) noexcept {
+  constexpr int64_t kBytesPerItem =
+      256;  // What could be copied in the time that starting one takes.
+  for (const Batch::Item& item : batch.items()) {
+    if ((bytes -= kBytesPerItem + traffic_of(batch.form_of(item))) <= 0) return false;
+  }
+  return true;
+}
 
 void execute(const Batch& batch) noexcept {
   int64_t bytes = 0;

@@ -10,6 +10,7 @@
 #include "cpu/kernels.h"
 #include "cpu/pool.h"
 #include "cpu/schedule.h"
+#include "cpu/shares.h"
 #include "cpu/tuning.h"
 #include "cpu/walk.h"
 
@@ -45,55 +46,119 @@ const InstructionSet* find_best_set() {
 
 const InstructionSet* const best_set = find_best_set();
 std::atomic<const InstructionSet*> selected_set{best_set};
-std::atomic<int> thread_limit{0};  // Zero until it is set or first needed.
 
 // Fewer are moved one by one in less time than a tile's tables take to build.
 constexpr int64_t kTiledElements = 1536;
-constexpr int64_t kBytesPerThread = 512 << 10;  // Read plus written.
+// Read plus written. A thread takes no less at once.
+constexpr int64_t kLeastClaimBytes = 32 << 10;
 
-// Threads claim tiles in batches that shrink, so that they finish together.
-struct Job {
+struct TiledJob {
   const Kernels& kernels;
   const Schedule& schedule;
-  int threads;
-  std::atomic<int64_t> next_tile{0};
+  Shares tiles;
+  std::atomic<bool> has_run{false};
 
-  static TileRange claim(void* context) {
-    Job& job = *static_cast<Job*>(context);
-    const int64_t left = job.schedule.tile_count - job.next_tile.load(std::memory_order_relaxed);
-    const int64_t share = job.threads == 1 ? left : left / (2 * job.threads);
-    const int64_t count = std::max(share, job.schedule.least_batch);
-    const int64_t begin = job.next_tile.fetch_add(count, std::memory_order_relaxed);
-    return {begin, std::min(begin + count, job.schedule.tile_count)};
-  }
+  static ItemRange claim(void* context) { return static_cast<TiledJob*>(context)->tiles.claim(); }
 
   static void work(void* context) {
-    Job& job = *static_cast<Job*>(context);
+    TiledJob& job = *static_cast<TiledJob*>(context);
     const std::unique_ptr<char[]> scratch(new (std::nothrow) char[job.schedule.scratch_bytes]);
     if (!scratch) return;
+    job.has_run.store(true, std::memory_order_relaxed);
     const DefaultFloatMode mode;
     job.kernels.run_tiles(job.schedule, {scratch.get(), claim, context});
   }
 };
 
-// Dense rows gain nothing from tiles until threads can share them, unless they are short.
-bool is_worth_tiling(const CopyPlan& plan, int64_t bytes) {
-  const bool dense = plan.kind == CopyKind::Linear || plan.kind == CopyKind::Rows;
-  const bool long_rows = plan.axes[plan.ndim - 1].size >= 256;
-  const bool walks_well = dense && (is_plain(plan.conversion) || long_rows);
-  return bytes >= 2 * kBytesPerThread || (!walks_well && plan.count >= kTiledElements);
+// Walks slices of a plan's outermost axis, which needs no tables.
+struct WalkedJob {
+  const CopyPlan& plan;
+  const Kernels& kernels;
+  const Cast& cast;
+  int64_t slice;  // Positions along that axis.
+  Shares slices;
+
+  static void work(void* context) {
+    WalkedJob& job = *static_cast<WalkedJob*>(context);
+    const DefaultFloatMode mode;
+    for (ItemRange range; range = job.slices.claim(), range.begin < range.end;) {
+      walk(job.plan, job.kernels, job.cast, range.begin * job.slice,
+           std::min(range.end * job.slice, job.plan.axes[0].size));
+    }
+  }
+};
+
+void execute_walked(const CopyPlan& plan, int64_t bytes, int threads) {
+  const Kernels& kernels = selected_kernels();
+  Cast cast;
+  kernels.prepare_cast(plan.conversion, cast);
+  const int64_t size = plan.axes[0].size;
+  if (threads == 1) {
+    const DefaultFloatMode mode;
+    return walk(plan, kernels, cast);
+  }
+  const int64_t slice = plan.ndim == 1 ? kLineBytes : 1, count = (size + slice - 1) / slice;
+  WalkedJob job{plan, kernels, cast, slice, {count, threads, 1 + count * kLeastClaimBytes / bytes}};
+  run_with_helpers(threads - 1, WalkedJob::work, &job);
 }
 
-Traffic traffic_for(const CopyPlan& plan, int64_t bytes) {
+// Dense rows gain nothing from tiles but prefetches and streaming, unless they are short.
+bool is_worth_tiling(const CopyPlan& plan, Traffic traffic, int threads) {
+  if (plan.count < kTiledElements) return false;
+  const bool is_copied = is_plain(plan.conversion);
+  if (plan.kind == CopyKind::Linear) return traffic == Traffic::Streamed;
+  if (plan.kind != CopyKind::Rows || traffic != Traffic::Cached) return true;
+  const bool shares_evenly = threads == 1 || plan.axes[0].size >= 4 * threads;
+  return !shares_evenly || !(is_copied || plan.axes[plan.ndim - 1].size >= 256);
+}
+
+Traffic traffic_for(const CopyPlan& plan, int64_t bytes, int threads) {
   const Tuning& t = tuning();
   const bool scatters = plan.kind == CopyKind::Transpose;
-  if (bytes >= (scatters ? t.streamed_transpose_bytes : t.streamed_bytes)) return Traffic::Streamed;
+  if (bytes >= t.streamed_bytes) return Traffic::Streamed;
+  if (bytes / threads < t.private_bytes) return Traffic::Cached;
+  if (scatters && bytes >= t.streamed_transpose_bytes) return Traffic::Streamed;
   return bytes >= t.prefetched_bytes ? Traffic::Prefetched : Traffic::Cached;
 }
 
-int threads_for(int64_t bytes) {
-  const int64_t useful = bytes / kBytesPerThread;
-  return useful < 2 ? 1 : static_cast<int>(std::min<int64_t>(useful, num_threads()));
+// Gathering or casting the same values again and again costs more than copying the result does.
+// False, with nothing done, unless the source repeats along an axis with long runs inside it.
+bool execute_repeated(const CopyPlan& plan) {
+  constexpr int64_t kLeastRepeats = 4, kLeastRunBytes = 256;
+  const Scalar type = plan.conversion.destination;
+  const bool has_long_rows = plan.kind == CopyKind::Rows &&
+                             plan.axes[plan.ndim - 1].size * size_of(type) >= kLeastRunBytes;
+  if (has_long_rows && is_plain(plan.conversion)) return false;
+  int axis = -1;
+  int64_t run = size_of(type);
+  for (int i = plan.ndim - 1; i >= 0 && axis < 0; --i) {
+    const Axis& each = plan.axes[i];
+    if (each.src_stride == 0 && each.size >= kLeastRepeats && run >= kLeastRunBytes) axis = i;
+    if (each.dst_stride == run) run *= each.size;
+  }
+  if (axis < 0) return false;
+  int64_t shape[kMaxAxes], dst_strides[kMaxAxes], src_strides[kMaxAxes];
+  for (int i = 0; i < plan.ndim; ++i) {
+    shape[i] = i == axis ? 1 : plan.axes[i].size;
+    dst_strides[i] = plan.axes[i].dst_stride;
+    src_strides[i] = plan.axes[i].src_stride;
+  }
+  CopyPlan part;
+  make_plan({plan.dst, plan.src, plan.ndim, shape, dst_strides, src_strides, plan.conversion},
+            part);
+  execute(part);
+  shape[axis] = plan.axes[axis].size - 1;
+  for (int i = 0; i < plan.ndim; ++i) src_strides[i] = i == axis ? 0 : dst_strides[i];
+  make_plan({plan.dst + dst_strides[axis],
+             plan.dst,
+             plan.ndim,
+             shape,
+             dst_strides,
+             src_strides,
+             {type, false, false, false, type, false}},
+            part);
+  execute(part);
+  return true;
 }
 
 }  // namespace
@@ -116,18 +181,14 @@ void execute(const CopyPlan& plan) noexcept {
   if (plan.kind == CopyKind::Nothing) return;
   const int64_t src_bytes = plan.count * size_of(plan.conversion.source);
   const int64_t bytes = src_bytes + plan.count * size_of(plan.conversion.destination);
-  if (is_worth_tiling(plan, bytes) &&
-      execute_tiled(plan, traffic_for(plan, bytes), threads_for(bytes))) {
-    return;
-  }
-  if (plan.kind == CopyKind::Linear && is_plain(plan.conversion)) {
+  if (plan.count >= kTiledElements && plan.ndim > 1 && execute_repeated(plan)) return;
+  const int threads = threads_for(bytes);
+  const Traffic traffic = traffic_for(plan, bytes, threads);
+  if (is_worth_tiling(plan, traffic, threads) && execute_tiled(plan, traffic, threads)) return;
+  if (plan.kind == CopyKind::Linear && is_plain(plan.conversion) && threads == 1) {
     return copy_dense(plan.dst, plan.src, src_bytes);
   }
-  const Kernels& kernels = selected_kernels();
-  Cast cast;
-  kernels.prepare_cast(plan.conversion, cast);
-  const DefaultFloatMode mode;
-  walk(plan, kernels, cast);
+  execute_walked(plan, bytes, threads);
 }
 
 bool execute_tiled(const CopyPlan& plan, Traffic traffic, int threads) noexcept try {
@@ -136,20 +197,13 @@ bool execute_tiled(const CopyPlan& plan, Traffic traffic, int threads) noexcept 
   Cast cast;
   kernels.prepare_cast(plan.conversion, cast);
   const OwnedSchedule schedule(plan, cast, kernels.shuffle_bytes, traffic);
-  Job job{kernels, schedule, static_cast<int>(std::min<int64_t>(threads, schedule.tile_count))};
-  run_with_helpers(job.threads - 1, Job::work, &job);
-  return job.next_tile > 0;
+  threads = static_cast<int>(std::min<int64_t>(threads, schedule.tile_count));
+  TiledJob job{kernels, schedule, {schedule.tile_count, threads, schedule.least_batch}};
+  run_with_helpers(threads - 1, TiledJob::work, &job);
+  return job.has_run;
 } catch (const std::bad_alloc&) {
   return false;
 }
-
-int num_threads() noexcept {
-  int unset = 0;
-  if (thread_limit == 0) thread_limit.compare_exchange_strong(unset, usable_cores());
-  return thread_limit;
-}
-
-void set_num_threads(int count) noexcept { thread_limit = std::max(count, 1); }
 
 const char* supported_instruction_set(int index) noexcept {
   return index >= 0 && index < std::end(kSets) - best_set ? best_set[index].name : nullptr;

@@ -29,6 +29,10 @@ void unpack(uint8_t* padded, const uint8_t* packed, int64_t count, int bits) noe
 // Threads that one copy may use, the caller's included. Workers start at the first large copy.
 int num_threads() noexcept;
 void set_num_threads(int count) noexcept;
+void default_to_one_thread() noexcept;  // Until the process forks. A count that was set stays.
+
+// The threads to use now on work that takes as long as reading plus writing `bytes` does.
+int threads_for(int64_t bytes) noexcept;
 
 // The instruction sets that this processor runs, best first; null past the last.
 const char* supported_instruction_set(int index) noexcept;

@@ -14,8 +14,9 @@
 namespace interop::cpu {
 namespace {
 
+constexpr int64_t kWorkPerByte = 4;  // Beside that of a plain copy.
+
 // In bytes read plus bytes written.
-constexpr int64_t kBytesPerThread = 128 << 10;
 constexpr int64_t kBoxBytes = 128 << 10;
 
 // A box that turns is written to a block in the source's order, and transposed from there.
@@ -100,12 +101,16 @@ struct Job {
 
 }  // namespace
 
-void execute(const FusedBatch& batch) {
+int64_t traffic_of(const FusedBatch& batch) noexcept {
   int64_t bytes = 0;
   for (const FusedPlan& plan : batch.plans) bytes += plan.count() * element_traffic(plan);
-  const int64_t useful = bytes / kBytesPerThread;
+  return bytes;
+}
+
+void execute(const FusedBatch& batch) {
+  const int64_t bytes = traffic_of(batch);
   execute(batch, bytes >= tuning().streamed_bytes ? Traffic::Streamed : Traffic::Cached,
-          useful < 2 ? 1 : static_cast<int>(std::min<int64_t>(useful, num_threads())));
+          threads_for(kWorkPerByte * bytes));
 }
 
 void execute(const FusedBatch& batch, Traffic traffic, int threads) {

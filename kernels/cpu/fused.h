@@ -11,4 +11,7 @@ void execute(const FusedBatch& batch);
 // The same, given the choices that it makes by size.
 void execute(const FusedBatch& batch, Traffic traffic, int threads);
 
+// Bytes read plus bytes written.
+int64_t traffic_of(const FusedBatch& batch) noexcept;
+
 }  // namespace interop::cpu

@@ -25,7 +25,6 @@ constexpr int64_t kColumnBlockBytes = 4096;
 constexpr int64_t kShortRunBytes = 256;  // Longer runs have most of their lines to themselves.
 
 // Thresholds, in bytes read plus bytes written.
-constexpr int64_t kBytesPerThread = 512 << 10;
 constexpr int64_t kBytesPerClaim = 512 << 10;
 
 // The longest stretch of the destination that an item writes without a gap.
@@ -71,8 +70,7 @@ class Job {
   }
 
   void run() {
-    const int64_t useful = std::min<int64_t>(traffic_ / kBytesPerThread, num_threads());
-    run_with_helpers(std::max<int>(useful, 1) - 1, work, this);
+    run_with_helpers(traffic_ > kBytesPerClaim ? threads_for(traffic_) - 1 : 0, work, this);
   }
 
  private:

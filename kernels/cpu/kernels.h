@@ -10,9 +10,8 @@ namespace interop::cpu {
 // A Conversion as a few loops over dense values, which pass blocks to each other in the L1 cache.
 struct Cast {
   struct Stage {
-    void (*run)(char* out, const char* in, int64_t count, bool saturate);
+    void (*run)(char* out, const char* in, int64_t count);
     int values_per_element;
-    bool saturate;
   };
   Stage stages[5];
   int stage_count;  // Zero when the bits pass untouched.

@@ -1,8 +1,10 @@
 #include "cpu/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -12,19 +14,44 @@
 namespace interop::cpu {
 namespace {
 
-// Waking a sleeper takes about this long, so a wait that may be shorter spins first.
-constexpr std::chrono::microseconds kSpinTime{50};
+using Clock = std::chrono::steady_clock;
+using std::chrono::microseconds;
+
+// Waking a sleeper takes about this long, so a wait that may be shorter spins first. A worker that
+// has had no task for a part of that lets any other thread have its core.
+constexpr microseconds kSpinTime{50}, kYieldAfter{10};
+// A helper that keeps its caller waiting for so long has lost its core.
+constexpr microseconds kStall{300};
+constexpr microseconds kLongestRest{250'000};
+constexpr int kRestPerStall = 16;
+
+thread_local int own_seat = 0;
 
 template <class Condition>
-void spin_until(Condition condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  while (!condition() && std::chrono::steady_clock::now() < deadline) {
+bool spin_until(Condition condition, bool yields) {
+  if (condition()) return true;
+  for (const auto start = Clock::now(); !condition();) {
+    const auto waited = Clock::now() - start;
+    if (waited > kSpinTime) return false;
+    if (yields && waited > kYieldAfter) sched_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     asm volatile("yield");
 #endif
   }
+  return true;
+}
+
+// Linux may wake a worker on its caller's core, and leave both there while another core idles.
+void leave_core(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || core != sched_getcpu() || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 class Pool {
@@ -35,17 +62,37 @@ class Pool {
     grow(helpers);
     task_ = task;
     context_ = context;
+    callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
     seats_ = helpers;
-    wake(opened_, helpers);
+    const int asleep = asleep_;
+    wake(opened_, std::min(asleep, helpers - (workers_ - asleep)));
+    const auto start = Clock::now();
     task(context);
     const int joined = helpers - seats_.exchange(0);
-    wait(finished_, [&] { return done_ == joined; });
+    if (!spin_until([&] { return done_ == joined; }, false)) sleep_until_done(joined, start);
     done_ = 0;
     busy_.store(false, std::memory_order_release);
     return true;
   }
 
+  bool is_resting() const { return Clock::now() < rests_until_.load(std::memory_order_relaxed); }
+
  private:
+  // One stall may be chance. A second soon after it means that the cores are in demand.
+  void sleep_until_done(int joined, Clock::time_point start) {
+    const auto idle_from = Clock::now();
+    std::unique_lock lock(mutex_);
+    caller_sleeps_ = true;
+    finished_.wait(lock, [&] { return done_ == joined; });
+    caller_sleeps_ = false;
+    const auto now = Clock::now();
+    const auto stall = now - idle_from;
+    if (stall < kStall || stall < idle_from - start) return;
+    const auto rest = std::min<Clock::duration>(kRestPerStall * stall, kLongestRest);
+    const bool recurs = idle_from - rests_until_.load() < rest;
+    rests_until_ = recurs ? now + rest : now;
+  }
+
   // Signals are for the application's threads, and a new thread inherits its creator's mask.
   // Faults stay unblocked so that a crash handler still sees them.
   void grow(int count) {
@@ -64,25 +111,26 @@ class Pool {
   }
 
   [[noreturn]] void serve() {
+    own_seat = ++named_;
+    const auto is_open = [&] { return seats_ > 0; };
     for (;;) {
-      wait(opened_, [&] { return seats_ > 0; });
+      if (!spin_until(is_open, true)) {
+        std::unique_lock lock(mutex_);
+        ++asleep_;
+        opened_.wait(lock, is_open);
+        --asleep_;
+      }
+      leave_core(callers_core_.load(std::memory_order_relaxed));
       int seats = seats_;
       if (seats == 0 || !seats_.compare_exchange_strong(seats, seats - 1)) continue;
       task_(context_);
       ++done_;
-      wake(finished_, 1);
+      if (caller_sleeps_) wake(finished_, 1);
     }
   }
 
-  template <class Condition>
-  void wait(std::condition_variable& signal, Condition condition) {
-    spin_until(condition);
-    if (condition()) return;
-    std::unique_lock lock(mutex_);
-    signal.wait(lock, condition);
-  }
-
   void wake(std::condition_variable& signal, int count) {
+    if (count <= 0) return;
     // A waiter that saw its condition false holds the lock until it sleeps.
     mutex_.lock();
     mutex_.unlock();
@@ -92,6 +140,9 @@ class Pool {
   std::atomic<bool> busy_{false};
   std::atomic<int> seats_{0};
   std::atomic<int> done_{0};
+  std::atomic<int> asleep_{0}, named_{0}, callers_core_{-1};
+  std::atomic<bool> caller_sleeps_{false};
+  std::atomic<Clock::time_point> rests_until_{};
   int workers_ = 0;
   void (*task_)(void*) = nullptr;
   void* context_ = nullptr;
@@ -110,5 +161,9 @@ const bool survives_fork = pthread_atfork(nullptr, nullptr, [] { pool = new (sto
 void run_with_helpers(int helpers, void (*task)(void*), void* context) noexcept {
   if (helpers <= 0 || !survives_fork || !pool->try_run(helpers, task, context)) task(context);
 }
+
+int seat() noexcept { return own_seat; }
+
+bool cores_are_in_demand() noexcept { return pool->is_resting(); }
 
 }  // namespace interop::cpu

@@ -8,7 +8,10 @@ namespace interop::cpu {
 // claiming work until none is left.
 void run_with_helpers(int helpers, void (*task)(void*), void* context) noexcept;
 
-// The processors that affinity and the cgroup's quota let this process use.
-int usable_cores() noexcept;
+// Zero on a caller. Each worker has a number of its own, from one up.
+int seat() noexcept;
+
+// Whether callers have lately had to wait for helpers that lost their cores in mid-task.
+bool cores_are_in_demand() noexcept;
 
 }  // namespace interop::cpu

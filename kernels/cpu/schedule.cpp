@@ -8,7 +8,10 @@ namespace interop::cpu {
 namespace {
 
 constexpr int64_t kBatchBytes = 2048;
+constexpr int64_t kCachedStepBytes = 4096;
 constexpr int64_t kLeastStreamedRun = 512;
+constexpr int64_t kPrefetchedLines = 128;
+constexpr int64_t kLongRunBytes = 512;
 constexpr int64_t kLookaheadLines = 64;
 constexpr int64_t kLeastClaimBytes = 64 << 10;
 constexpr int64_t kPaddedSourceBytes = 1024;
@@ -43,9 +46,30 @@ OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, int s
   lay_out_grid();
   lay_out_columns(shuffle_bytes);
   lay_out_rows();
-  lay_out_strips();
+  lay_out_strips(traffic);
   lay_out_stage();
+  lay_out_writes(traffic);
+  shuffles_lines = tiling_.shuffles_lines;
+  if (traffic != Traffic::Cached) {
+    if (stage_bytes == 0 && strips_ahead == 0 && tiling_.needs_prefetches())
+      src_lines_ = source_lines(tiling_);
+    if (!streams) dst_lines_ = destination_lines(tiling_);
+  }
+  src_lines = view_of(src_lines_);
+  dst_lines = view_of(dst_lines_);
+  const int64_t bands = std::max(src_lines.band_count, dst_lines.band_count);
+  const int64_t lines = std::max<int64_t>({src_lines.line_count, dst_lines.line_count, 1});
+  looks_ahead = bands > 0 || strips_ahead > 0 || stage_bytes > 0;
+  lookahead = bands > 1 || strips_ahead > 0 || stage_bytes > 0 ? 1 : 1 + kLookaheadLines / lines;
 
+  patch_bytes = whole_lines(src_columns_.size() * sizeof(int64_t));
+  band_bytes = whole_lines(bands * sizeof(uintptr_t));
+  // With room to align the start, and to load a line that overhangs either end.
+  scratch_bytes = stage_bytes + 2 * strip_bytes + batch_bytes + patch_bytes + 2 * band_bytes +
+                  carry_count * (kLineBytes + sizeof(char*)) + 4 * kLineBytes;
+}
+
+void OwnedSchedule::lay_out_writes(Traffic traffic) {
   // Only whole lines stream, and a run with gaps around it begins and ends in a partial one.
   int64_t gapless = dst_width;
   for (int i = tiling_.ndim - 1; i >= 0; --i) {
@@ -53,24 +77,24 @@ OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, int s
   }
   streams = traffic == Traffic::Streamed && !dst_runs && gapless >= kLeastStreamedRun;
   if (!streams) carry_count = 0;
-  shuffles_lines = tiling_.shuffles_lines;
-  skips_strip = traffic == Traffic::Cached && !dst_runs && cast.stage_count == 0;
-  if (traffic != Traffic::Cached) {
-    if (stage_bytes == 0) src_lines_ = source_lines(tiling_);
-    if (!streams) dst_lines_ = destination_lines(tiling_);
-  }
-  src_lines = view_of(src_lines_);
-  dst_lines = view_of(dst_lines_);
-  const int64_t bands = std::max(src_lines.band_count, dst_lines.band_count);
-  const int64_t lines = std::max<int64_t>({src_lines.line_count, dst_lines.line_count, 1});
-  lookahead = bands > 1 ? 1 : 1 + kLookaheadLines / lines;
+  const bool casts = cast.stage_count > 0, is_cached = traffic == Traffic::Cached;
+  skips_strip = is_cached && !dst_runs && !casts && gather == Gather::Transpose;
 
-  batch_bytes = cast.stage_count ? whole_lines(batch_rows * column_count * dst_width) : 0;
-  patch_bytes = whole_lines(src_columns_.size() * sizeof(int64_t));
-  band_bytes = whole_lines(bands * sizeof(uintptr_t));
-  // With room to align the start, and to load a line that overhangs either end.
-  scratch_bytes = stage_bytes + strip_bytes + batch_bytes + patch_bytes + 2 * band_bytes +
-                  carry_count * (kLineBytes + sizeof(char*)) + 4 * kLineBytes;
+  const int64_t step =
+      is_cached ? kCachedStepBytes
+                : kStepBytes * (casts && dst_width > src_width && gather != Gather::Direct ? 2 : 1);
+  const int64_t row_bytes = column_count * dst_width;
+  writes_runs =
+      !dst_runs && (rows[0].adjacent > 1 || row_bytes > kStepBytes || gather == Gather::Direct);
+  // Rows of odd lengths take too many instructions to gain from it.
+  overlaps_writes = !is_cached && (writes_runs || row_bytes % kLineBytes == 0);
+  step_values = std::max<int64_t>(step / std::max(cast.dst_size, cast.src_size / 2),
+                                  2 * kLineBytes / cast.dst_size);
+  step_rows = std::max<int64_t>(1, step / (column_count * std::max(dst_width, src_width / 2)));
+  if (!overlaps_writes) step_rows *= 2;
+  batch_bytes =
+      !casts ? 0
+             : whole_lines(writes_runs ? 2 * step_values * cast.dst_size : step_rows * row_bytes);
 }
 
 // Vector loads need room, so a tiny source, such as one that is broadcast, gets a padded copy.
@@ -182,12 +206,13 @@ void OwnedSchedule::lay_out_rows() {
   rows = rows_.data();
 }
 
-void OwnedSchedule::lay_out_strips() {
+void OwnedSchedule::lay_out_strips(Traffic traffic) {
   int64_t most = std::max(batch_rows, gather == Gather::Move ? kLineBytes / src_width : 1);
+  if (gather == Gather::Move && src_width < 8) most = (most + 3) / 4 * 4;
   if (gather == Gather::Transpose) most = kLineBytes / src_width;
   strips_.reserve(row_count / most + 1);
   for (int first = 0; first < row_count; first += strips_.back().count) {
-    Strip strip{first, static_cast<int>(std::min(most, row_count - first)), 0, 0, false};
+    Strip strip{first, static_cast<int>(std::min(most, row_count - first)), 0, 0, false, false};
     if (gather == Gather::Transpose) {
       // Rows join while each has a lane to itself within one line's length.
       const int64_t origin = src_rows[first];
@@ -209,11 +234,30 @@ void OwnedSchedule::lay_out_strips() {
       const int64_t* const own = src_rows + first;
       const bool repeats = first > 0 && strips_.back().count == count &&
                            std::equal(own, own + count, own - count, is_shifted);
-      strip = {first, count, origin + low, static_cast<int>(high - low + src_width), repeats};
+      strip = {first, count, origin + low, high - low + src_width, repeats, false};
+    } else if (gather == Gather::Move) {
+      const int64_t* const own = src_rows + first;
+      const int64_t step = strip.count > 1 ? own[1] - own[0] : 0;
+      int even = 1;
+      while (std::abs(step) == src_width && even < strip.count && own[even] - own[even - 1] == step)
+        ++even;
+      if (src_width < 8 && even * src_width >= 12) strip.count = even;
+      const auto [low, high] = std::minmax_element(own, own + strip.count);
+      strip = {first, strip.count, *low, *high - *low + src_width, false, even == strip.count};
     }
     strips_.push_back(strip);
   }
+  const int64_t count = strips_.size();
+  strips_.push_back({static_cast<int>(row_count), 0, 0, 0, false, false});
   strips = strips_.data();
+  strips_ahead = 0;
+  if (gather == Gather::Transpose && traffic != Traffic::Cached && tiling_.tuned.band_bytes == 0) {
+    // The line in which a run ends may be missed, so runs must be long.
+    const int64_t ahead = std::max<int64_t>(kPrefetchedLines / column_count, 2);
+    if (count >= 2 * ahead && tiling_.source_run_bytes() >= kLongRunBytes &&
+        strips[0].bytes > kLineBytes / 2)
+      strips_ahead = ahead;
+  }
   // Transpose throws unwanted lanes into one more row. Other gathers overrun the last by a little.
   const int64_t row_bytes = column_count * src_width;
   strip_bytes =
@@ -231,7 +275,8 @@ void OwnedSchedule::lay_out_stage() {
   if (run.end - run.begin > 2 * tiling_.tuned.stage_bytes / column_count) return;
   stage_pitch = (whole_lines(run.end - run.begin) + kLineBytes) | kLineBytes;
   stage_origin = -run.begin;
-  stage_bytes = stage_pitch * column_count;
+  stage_bytes = 2 * stage_pitch * column_count;
+  strips_ahead = 2;
 }
 
 }  // namespace interop::cpu

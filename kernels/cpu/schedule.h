@@ -6,9 +6,13 @@
 
 #include "cpu/engine.h"
 #include "cpu/lines.h"
+#include "cpu/shares.h"
 #include "cpu/tiling.h"
 
 namespace interop::cpu {
+
+// What is written to the destination between one part of a gather and the next.
+constexpr int64_t kStepBytes = 512;
 
 // One axis of the grid of tiles. Its last tile may have fewer columns or rows.
 struct GridAxis {
@@ -25,9 +29,10 @@ struct Row {
 // Rows that are gathered together.
 struct Strip {
   int first, count;
-  int64_t src;  // For Transpose: its rows' pieces lie in the `bytes` from here.
-  int bytes;
-  bool repeats;  // And they lie there as those of the strip before do.
+  int64_t src;  // Its rows' pieces lie in the `bytes` from here.
+  int64_t bytes;
+  bool repeats;  // For Transpose: they lie there as those of the strip before do.
+  bool is_even;  // For Move: they lie there end to end, in order or in reverse.
 };
 
 struct Span {
@@ -53,14 +58,18 @@ struct Schedule {
 
   GridAxis grid[kMaxAxes];  // Innermost first.
   int grid_ndim;
-  int64_t tile_count, least_batch, lookahead;
+  int64_t tile_count, least_batch;
+  bool looks_ahead;  // To the tile that is `lookahead` on, to prefetch or to stage it.
+  int64_t lookahead;
 
   int64_t column_count, row_count;
   const int64_t* src_columns;  // For Shuffle, only those of one period.
   const int64_t* src_rows;
   const Row* rows;
-  const Strip* strips;
-  Span row_reads;  // What the loads of one row, or of one period, may touch.
+  const Strip* strips;  // With an empty one after the last.
+  int64_t
+      strips_ahead;  // If not zero, a Transpose prefetches the columns of so much later a strip.
+  Span row_reads;    // What the loads of one row, or of one period, may touch.
 
   // Where each column, and its first row within that, lies in a staged tile.
   int64_t stage_pitch, stage_origin;
@@ -77,14 +86,18 @@ struct Schedule {
   const int64_t* dst_runs;
   int64_t run_pieces;
   bool streams;
-  bool skips_strip;  // A Transpose writes straight to the destination.
+  bool skips_strip;      // A Transpose writes straight to the destination.
+  bool overlaps_writes;  // With the gather of the next strip.
+  bool
+      writes_runs;  // In steps of `step_values`, whatever the rows. Otherwise, `step_rows` at once.
+  int64_t step_values, step_rows;
   int carry_count;
 
   // The cache lines that a tile reads, and those that it writes unless it streams.
   LineTable src_lines, dst_lines;
 
-  // Each thread's scratch holds a staged tile, gathered strips, a cast batch of their rows, patched
-  // columns, the bands to prefetch, and the carries.
+  // Each thread's scratch holds two staged tiles, two gathered strips, a cast batch of their rows,
+  // patched columns, the bands to prefetch, and the carries.
   int64_t batch_rows, stage_bytes, strip_bytes, batch_bytes, patch_bytes, band_bytes, scratch_bytes;
 };
 
@@ -98,8 +111,9 @@ class OwnedSchedule : public Schedule {
   void lay_out_grid();
   void lay_out_columns(int shuffle_bytes);
   void lay_out_rows();
-  void lay_out_strips();
+  void lay_out_strips(Traffic traffic);
   void lay_out_stage();
+  void lay_out_writes(Traffic traffic);
 
   const Tiling tiling_;
   std::vector<char> padded_source_;
@@ -114,14 +128,10 @@ struct Tile {
   int64_t dst, src, columns, rows;
 };
 
-struct TileRange {
-  int64_t begin, end;
-};
-
 // One thread's part in a copy: it claims ranges of tiles until it gets an empty one.
 struct Worker {
   char* scratch;
-  TileRange (*claim)(void* context);
+  ItemRange (*claim)(void* context);
   void* context;
 };
 

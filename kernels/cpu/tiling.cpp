@@ -4,21 +4,23 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "cpu/caches.h"
+
 namespace interop::cpu {
 namespace {
 
 // Memory runs at full speed when reads come in runs of a page and writes in runs of a few lines.
 constexpr int64_t kReadRunBytes = 4096;
+constexpr int64_t kFollowedRunBytes = 1024;
 constexpr int64_t kShortRunBytes = 128;
 constexpr int64_t kWriteRunBytes = 256;
+constexpr int64_t kRepeatedRows = 16;
 constexpr int64_t kMostRows = 2048;
 constexpr int64_t kMostColumns = 512;
 // Cutting a shorter run of the destination leaves too many of its lines partly written.
 constexpr int64_t kWholeRunBytes = 1024;
 // Within the cache, a square tile has the smallest tables.
 constexpr int64_t kCachedRunBytes = 512;
-// Of a typical L2 cache: lines that are this far apart compete for its ways.
-constexpr int64_t kCacheWayBytes = 64 << 10;
 // Rows of the destination that are a multiple of this apart share a channel of memory.
 constexpr int64_t kAliasedRowBytes = 2048;
 // A smaller tile cannot prefetch the next far enough ahead, or repay its own book-keeping.
@@ -57,6 +59,7 @@ int64_t fullest_period(int64_t bytes, int64_t most_steps, int vector_bytes) {
 Tiling::Tiling(const CopyPlan& plan, const Cast& cast, int shuffle_bytes, Traffic traffic)
     : axes(plan.axes),
       ndim(plan.ndim),
+      src_(plan.src),
       is_cached_(traffic == Traffic::Cached),
       casts_(cast.stage_count > 0) {
   const Axis& last = axes[ndim - 1];
@@ -88,7 +91,8 @@ Tiling::Tiling(const CopyPlan& plan, const Cast& cast, int shuffle_bytes, Traffi
   const int64_t row_bytes = fits_lanes ? columns.pieces() * src_width : 0;
   const int64_t strip = strip_bytes();
   const bool can_transpose = row_bytes >= 16 && strip >= 4 * src_width;
-  if (row_bytes >= kLeastTransposedRow && strip >= kLeastTransposedStrip) {
+  if (row_bytes >= std::max<int64_t>(kLeastTransposedRow, shuffle_bytes) &&
+      strip >= kLeastTransposedStrip) {
     gather = Gather::Transpose;
   } else if (src_width * 2 < shuffle_bytes && group_for_shuffle(shuffle_bytes) &&
              (!can_transpose || shuffle.window_starts.size() <=
@@ -106,6 +110,13 @@ void Tiling::group_for_rows(int64_t row_bytes) {
   reset();
   add(columns, ndim - 1);
   cut(columns, row_bytes / std::max(src_width, dst_width), steps_to_align(dst_width));
+  // A row that is repeated is read once for many writes.
+  for (int axis = ndim - 2; axis >= 0 && rows.count == 0; --axis) {
+    if (axes[axis].src_stride != 0) continue;
+    add(rows, axis);
+    cut(rows, std::max(kTileBytes / (columns.pieces() * reach_), kRepeatedRows), 1);
+    if (is_cut(axis)) return;
+  }
   grow_rows(kTileBytes / (columns.pieces() * reach_));
 }
 
@@ -124,7 +135,7 @@ void Tiling::group_for_blocks(bool transposes) {
     grow_columns(divide_up(kLineBytes, src_width));
     grow_rows(divide_up(kLineBytes, reach_));
     grow_columns(std::max<int64_t>({wanted_columns(), 16 / src_width, 4}));
-    stages = tuned.stage_bytes > 0 && !is_cached_ && cache_places() < columns.pieces();
+    stages = !is_cached_ && columns_collide();
     grow_rows(std::min(read_run_bytes() / reach_, kMostRows));
   }
   const int64_t strip_rows =
@@ -142,7 +153,15 @@ int64_t Tiling::read_run_bytes() const {
 // How many columns the cache can hold a line of.
 int64_t Tiling::cache_places() const {
   const int64_t apart = axes[columns.axes[columns.count - 1]].src_stride;
-  return tuned.cache_ways * kCacheWayBytes / std::gcd(kCacheWayBytes, apart);
+  return tuned.cache_ways * tuned.cache_way_bytes / std::gcd(tuned.cache_way_bytes, apart);
+}
+
+// The cache goes by physical addresses, so a stride tells only half: on small pages, the columns
+// may be spread out after all.
+bool Tiling::columns_collide() const {
+  if (cache_places() >= columns.pieces()) return false;
+  return !tuned.tests_collisions ||
+         lines_collide(src_, offsets(columns, &Axis::src_stride, columns.pieces()));
 }
 
 // Longer writes are faster, but each column is one more stream of reads.
@@ -155,8 +174,9 @@ int64_t Tiling::wanted_columns() const {
   const bool is_aliased = rows.count > 0 && axes[rows.axes[0]].dst_stride % kAliasedRowBytes == 0;
   if (is_aliased && tuned.aliased_write_run_bytes > 0)
     return std::min(tuned.read_streams, tuned.aliased_write_run_bytes / dst_width);
-  return std::min(tuned.read_streams, std::clamp(places, tuned.least_write_run_bytes / dst_width,
-                                                 kWriteRunBytes / dst_width));
+  const int64_t least = tuned.least_write_run_bytes / dst_width;
+  if (is_aliased && least > tuned.read_streams && least <= places) return least;
+  return std::min(tuned.read_streams, std::clamp(places, least, kWriteRunBytes / dst_width));
 }
 
 bool Tiling::group_for_shuffle(int vector_bytes) {
@@ -205,6 +225,34 @@ int64_t Tiling::strip_bytes() const {
     pieces *= std::clamp<int64_t>(kLineBytes / std::abs(axis.src_stride), 1, extent(rows.axes[i]));
   }
   return pieces * src_width;
+}
+
+int64_t Tiling::source_run_bytes() const {
+  int64_t bytes = src_width;
+  for (int i = 0; i < ndim; ++i) {
+    const int64_t step = std::abs(axes[source_order[i]].src_stride);
+    if (step > bytes + kLineBytes) break;
+    bytes += (extent(source_order[i]) - 1) * step;
+  }
+  return bytes;
+}
+
+// Prefetches cost instructions and slots, and pay only where the processor's own would fall behind.
+// That follows a few long runs, each read in order, unless they are read as fast as a plain copy's.
+bool Tiling::needs_prefetches() const {
+  const int64_t run = source_run_bytes(), bytes = columns.pieces() * rows.pieces() * reach_;
+  if (run < kFollowedRunBytes || bytes > tuned.followed_streams * run || reach_ > dst_width)
+    return true;
+  switch (gather) {
+    case Gather::Direct:
+      return src_width >= dst_width;
+    case Gather::Shuffle:
+      return shuffles_lines || (src_width >= dst_width && run >= bytes);
+    case Gather::Move:
+      return rows.pieces() > 1 && run > rows.pieces() * reach_;
+    default:
+      return false;
+  }
 }
 
 void Tiling::reset() {

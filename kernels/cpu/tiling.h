@@ -60,6 +60,9 @@ class Tiling {
   // The position along `axis` that one tile spans.
   int64_t extent(int axis) const;
   bool is_cut(int axis) const { return extent(axis) < axes[axis].size; }
+  // How much of the source a column's first rows span with no whole line between them.
+  int64_t source_run_bytes() const;
+  bool needs_prefetches() const;
   // Where the first `count` pieces of a group lie, on one side.
   std::vector<int64_t> offsets(const Group& group, int64_t Axis::* stride, int64_t count) const;
 
@@ -81,6 +84,7 @@ class Tiling {
   bool group_for_shuffle(int vector_bytes);
   int64_t wanted_columns() const;
   int64_t cache_places() const;
+  bool columns_collide() const;
   int64_t read_run_bytes() const;
   int64_t strip_bytes() const;
 
@@ -90,6 +94,7 @@ class Tiling {
   void grow_columns(int64_t pieces);
   void grow_rows(int64_t pieces);
 
+  const char* const src_;
   const bool is_cached_, casts_;
   const Group* owners_[kMaxAxes];
   int64_t reach_;  // Source bytes that reading one piece brings into the cache.

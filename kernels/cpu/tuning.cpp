@@ -1,46 +1,59 @@
 #include "cpu/tuning.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <iterator>
 
+#include "cpu/caches.h"
+
 namespace interop::cpu {
 namespace {
 
-// Measured on Ice Lake.
-constexpr Tuning general() {
+// For a last level that is far from the core, and shared with so many that no one copy can count on
+// much of it.
+Tuning general(const Caches& caches) {
   Tuning t{};
   t.name = "general";
-  t.prefetched_bytes = 2 << 20;
-  t.streamed_bytes = 24 << 20;
-  t.streamed_transpose_bytes = 6 << 20;
+  t.prefetched_bytes = t.private_bytes = caches.l2_bytes * 7 / 8;
+  t.streamed_bytes = std::min<int64_t>(caches.last_bytes * 3 / 4, 24 << 20);
+  t.streamed_transpose_bytes = caches.last_bytes < (32 << 20)
+                                   ? caches.last_bytes / 2
+                                   : std::max<int64_t>(3 << 20, 2 * t.private_bytes);
   t.dense_tile_bytes = 16 << 10;
   t.read_streams = 64;
   t.least_write_run_bytes = 128;
-  t.cache_ways = 16;
+  t.cache_ways = caches.l2_ways;
+  t.cache_way_bytes = caches.l2_bytes / caches.l2_ways;
+  t.stage_bytes = std::clamp<int64_t>(caches.l2_bytes / 16, 32 << 10, 128 << 10);
+  t.tests_collisions = true;
+  t.followed_streams = 32;
   t.runs_at_once = 1;
   return t;
 }
 
-// Measured on Zen 3. Its L3 cache is so near that prefetching from there only costs time.
-constexpr Tuning zen() {
-  Tuning t{};
+// Its last level is so near that prefetching from there only costs time.
+Tuning zen(const Caches& caches) {
+  Tuning t = general(caches);
   t.name = "zen";
-  t.prefetched_bytes = t.streamed_bytes = 28 << 20;
-  t.streamed_transpose_bytes = 16 << 20;
+  const int64_t last_bytes = std::min<int64_t>(caches.last_bytes, 96 << 20);
+  t.prefetched_bytes = t.streamed_bytes = last_bytes * 7 / 8;
+  t.streamed_transpose_bytes = last_bytes / 2;
   t.dense_tile_bytes = 64 << 10;
   t.read_streams = 256;
   t.least_write_run_bytes = 256;
   t.aliased_write_run_bytes = 512;
-  t.cache_ways = 8;
-  t.stage_bytes = 128 << 10;
+  t.stage_bytes = std::min<int64_t>(caches.l2_bytes / 8, 128 << 10);
+  t.tests_collisions = false;
   t.band_bytes = 64 << 10;
+  t.followed_streams = 0;
   t.runs_at_once = 8;
   t.string_moves_stall = true;
   return t;
 }
 
-constexpr Tuning kTunings[] = {general(), zen()};
+const Caches kCaches = find_caches();
+const Tuning kTunings[] = {general(kCaches), zen(kCaches)};
 
 const Tuning* find_tuning() {
 #if defined(__x86_64__)

@@ -1,4 +1,5 @@
-// The choices on which processors disagree. Each gives the same bytes; only the speed differs.
+// The choices on which processors disagree, most of which follow from the sizes of their caches.
+// Each gives the same bytes; only the speed differs.
 #pragma once
 
 #include <cstdint>
@@ -11,15 +12,19 @@ struct Tuning {
   // Thresholds, in bytes read plus bytes written. Scattered writes through the cache each wait for
   // their line, so transposes stream sooner.
   int64_t prefetched_bytes, streamed_bytes, streamed_transpose_bytes;
+  int64_t private_bytes;     // What stays in one core's own cache.
   int64_t dense_tile_bytes;  // Of dense rows that are prefetched.
 
-  int64_t read_streams;  // The columns that a tile may read at once.
+  int64_t read_streams;      // The columns that a tile may read at once.
+  int64_t followed_streams;  // The long runs that the processor prefetches well enough by itself.
   int64_t least_write_run_bytes;
   // If not zero, the run for rows of the destination that lie a large power of two apart.
   int64_t aliased_write_run_bytes;
 
-  int64_t cache_ways;    // Of the L2 cache.
-  int64_t stage_bytes;   // If not zero, the size of a tile whose columns collide there.
+  // Of the L2 cache: lines that are a way's length apart compete for its ways.
+  int64_t cache_ways, cache_way_bytes;
+  int64_t stage_bytes;    // The size of a tile whose columns collide there.
+  bool tests_collisions;  // Staging costs so much that it is worth timing whether they do.
   int64_t band_bytes;    // If not zero, how far prefetches run ahead, over all of a tile's columns.
   int64_t runs_at_once;  // Those that are prefetched in turn, a line of each.
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/engine.h"
+
 namespace interop::cpu {
 namespace {
 
@@ -44,6 +46,8 @@ void cast_row(const Kernels& kernels, const Cast& cast, const Axis& row, char* d
 }  // namespace
 
 void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast) {
+  if (cast.stage_count == 0 && plan.kind == CopyKind::Linear)
+    return copy_dense(plan.dst, plan.src, plan.count * cast.src_size);
   int last = plan.ndim - 1;
   int64_t width = cast.src_size;
   if (cast.stage_count == 0 && plan.kind == CopyKind::Rows) width *= plan.axes[last--].size;
@@ -55,6 +59,20 @@ void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast) {
       cast_row(kernels, cast, row, dst, src);
     }
   });
+}
+
+void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast, int64_t begin,
+          int64_t end) {
+  const Axis& outer = plan.axes[0];
+  CopyPlan part;
+  part.kind = plan.kind;
+  part.dst = plan.dst + begin * outer.dst_stride;
+  part.src = plan.src + begin * outer.src_stride;
+  part.count = plan.count / outer.size * (end - begin);
+  part.ndim = plan.ndim;
+  std::copy_n(plan.axes, plan.ndim, part.axes);
+  part.axes[0].size = end - begin;
+  walk(part, kernels, cast);
 }
 
 }  // namespace interop::cpu

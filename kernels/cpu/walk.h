@@ -8,4 +8,8 @@ namespace interop::cpu {
 // Runs any plan row by row on this thread, with no set-up and no heap: the way for small copies.
 void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast);
 
+// Only the positions from `begin` to `end` of its outermost axis.
+void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast, int64_t begin,
+          int64_t end);
+
 }  // namespace interop::cpu

@@ -81,6 +81,17 @@ def test_channels_move_between_pixels_and_planes(name, channels, to_planes):
     check_copy(dst, dtype, src, dtype, offset=16, at_end=True)
 
 
+@pytest.mark.parametrize("width", [3, 5, 6, 7, 12, 28])
+@pytest.mark.parametrize(("rows", "columns"), [(67, 45), (9, 130), (131, 8)])
+@pytest.mark.parametrize("step", [1, -1])
+def test_pixels_of_any_width_rotate(width, rows, columns, step):
+    shape, byte = (rows, columns, width), numpy_dtype("uint8")
+    dst = Layout(shape, (columns * width, width, 1))
+    src = Layout(shape, (step * width, -step * rows * width, 1))
+    for at_end in (False, True):
+        check_copy(dst, byte, src, byte, offset=1, at_end=at_end)
+
+
 @pytest.mark.parametrize(
     ("name", "dst_strides", "src_strides", "offset"),
     [

@@ -52,6 +52,36 @@ def test_the_default_follows_affinity():
     """)
 
 
+@pytest.mark.parametrize(("value", "limit"), [("1", 1), ("1,4", 1), ("1x", 999), ("0", 999)])
+def test_the_default_follows_omp_num_threads(value, limit):
+    run_script(f"""{PRELUDE}
+        from interop.backends.cpu import engine
+
+        os.environ.pop("OMP_NUM_THREADS", None)
+        cores = engine.num_threads()
+        os.environ["OMP_NUM_THREADS"] = "{value}"
+        if (child := os.fork()) == 0:  # A child works out its default afresh.
+            os._exit(engine.num_threads() != min(cores, {limit}))
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+def test_the_default_is_one_thread_in_a_data_loader_worker():
+    run_script(f"""{PRELUDE}
+        from torch.utils.data import DataLoader
+
+        def workers_after_a_copy(count):
+            if count:
+                interop.set_num_threads(count)
+            copy()
+            return workers()
+
+        copy()
+        loader = DataLoader([0, 3], None, num_workers=1, collate_fn=workers_after_a_copy)
+        assert list(loader) == [0, 2]
+    """)
+
+
 def test_a_child_forked_in_mid_copy_gets_its_own_workers():
     run_script(f"""{PRELUDE}
         def copy_forever():
@@ -85,9 +115,8 @@ def test_concurrent_callers():
         list(executor.map(work, range(6)))
 
 
-def test_a_large_copy_releases_the_gil():
-    dst, src = np.empty(1 << 22, np.float32), np.ones(1 << 22, np.float32)
-    interop.copy(dst, src)
+def lets_another_thread_run(work):
+    work()
     gate, ran = threading.Lock(), []
     gate.acquire()
     other = threading.Thread(target=lambda: ran.append(gate.acquire()))
@@ -99,11 +128,28 @@ def test_a_large_copy_releases_the_gil():
         gate.release()
         for _ in range(1000):
             if not ran:
-                interop.copy(dst, src)
-        assert ran
+                work()
+        return bool(ran)
     finally:
         sys.setswitchinterval(interval)
         other.join()
+
+
+@pytest.mark.parametrize("size", [1000, 1 << 19])
+@pytest.mark.parametrize("name", ["copy", "copy_many", "take"])
+def test_only_large_work_releases_the_gil(name, size):
+    dst, src = (interop.zeros((2, size), "float32") for _ in range(2))
+    dsts, srcs, index = [dst[0], dst[1]], [src[1], src[0]], interop.asarray([1, 0])
+    work = {
+        "copy": lambda: interop.copy(dst, src),
+        "copy_many": lambda: interop.copy_many(dsts, srcs),
+        "take": lambda: interop.copy(dst, src, src_index=index),
+    }
+    assert lets_another_thread_run(work[name]) == (size > 1000)
+
+
+def test_small_zeros_keep_the_gil():
+    assert not lets_another_thread_run(lambda: interop.zeros(1000, "float32"))
 
 
 @pytest.mark.parametrize("count", [0, -1, 1025, 2**70, 1.5, "2", None])

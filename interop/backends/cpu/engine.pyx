@@ -1,5 +1,7 @@
 """The CPU backend, over the native copy engine."""
 
+import sys
+
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
@@ -27,6 +29,7 @@ cdef extern from "cpu/engine.h" namespace "interop::cpu" nogil:
     void unpack(uint8_t* padded, const uint8_t* packed, int64_t count, int bits)
     int get_threads "interop::cpu::num_threads"()
     void set_threads "interop::cpu::set_num_threads"(int count)
+    void default_to_one_thread()
     const char* supported_instruction_set(int index)
     const char* current_set "interop::cpu::instruction_set"()
     cpp_bool select_set "interop::cpu::select_instruction_set"(const char* name)
@@ -40,16 +43,22 @@ cdef extern from "cpu/tuning.h" namespace "interop::cpu" nogil:
 
 cdef extern from "cpu/batch.h" nogil:
     void execute_batch "interop::cpu::execute"(const Batch& batch)
+    cpp_bool is_lighter_than "interop::cpu::is_lighter_than"(const Batch& batch, int64_t nbytes)
 
 cdef extern from "cpu/fused.h" nogil:
     void execute_fused "interop::cpu::execute"(const FusedBatch& batch) except +
+    int64_t fused_traffic "interop::cpu::traffic_of"(const FusedBatch& batch)
 
 cdef enum:
-    # Below this many elements, getting the GIL back can cost more than the copy.
-    RELEASE_GIL_FROM = 16384
+    # In bytes read plus written. Below this, getting the GIL back can cost far more than the work.
+    RELEASE_GIL_FROM = 256 << 10
+    THREADED_FROM = 16 << 10  # No kind of work uses threads for less.
     MAX_THREADS = 1024
 
+ctypedef void (*Repack)(uint8_t*, const uint8_t*, int64_t, int) noexcept nogil
+
 cdef Device PINNED = as_device("pinned")
+cdef object modules = sys.modules
 
 
 @cython.final
@@ -81,9 +90,16 @@ cdef class CpuBackend(Backend):
         self.wait_for_stream(stream)
         for buffer in (*(<Pairs>pairs).written, *(<Pairs>pairs).read, *(<Pairs>pairs).factors):
             settle(buffer)
-        with nogil:
+        cdef int64_t fused_bytes = fused_traffic(fused[0])
+        if not is_lighter_than(batch[0], THREADED_FROM) or fused_bytes >= THREADED_FROM:
+            heed_data_loader()
+        if fused_bytes < RELEASE_GIL_FROM and is_lighter_than(batch[0], RELEASE_GIL_FROM):
             execute_fused(fused[0])
             execute_batch(batch[0])
+        else:
+            with nogil:
+                execute_fused(fused[0])
+                execute_batch(batch[0])
         return True
 
     # Memory that its framework calls CPU memory may be pinned, and so in use on a stream.
@@ -101,17 +117,30 @@ cdef class CpuBackend(Backend):
 
 cdef int zero(Tensor dst) except -1:
     cdef size_t nbytes = dense_bytes(dst.layout.size, dst.dtype, dst.flags)
-    with nogil:
+    if nbytes < RELEASE_GIL_FROM:
         memset(dst.data, 0, nbytes)
+    else:
+        with nogil:
+            memset(dst.data, 0, nbytes)
     return 0
 
 
 cdef int repack(Tensor dst, Tensor src) except -1:
-    with nogil:
-        if dst.flags & PACKED:
-            pack(<uint8_t*>dst.data, <uint8_t*>src.data, dst.layout.size, dst.dtype.bits)
-        else:
-            unpack(<uint8_t*>dst.data, <uint8_t*>src.data, dst.layout.size, dst.dtype.bits)
+    cdef Repack run = pack if dst.flags & PACKED else unpack
+    if dst.layout.size < RELEASE_GIL_FROM:
+        run(<uint8_t*>dst.data, <uint8_t*>src.data, dst.layout.size, dst.dtype.bits)
+    else:
+        with nogil:
+            run(<uint8_t*>dst.data, <uint8_t*>src.data, dst.layout.size, dst.dtype.bits)
+    return 0
+
+
+# A DataLoader has a process for each core already. A worker may copy as it unpickles its dataset,
+# before it knows that it is one, so we ask each time. This is what `get_worker_info` returns.
+cdef int heed_data_loader() except -1:
+    module = modules.get("torch.utils.data._utils.worker")
+    if module is not None and getattr(module, "_worker_info", None) is not None:
+        default_to_one_thread()
     return 0
 
 
@@ -125,12 +154,16 @@ cdef inline int settle(Buffer buffer) except -1:
 cdef int run_plan(const CopyPlan* plan) except -1:
     cdef CopyPlan gather, scatter
     cdef Buffer scratch
+    cdef int64_t nbytes = plan.count * (size_of(plan.conversion.source)
+                                        + size_of(plan.conversion.destination))
+    if nbytes >= THREADED_FROM:
+        heed_data_loader()
     if may_overlap(plan[0]):
         scratch = allocate_host(plan.count * size_of(plan.conversion.source))
         split_through(plan[0], scratch.data, gather, scatter)
         run_plan(&gather)
         run_plan(&scatter)
-    elif plan.count < RELEASE_GIL_FROM:
+    elif nbytes < RELEASE_GIL_FROM:
         execute(plan[0])
     else:
         with nogil:
@@ -167,6 +200,7 @@ def set_num_threads(n):
 
 
 def num_threads():
+    heed_data_loader()
     return get_threads()
 
 

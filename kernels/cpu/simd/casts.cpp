@@ -1,5 +1,7 @@
-// Casts of dense values. Most pairs meet at Float32, Float64 or Int32, which loses nothing and
-// needs far fewer loops than there are pairs.
+// Casts of dense values. Each pair of everyday types has a loop of its own. The rest meet at
+// Float32 or Int32, which needs far fewer loops than there are pairs.
+#include <utility>
+
 #include "cpu/simd/fast_casts.h"
 #include "element/cast.h"
 
@@ -8,54 +10,81 @@ namespace {
 
 using Loop = decltype(Cast::Stage::run);
 
-constexpr bool is_float(Scalar type) { return format_of(type).family == Family::Float; }
-
-template <Scalar kFrom, Scalar kTo>
-void cast_loop(char* out, const char* in, int64_t count, bool saturate) {
-  if constexpr (kFrom == Scalar::Float32 &&
-                (kTo == Scalar::Float8E4M3FN || kTo == Scalar::Float8E5M2)) {
-    return saturate ? narrow_to_bytes<kTo, true>(out, in, count)
-                    : narrow_to_bytes<kTo, false>(out, in, count);
-  }
-  if constexpr (!is_float(kFrom) && !is_float(kTo)) {
-    if (saturate) {
-      return map<Bits<kFrom>>(out, in, count, [](Bits<kFrom> bits) {
-        return element::cast_real<kFrom, kTo>(bits, true);
-      });
-    }
-  }
-  const int64_t done = saturate ? 0 : cast_natively<kFrom, kTo>(out, in, count);
-  // Only Float32 and Float64 hold values that overflow a float type in these loops.
-  const bool clamp = saturate && (kFrom == Scalar::Float32 || kFrom == Scalar::Float64);
-  map<Bits<kFrom>>(out + done * size_of(kTo), in + done * size_of(kFrom), count - done,
-                   [=](Bits<kFrom> bits) { return element::cast_real<kFrom, kTo>(bits, clamp); });
+// Runs a loop on fewer values than its block holds.
+__attribute__((noinline)) void run_padded(Loop loop, int block, char* out, int64_t out_bytes,
+                                          const char* in, int64_t in_bytes) {
+  alignas(64) char padded[8 * kVectorBytes], result[8 * kVectorBytes];
+  for (int i = 0; i < 8; ++i) store(padded + i * kVectorBytes, Vector<>{});
+  std::memcpy(padded, in, in_bytes);
+  loop(result, padded, block);
+  std::memcpy(out, result, out_bytes);
 }
+
+// The one loop. Blocks overlap where that aligns the stores, and at the end.
+template <class Step>
+void loop(char* out, const char* in, int64_t count) {
+  constexpr int kIn = Step::kInBytes, kOut = Step::kOutBytes;
+  constexpr int kNarrower = kIn < kOut ? kIn : kOut;
+  constexpr int kBlock = kVectorBytes / (kNarrower > 2 ? kNarrower / 2 : kNarrower);
+  if (count < kBlock) return run_padded(loop<Step>, kBlock, out, count * kOut, in, count * kIn);
+  const int64_t last = count - kBlock;
+  const int64_t lead =
+      count < 8 * kBlock ? 0 : reinterpret_cast<uintptr_t>(out) % kVectorBytes / kOut;
+  for (int64_t at = 0, next = kBlock - lead;; at = smaller(next, last), next += kBlock) {
+    Step::template run<kBlock>(out + at * kOut, in + at * kIn);
+    if (at == last) return;
+  }
+}
+
+template <int kIn, int kOut = kIn>
+struct Sizes {
+  static constexpr int kInBytes = kIn, kOutBytes = kOut;
+};
+
+template <Scalar kFrom, Scalar kTo, bool kSaturate = false>
+struct Convert : Sizes<size_of(kFrom), size_of(kTo)> {
+  template <int kCount>
+  static INTEROP_INLINE void run(char* out, const char* in) {
+    cast_block<kCount, kFrom, kTo, kSaturate>(out, in);
+  }
+};
 
 template <Scalar kFrom>
-void round_to_odd_loop(char* out, const char* in, int64_t count, bool) {
-  map<u64>(out, in, count,
-           [](u64 bits) { return element::round_to_odd(element::integer_value<kFrom>(bits)); });
-}
+struct RoundToOdd : Sizes<size_of(kFrom), 4> {
+  template <int kCount>
+  static INTEROP_INLINE void run(char* out, const char* in) {
+    to_pivot<kCount, kFrom>(out, in);
+  }
+};
 
 template <class T>
-void swap_loop(char* out, const char* in, int64_t count, bool) {
-  map<T>(out, in, count, [](T bits) { return element::reverse_bytes(bits); });
-}
+struct SwapBytes : Sizes<sizeof(T)> {
+  template <int kCount>
+  static INTEROP_INLINE void run(char* out, const char* in) {
+    map<kCount, T>(out, in, [](T bits) { return element::reverse_bytes(bits); });
+  }
+};
 
 template <Scalar kType, bool kConjugate, bool kNegate>
-void sign_loop(char* out, const char* in, int64_t count, bool) {
-  map<Bits<kType>>(out, in, count, [](Bits<kType> bits) {
-    return adjust<kType>(bits, false, kConjugate, kNegate);
-  });
-}
+struct ChangeSign : Sizes<size_of(kType)> {
+  template <int kCount>
+  static INTEROP_INLINE void run(char* out, const char* in) {
+    map<kCount, Bits<kType>>(
+        out, in, [](Bits<kType> bits) { return adjust<kType>(bits, false, kConjugate, kNegate); });
+  }
+};
 
 template <class T>
-void zero_imaginary_loop(char* __restrict out, const char* __restrict in, int64_t count, bool) {
-  for (int64_t i = 0; i < count; ++i) {
-    store(out + 2 * i * sizeof(T), load<T>(in + i * sizeof(T)));
-    store(out + (2 * i + 1) * sizeof(T), T{0});
+struct ZeroImaginary : Sizes<sizeof(T), 2 * sizeof(T)> {
+  template <int kCount>
+  static INTEROP_INLINE void run(char* out, const char* in) {
+    if constexpr (sizeof(T) < 8) {
+      map<kCount, T>(out, in, [](T bits) { return Unsigned<2 * sizeof(T)>{bits}; });
+    } else {
+      for (int i = 0; i < kCount; ++i) store(out + 16 * i, Vector<16, T>{load<T>(in + 8 * i), 0});
+    }
   }
-}
+};
 
 template <Scalar kType>
 struct Tag {
@@ -74,64 +103,135 @@ INTEROP_INLINE Loop pick_loop(Scalar type, Pick pick) {
   return nullptr;
 }
 
+constexpr bool is_everyday(Scalar type) {
+  return is_float(type) ? size_of(type) > 1 : format_of(type).bits >= 8;
+}
+
+constexpr bool is_whole_integer(Scalar type) {
+  return is_everyday(type) && !is_float(type) && type != Scalar::Bool;
+}
+
+constexpr Scalar without_sign(Scalar type) {
+  constexpr Scalar kBySize[] = {Scalar::UInt8, Scalar::UInt16, Scalar::UInt32, {}, Scalar::UInt64};
+  return is_whole_integer(type) ? kBySize[size_of(type) / 2] : type;
+}
+
 template <Scalar kFrom, Scalar kTo>
-constexpr Loop direct_loop() {
+constexpr Loop wrapping_loop() {
+  if constexpr (is_float(kFrom) || is_float(kTo)) {
+    if constexpr ((is_everyday(kFrom) && is_everyday(kTo)) || kFrom == Scalar::Float32 ||
+                  kTo == Scalar::Float32 ||
+                  (kFrom == Scalar::Float64 && kTo == Scalar::Float8E8M0FNU)) {
+      return loop<Convert<kFrom, kTo>>;
+    }
+  } else if constexpr ((is_everyday(kFrom) && is_everyday(kTo)) || kFrom == Scalar::Int32 ||
+                       kTo == Scalar::Int32) {
+    // Only the sign of a source that widens makes a difference, so other pairs share a loop.
+    constexpr Scalar kSource = size_of(kFrom) < size_of(kTo) ? kFrom : without_sign(kFrom);
+    return loop<Convert<kSource, without_sign(kTo)>>;
+  }
+  return nullptr;
+}
+
+template <Scalar kFrom, Scalar kTo>
+constexpr Loop saturating_loop() {
+  if constexpr (is_float(kTo)
+                    ? kFrom == Scalar::Float32 ||
+                          (kFrom == Scalar::Float64 &&
+                           (size_of(kTo) >= 4 || kTo == Scalar::Float8E8M0FNU))
+                    : !is_float(kFrom) && (kFrom == Scalar::Int32 || kTo == Scalar::Int32 ||
+                                           (size_of(kFrom) >= 4 && size_of(kTo) >= 4))) {
+    return loop<Convert<kFrom, kTo, true>>;
+  }
+  return nullptr;
+}
+
+struct PairLoops {
+  Loop wrapping, saturating;
+};
+
+struct LoopTable {
+#define INTEROP_ONE(name, bytes) +1
+  static constexpr int kTypes = INTEROP_SCALARS(INTEROP_ONE);
+#undef INTEROP_ONE
+  PairLoops pairs[kTypes * kTypes];
+};
+
+template <Scalar kFrom, Scalar kTo>
+constexpr PairLoops pair_loops() {
   if constexpr (is_complex(kFrom) || is_complex(kTo)) {
-    return nullptr;
-  } else if constexpr (kFrom == Scalar::Float32 || kFrom == Scalar::Float64 ||
-                       kTo == Scalar::Float32 || (kTo == Scalar::Float64 && size_of(kFrom) >= 4)) {
-    return cast_loop<kFrom, kTo>;
-  } else if constexpr (kFrom == Scalar::UInt8 &&
-                       (kTo == Scalar::Float16 || kTo == Scalar::BFloat16)) {
-    return kWidensPixels ? cast_loop<kFrom, kTo> : nullptr;
-  } else if constexpr (is_float(kFrom) || is_float(kTo)) {
-    return nullptr;
-  } else if constexpr (kFrom == Scalar::Int32 || kTo == Scalar::Int32 ||
-                       (size_of(kFrom) >= 4 && (size_of(kTo) >= 4 || kTo == Scalar::Bool))) {
-    return cast_loop<kFrom, kTo>;
+    return {};
+  } else if constexpr (kFrom == kTo && !(is_float(kFrom) && size_of(kFrom) >= 4)) {
+    return {};
   } else {
-    return nullptr;
+    return {wrapping_loop<kFrom, kTo>(), saturating_loop<kFrom, kTo>()};
   }
 }
 
-Loop find_loop(Scalar from, Scalar to) {
-  return pick_loop(from, [=](auto source) {
-    return pick_loop(to, [](auto destination) {
-      return direct_loop<decltype(source)::kValue, decltype(destination)::kValue>();
-    });
-  });
+template <size_t... kPair>
+constexpr LoopTable all_loops(std::index_sequence<kPair...>) {
+  return {{pair_loops<Scalar(kPair / LoopTable::kTypes), Scalar(kPair % LoopTable::kTypes)>()...}};
 }
 
-void append(Cast& cast, Loop loop, int values_per_element, bool saturate = false) {
-  cast.stages[cast.stage_count++] = {loop, values_per_element, saturate};
+constexpr LoopTable kLoops =
+    all_loops(std::make_index_sequence<LoopTable::kTypes * LoopTable::kTypes>());
+
+Loop find_loop(Scalar from, Scalar to, bool saturate) {
+  const PairLoops& loops = kLoops.pairs[int(from) * LoopTable::kTypes + int(to)];
+  return saturate ? loops.saturating : loops.wrapping;
+}
+
+void append(Cast& cast, Loop loop, int values_per_element) {
+  cast.stages[cast.stage_count++] = {loop, values_per_element};
+}
+
+Loop loop_to_pivot(Scalar from) {
+  switch (from) {
+    case Scalar::Int32:
+      return loop<RoundToOdd<Scalar::Int32>>;
+    case Scalar::UInt32:
+      return loop<RoundToOdd<Scalar::UInt32>>;
+    case Scalar::Int64:
+      return loop<RoundToOdd<Scalar::Int64>>;
+    case Scalar::UInt64:
+      return loop<RoundToOdd<Scalar::UInt64>>;
+    case Scalar::Float64:
+      return loop<RoundToOdd<Scalar::Float64>>;
+    default:
+      return find_loop(from, Scalar::Float32, false);
+  }
 }
 
 void append_real_cast(Cast& cast, Scalar from, Scalar to, int parts, bool saturate) {
-  // The loops that widen to Float32 never clamp, so their infinities take a second step.
-  const bool overflows = from == Scalar::Float32 || from == Scalar::Float64 || !is_float(from);
-  if (Loop loop = find_loop(from, to); loop && (overflows || !saturate)) {
-    return append(cast, loop, parts, saturate);
+  // A float always saturates an integer, and no integer overflows Float32.
+  if (saturate) {
+    saturate =
+        is_float(from) ? is_float(to) : to != Scalar::Bool && !(is_float(to) && size_of(to) >= 4);
   }
-  Scalar pivot = is_float(from) || is_float(to) ? Scalar::Float32 : Scalar::Int32;
-  if (is_float(to) && size_of(from) >= 4) pivot = Scalar::Float64;
-  const Loop first = pivot != Scalar::Float64 || size_of(from) < 8 ? find_loop(from, pivot)
-                     : from == Scalar::Int64 ? round_to_odd_loop<Scalar::Int64>
-                                             : round_to_odd_loop<Scalar::UInt64>;
-  // An integer too large for Int32 is too large for any type that is reached through it.
-  append(cast, first, parts, saturate && pivot == Scalar::Int32);
-  append(cast, find_loop(pivot, to), parts, saturate);
+  // A signalling NaN of Float16 turns quiet even on its way to Complex32.
+  if (!saturate && without_sign(from) == without_sign(to) && from != Scalar::Float16) return;
+  if (const Loop direct = find_loop(from, to, saturate)) return append(cast, direct, parts);
+  if (is_float(from) || is_float(to)) {
+    append(cast, loop_to_pivot(from), parts);
+    append(cast, find_loop(Scalar::Float32, to, saturate), parts);
+  } else {
+    // An integer too large for Int32 is too large for any type that is reached through it.
+    append(cast, find_loop(from, Scalar::Int32, saturate), parts);
+    append(cast, find_loop(Scalar::Int32, to, saturate), parts);
+  }
 }
 
 void append_sign_change(Cast& cast, Conversion c) {
-  const Loop loop = pick_loop(c.source, [=](auto tag) -> Loop {
+  const Loop change = pick_loop(c.source, [=](auto tag) -> Loop {
     constexpr Scalar kType = decltype(tag)::kValue;
     if constexpr (is_complex(kType)) {
       if (c.conjugate)
-        return c.negate ? sign_loop<kType, true, true> : sign_loop<kType, true, false>;
+        return c.negate ? loop<ChangeSign<kType, true, true>>
+                        : loop<ChangeSign<kType, true, false>>;
     }
-    return c.negate ? sign_loop<kType, false, true> : nullptr;
+    return c.negate ? loop<ChangeSign<kType, false, true>> : nullptr;
   });
-  if (loop) append(cast, loop, 1);
+  if (change) append(cast, change, 1);
 }
 
 }  // namespace
@@ -143,15 +243,15 @@ void INTEROP_SET::prepare_cast(Conversion c, Cast& cast) {
   const Scalar from = part_of(c.source), to = part_of(c.destination);
   const int parts = is_complex(c.source) ? 2 : 1;
   if (c.swap_bytes && size_of(from) > 1) {
-    const Loop loops[] = {swap_loop<u16>, swap_loop<u32>, swap_loop<u64>};
+    const Loop loops[] = {loop<SwapBytes<u16>>, loop<SwapBytes<u32>>, loop<SwapBytes<u64>>};
     append(cast, loops[size_of(from) / 4], parts);
   }
   if (c.conjugate || c.negate) append_sign_change(cast, c);
   if (c.source == c.destination) return;
-  append_real_cast(cast, from, to, parts, c.saturate && (is_float(to) || !is_float(from)));
+  append_real_cast(cast, from, to, parts, c.saturate);
   if (is_complex(c.destination) && parts == 1) {
-    const Loop loops[] = {zero_imaginary_loop<u16>, zero_imaginary_loop<u32>,
-                          zero_imaginary_loop<u64>};
+    const Loop loops[] = {loop<ZeroImaginary<u16>>, loop<ZeroImaginary<u32>>,
+                          loop<ZeroImaginary<u64>>};
     append(cast, loops[size_of(to) / 4], 1);
   }
 }

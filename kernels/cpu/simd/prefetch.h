@@ -15,7 +15,8 @@ struct Prefetcher {
   const int64_t* end;
   int64_t line_count;
   const uintptr_t* band;  // Not of pointers: a tile at an edge has lines past the end.
-  int64_t rate;           // Lines for each byte of work, as a fixed-point number.
+  const uintptr_t* last_band;
+  int64_t rate;  // Lines for each byte of work, as a fixed-point number.
   int64_t credit = -1;
 
   INTEROP_INLINE void advance(int64_t work) {
@@ -24,7 +25,9 @@ struct Prefetcher {
       for (int i = 0; i < kPrefetchGroup; ++i) {
         __builtin_prefetch(reinterpret_cast<const char*>(base + *line++), 0, 2);
       }
-      if (line == end) line -= line_count, ++band;
+      if (line != end) continue;
+      line -= line_count;
+      if (band++ == last_band) rate = credit = 0;
     }
   }
 };
@@ -46,7 +49,9 @@ class Course {
   Prefetcher from(int64_t tile, int64_t next) const {
     for (int64_t i = 1; i < count_; ++i) bands_[i - 1] = data_ + tile + table_.bands[i];
     if (count_ > 0) bands_[count_ - 1] = data_ + next + table_.bands[0];
-    return {table_.lines, table_.lines + table_.line_count, table_.line_count, bands_, rate_};
+    return {table_.lines,        table_.lines + table_.line_count,
+            table_.line_count,   bands_,
+            bands_ + count_ - 1, rate_};
   }
 
  private:

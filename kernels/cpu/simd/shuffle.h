@@ -62,35 +62,41 @@ INTEROP_INLINE void shuffle_vector(char* out, int64_t out_step, const char* src,
 
 // Goes through a period's vectors backwards, because the last may spill into the next period.
 template <int kBytes = kShuffleBytes>
-void shuffle_periods(const Schedule& s, char* out, const char* src, int64_t repeats) {
+void shuffle_periods(const Schedule& s, char* out, const char* src, int64_t repeats,
+                     Writer& writer) {
   if constexpr (kBytes > 0) {
     using V = Vector<kBytes>;
     const int64_t out_step = s.period * s.src_width, src_step = s.period_step;
-    for (int vector = s.vector_count - 1, window = s.window_count; vector >= 0; --vector) {
-      const int windows = s.window_counts[vector];
-      window -= windows;
-      shuffle_vector<1, V>(out + vector * kBytes, out_step, src, src_step, repeats,
-                           s.window_starts + window, s.window_indices + window * kBytes, windows);
+    constexpr int64_t kAtOnce = 1024 / kBytes;
+    for (int64_t count; repeats > 0;
+         repeats -= count, out += count * out_step, src += count * src_step) {
+      count = repeats < kAtOnce + kAtOnce / 2 ? repeats : kAtOnce;
+      for (int vector = s.vector_count - 1, window = s.window_count; vector >= 0; --vector) {
+        const int windows = s.window_counts[vector];
+        window -= windows;
+        shuffle_vector<1, V>(out + vector * kBytes, out_step, src, src_step, count,
+                             s.window_starts + window, s.window_indices + window * kBytes, windows);
+        writer.advance(count * smaller(kBytes, out_step - vector * kBytes));
+      }
     }
   }
 }
 
 // Periods whose vectors would reach outside the source are moved piece by piece.
-void shuffle_row(const Schedule& s, char* out, int64_t at, int64_t columns) {
+void shuffle_row(const Schedule& s, char* out, int64_t at, int64_t columns, Writer& writer) {
   const int64_t repeats = (columns + s.period - 1) / s.period;
   const auto is_safe = [&](int64_t i) { return can_load_row(s, at + i * s.period_step); };
   const auto move_period = [&](int64_t i) {
     const int64_t row = at + i * s.period_step;
-    Prefetcher idle{};
-    move_strip(out + i * s.period * s.src_width, s.src, s.src_width, &row, 1, s.src_columns,
-               smaller(s.period, columns - i * s.period), idle);
+    move_strip(out + i * s.period * s.src_width, 0, s.src, s.src_width, &row, 1, s.src_columns,
+               smaller(s.period, columns - i * s.period), writer);
   };
   int64_t begin = 0, end = repeats;
   for (; begin < end && !is_safe(begin); ++begin) move_period(begin);
   while (begin < end && !is_safe(end - 1)) --end;
   if (begin < end) {
     shuffle_periods(s, out + begin * s.period * s.src_width, s.src + at + begin * s.period_step,
-                    end - begin);
+                    end - begin, writer);
   }
   for (; end < repeats; ++end) move_period(end);
 }
@@ -154,7 +160,7 @@ void shuffle_lines(const Schedule& s, char* dst, const char* src, int64_t repeat
   };
   const int64_t bytes = repeats * kVectors * kShuffleBytes;
   for (int64_t done = 0; done < bytes; done += kVectors * kLineBytes) {
-    reads.advance(2 * kVectors * kLineBytes);
+    reads.advance(kVectors * kLineBytes);
     if (!kStreams) writes.advance(kVectors * kLineBytes);
 #pragma GCC unroll 3
     for (int n = 0; n < kVectors; ++n) {

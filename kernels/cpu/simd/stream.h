@@ -20,6 +20,13 @@ INTEROP_INLINE void stream_vector(char* dst, V value) {
 #endif
 }
 
+template <int kLines>
+INTEROP_INLINE void stream_lines(char* dst, const char* data) {
+#pragma GCC unroll 16
+  for (int i = 0; i < kLines * kLineBytes; i += kVectorBytes)
+    stream_vector(dst + i, load<Vector<>>(data + i));
+}
+
 INTEROP_INLINE int64_t phase_of(const char* address) {
   return reinterpret_cast<uintptr_t>(address) % kLineBytes;
 }
@@ -52,41 +59,13 @@ INTEROP_INLINE Vector<> splice(const char* line, const char* data, int64_t phase
 #endif
 }
 
-// Rows that lie end to end in a buffer, and where they go.
-struct Delivery {
-  char* dst;
-  const Row* rows;
-  int64_t count;
-  const char* data;
-  int64_t row_bytes;
-};
-
 class Streamer {
  public:
   Streamer(char* scratch, int count)
       : lines_(scratch),
-        ends_(reinterpret_cast<char**>(scratch + count * kLineBytes)),
+        ends_(reinterpret_cast<uintptr_t*>(scratch + count * kLineBytes)),
         count_(count) {
-    for (int i = 0; i < count; ++i) ends_[i] = nullptr;
-  }
-
-  // Reads up to a line's length on either side of the data.
-  __attribute__((noinline)) void write(const Delivery& delivery, Prefetcher& shared) const {
-    const Streamer self = *this;
-    Prefetcher prefetcher = shared;
-    auto [dst, row, count, data, row_bytes] = delivery;
-    if (row->adjacent == 1 && row_bytes <= kShortRunBytes) {
-      for (const Row* end = row + count; row != end; ++row, data += row_bytes) {
-        prefetcher.advance(row_bytes);
-        self.write_run(row->carry, dst + row->dst, data, row_bytes);
-      }
-    } else {
-      for (int64_t joined; count > 0; count -= joined, row += joined, data += joined * row_bytes) {
-        joined = smaller(row->adjacent, count);
-        self.write_long_run(row->carry, dst + row->dst, data, joined * row_bytes, prefetcher);
-      }
-    }
-    shared = prefetcher;
+    for (int i = 0; i < count; ++i) set_end(i, nullptr);
   }
 
   // A run that continues none starts with a partial line, and leaves one behind. Plain stores to
@@ -95,7 +74,7 @@ class Streamer {
   INTEROP_INLINE int fetch_edges(const char* dst, const Row* row, int64_t count, int seen) const {
     for (const Row* end = row + count; row < end && seen < count_; row += row->adjacent) {
       if (row->carry != seen) continue;
-      const char *start = dst + row->dst, *unfinished = ends_[seen++];
+      const char *start = dst + row->dst, *unfinished = end_of(seen++);
       if (start == unfinished) continue;
       if (phase_of(start) != 0) __builtin_prefetch(start, 1, 2);
       if (phase_of(unfinished) != 0) __builtin_prefetch(unfinished, 1, 2);
@@ -110,28 +89,26 @@ class Streamer {
 #endif
   }
 
+  // Reads up to a line's length on either side of the data.
   INTEROP_INLINE void write_run(int64_t carry, char* dst, const char* data, int64_t bytes) const {
     if ((phase_of(dst) | bytes % kLineBytes) == 0) {
-      for (int64_t i = 0; i < bytes; i += kLineBytes) {
-        for (int k = 0; k < kLineBytes; k += kVectorBytes)
-          stream_vector(dst + i + k, load<Vector<>>(data + i + k));
-      }
+      for (int64_t i = 0; i < bytes; i += kLineBytes) stream_lines<1>(dst + i, data + i);
       return;
     }
     char* const carried = lines_ + carry * kLineBytes;
     char* const end = dst + bytes;
     int64_t phase = phase_of(dst);
-    if (__builtin_expect(ends_[carry] != dst, false)) {
+    if (__builtin_expect(end_of(carry) != dst, false)) {
       flush(carry);
       if (phase != 0) {
         const int64_t head = kLineBytes - phase;
         copy_short(dst, data, smaller(head, bytes));
-        ends_[carry] = nullptr;
+        set_end(carry, nullptr);
         if (bytes < head) return;
         dst += head, data += head, phase = 0;
       }
     }
-    ends_[carry] = end;
+    set_end(carry, end);
     dst -= phase, data -= phase;
     Vector<> line[kVectors];
     for (int i = 0; i < kVectors; ++i) line[i] = splice(carried, data, phase, i * kVectorBytes);
@@ -145,9 +122,23 @@ class Streamer {
     for (int i = 0; i < kVectors; ++i) store(carried + i * kVectorBytes, line[i]);
   }
 
- private:
-  static constexpr int64_t kShortRunBytes = 8 * kLineBytes;
-  static constexpr int kVectors = kLineBytes / kVectorBytes;
+  // write_run for kLines lines' length, in the fewest instructions. False, with nothing done, if
+  // the run starts within a line and does not continue its carry.
+  template <int kLines>
+  INTEROP_INLINE bool continue_run(int64_t carry, char* dst, const char* data) const {
+    const int64_t phase = phase_of(dst);
+    if (phase == 0) return stream_lines<kLines>(dst, data), true;
+    if (__builtin_expect(end_of(carry) != dst, false)) return false;
+    set_end(carry, dst + kLines * kLineBytes);
+    char* const carried = lines_ + carry * kLineBytes;
+    __builtin_prefetch(carried + 8 * kLineBytes);
+    dst -= phase, data -= phase;
+    for (int i = 0; i < kLineBytes; i += kVectorBytes)
+      stream_vector(dst + i, splice(carried, data, phase, i));
+    stream_lines<kLines - 1>(dst + kLineBytes, data + kLineBytes);
+    copy_fixed<kLineBytes>(carried, data + kLines * kLineBytes);
+    return true;
+  }
 
   // Loads keep ahead of stores. One that follows a streamed store to the same place in another page
   // is taken to depend on it, and waits.
@@ -175,15 +166,28 @@ class Streamer {
     write_run(carry, dst, data, bytes);
   }
 
+ private:
+  static constexpr int64_t kShortRunBytes = 8 * kLineBytes;
+  static constexpr int kVectors = kLineBytes / kVectorBytes;
+
+  // They are kept inverted. Some processors prefetch whatever looks like a table of pointers, and a
+  // line that is streamed to must then be read from memory and thrown out again.
+  INTEROP_INLINE char* end_of(int64_t carry) const {
+    return reinterpret_cast<char*>(~ends_[carry]);
+  }
+  INTEROP_INLINE void set_end(int64_t carry, char* end) const {
+    ends_[carry] = ~reinterpret_cast<uintptr_t>(end);
+  }
+
   INTEROP_INLINE void flush(int64_t carry) const {
-    char* const end = ends_[carry];
+    char* const end = end_of(carry);
     if (const int64_t phase = phase_of(end))
       copy_short(end - phase, lines_ + carry * kLineBytes, phase);
   }
 
   // For each carry: where its last run ended, or null, and the bytes of that line before there.
   char* lines_;
-  char** ends_;
+  uintptr_t* ends_;
   int count_;
 };
 

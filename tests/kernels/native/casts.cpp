@@ -45,6 +45,16 @@ std::vector<char> patterns(Scalar type, Random& random) {
   return bytes;
 }
 
+std::vector<char> small_values(Scalar type, int count, Random& random) {
+  const ElementCast cast = element_cast({Scalar::Float64, false, false, false, type, false});
+  std::vector<char> bytes(count * size_of(type));
+  for (int i = 0; i < count; ++i) {
+    const double value = static_cast<int32_t>(random()) / static_cast<double>(1 << random() % 31);
+    cast(&bytes[i * size_of(type)], reinterpret_cast<const char*>(&value), {});
+  }
+  return bytes;
+}
+
 void check_cast(const std::vector<char>& src, Conversion conversion) {
   const int64_t src_size = size_of(conversion.source), dst_size = size_of(conversion.destination);
   const int64_t count = src.size() / src_size;
@@ -82,6 +92,14 @@ void test_casts() {
       if (is_complex(from) && !is_complex(to)) continue;
       check_cast(src, {from, false, false, false, to, false});
       check_cast(src, {from, false, false, false, to, true});
+    }
+    // Loops take values by blocks, and some go a quicker way if a whole block is small.
+    for (int round = 0; round < 3; ++round) {
+      const std::vector<char> small = small_values(from, random() % (round ? 300 : 40) + 1, random);
+      for (Scalar to : kScalars) {
+        if (is_complex(to) || !is_complex(from))
+          check_cast(small, {from, false, false, false, to, false});
+      }
     }
     for (int flags = 1; flags < 8; ++flags) {
       check_cast(src, {from, bool(flags & 1), bool(flags & 2), bool(flags & 4), from, false});

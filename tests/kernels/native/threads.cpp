@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cpu/pool.h"
+#include "cpu/shares.h"
 #include "tests.h"
 
 namespace interop::test {
@@ -33,6 +34,25 @@ void check_tally(int helpers, bool awaits_helpers) {
   require(tally.calls <= helpers + 1, "no more helpers join than were asked for");
 }
 
+struct SharedTally {
+  std::vector<int> counts;
+  cpu::Shares shares;
+
+  static void work(void* context) {
+    SharedTally& tally = *static_cast<SharedTally*>(context);
+    for (cpu::ItemRange range; range = tally.shares.claim(), range.begin < range.end;) {
+      for (int64_t i = range.begin; i < range.end; ++i) ++tally.counts[i];
+    }
+  }
+};
+
+// Fewer helpers may come than there are parts.
+void check_shares(int count, int parts, int helpers) {
+  SharedTally tally{std::vector<int>(count), {count, parts, 1 + count % 3}};
+  cpu::run_with_helpers(helpers, SharedTally::work, &tally);
+  require(tally.counts == std::vector<int>(count, 1), "each item is claimed once");
+}
+
 template <class Work>
 void on_threads(int count, Work work) {
   std::vector<std::thread> threads;
@@ -47,6 +67,7 @@ void test_pool() {
   for (int round = 0; round < 300; ++round) {
     if (round % 10 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
     check_tally(round % 5, true);
+    check_shares(1 + round * 7 % 200, 1 + round % 70, round % 4);
   }
   on_threads(4, [](int) {
     for (int round = 0; round < 3000; ++round) check_tally(round % 5, false);

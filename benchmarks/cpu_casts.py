@@ -1,0 +1,62 @@
+"""Every cast between torch's types, beside `Tensor.copy_`: `python -m benchmarks.cpu_casts`."""
+
+import argparse
+from functools import partial
+from statistics import geometric_mean
+
+import torch
+
+import interop
+from benchmarks.cpu_copy import verdict
+from benchmarks.timing import best_times
+from interop.backends.cpu import engine
+from interop.bench.command import describe_cpu
+
+TYPES = (
+    "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 "
+    "float8_e4m3fn float8_e5m2 complex64 complex128"
+)
+PAUSE = 0.001
+
+
+def leads(count: int, names: list[str]) -> dict[str, float]:
+    values = torch.rand(count, generator=torch.Generator().manual_seed(0)) * 100
+    sources = {name: values.to(getattr(torch, name)) for name in names}
+    ratios = {}
+    for target in names:
+        ours, theirs = (torch.empty_like(sources[target]) for _ in range(2))
+        for source in names:
+            src = sources[source]
+            if source == target or (src.is_complex() and not ours.is_complex()):
+                continue
+            calls = {"ours": partial(interop.copy, ours, src), "torch": partial(theirs.copy_, src)}
+            seconds = best_times(calls, 5, pause=PAUSE)
+            # torch rounds twice on its way from float64 to a small float, and so may be one off.
+            wide = torch.complex128 if ours.is_complex() else torch.float64
+            if not torch.allclose(ours[:9999].to(wide), theirs[:9999].to(wide), rtol=0.26):
+                raise SystemExit(f"interop and torch disagree on {source} to {target}")
+            ratios[f"{source} to {target}"] = seconds["torch"] / seconds["ours"]
+    return ratios
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--counts", type=int, nargs="+", default=(1 << 14, 1 << 18, 1 << 23))
+    parser.add_argument("--types", nargs="+", default=TYPES.split())
+    parser.add_argument("--instruction-set", choices=engine.instruction_sets())
+    options = parser.parse_args()
+    engine.select_instruction_set(options.instruction_set or engine.instruction_set())
+    torch.set_num_threads(engine.num_threads())
+    print(describe_cpu())
+    for count in options.counts:
+        ratios = leads(count, options.types)
+        slow = sum(ratio < 0.95 for ratio in ratios.values())
+        print(f"\n{count:,} values: {slow} of {len(ratios)} pairs are under 0.95 times torch")
+        for pair in sorted(ratios, key=ratios.__getitem__)[:5]:
+            print(f"{ratios[pair]:6.2f}  {pair}")
+        verdict("times torch, geometric mean", geometric_mean(ratios.values()), 2)
+        verdict("times torch, worst", min(ratios.values()), 0.95)
+
+
+if __name__ == "__main__":
+    main()
