@@ -142,6 +142,11 @@ def bytes_beyond_result(call: Call) -> int:
     return max(status_bytes("VmHWM") - before - sum(leaf.nbytes for leaf in leaves), 0)
 
 
+def repeat(call: Call, count: int) -> None:
+    for _ in range(count):
+        call()
+
+
 def measure(case: Case) -> str:
     right = next(iter(case.peers.values()))()
     if isinstance(right, np.ndarray):
@@ -154,7 +159,10 @@ def measure(case: Case) -> str:
     if case.traffic:
         sides = (np.ones(case.traffic // 2, np.uint8) for _ in range(2))
         calls["plain"] = functools.partial(interop.copy, *sides)
-    times = best_times(calls, 7 if case.traffic else 200, pause=0.02 if case.traffic else 0)
+    # A quick call runs many times in a turn, since the pause before a turn leaves the caches cold.
+    count = 1 if case.traffic else 30
+    turns = {name: functools.partial(repeat, call, count) for name, call in calls.items()}
+    times = {name: time / count for name, time in best_times(turns, 9, pause=0.05).items()}
     ours, best = times["interop"], min(case.peers, key=times.__getitem__)
     plain = f"{times['plain'] / ours:.2f}" if case.traffic else ""
     peer = f"{best:>17}{times[best] * 1e3:>9.3f}{times[best] / ours:>10.2f}"

@@ -75,6 +75,7 @@ cdef enum:
     # Tensors up to these sizes, each and in all, are gathered as they are read, within the cache.
     LARGEST_GATHERED = 2 << 10
     MOST_GATHERED = 4 << 20
+    VIEW_BYTES = 256  # Any number of smaller ones are gathered, since their views would take more.
     SHORTEST_BAND = 1024  # In rows, on average.
 
 cdef DType boolean = as_dtype("bool"), uint8 = as_dtype("uint8")
@@ -247,7 +248,8 @@ cdef class Join:
         cdef int64_t count = len(self.values), nbytes = first.layout.size * first.dtype.itemsize
         cdef int ndim = first.layout.ndim + new_axis
         cdef Draft draft
-        if (count == 1 or not 0 < nbytes <= min(<int64_t>LARGEST_GATHERED, MOST_GATHERED // count)
+        cdef int64_t room = min(<int64_t>LARGEST_GATHERED, MOST_GATHERED // count)
+        if (count == 1 or not 0 < nbytes <= max(room, <int64_t>VIEW_BYTES)
                 or first.buffer.device is not CPU or first.flags & ~(UNWRITABLE | COPIED)
                 or first.dtype.is_object or first.dtype.bits < 8
                 or not -ndim <= axis < ndim < MAX_AXES or (axis % ndim and not new_axis)):
