@@ -8,7 +8,7 @@ import torch
 
 import interop
 from benchmarks.cpu_copy import verdict
-from benchmarks.timing import best_times
+from benchmarks.timing import times_apart
 from interop.backends.cpu import engine
 from interop.bench.command import describe_cpu
 
@@ -16,7 +16,6 @@ TYPES = (
     "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 "
     "float8_e4m3fn float8_e5m2 complex64 complex128"
 )
-PAUSE = 0.001
 
 
 def leads(count: int, names: list[str]) -> dict[str, float]:
@@ -25,17 +24,20 @@ def leads(count: int, names: list[str]) -> dict[str, float]:
     ratios = {}
     for target in names:
         ours, theirs = (torch.empty_like(sources[target]) for _ in range(2))
-        for source in names:
-            src = sources[source]
-            if source == target or (src.is_complex() and not ours.is_complex()):
-                continue
-            calls = {"ours": partial(interop.copy, ours, src), "torch": partial(theirs.copy_, src)}
-            seconds = best_times(calls, 5, pause=PAUSE)
+        pairs = {
+            f"{source} to {target}": src
+            for source, src in sources.items()
+            if source != target and (ours.is_complex() or not src.is_complex())
+        }
+        wide = torch.complex128 if ours.is_complex() else torch.float64
+        for pair, src in pairs.items():
+            interop.copy(ours, src)
             # torch rounds twice on its way from float64 to a small float, and so may be one off.
-            wide = torch.complex128 if ours.is_complex() else torch.float64
-            if not torch.allclose(ours[:9999].to(wide), theirs[:9999].to(wide), rtol=0.26):
-                raise SystemExit(f"interop and torch disagree on {source} to {target}")
-            ratios[f"{source} to {target}"] = seconds["torch"] / seconds["ours"]
+            if not torch.allclose(ours[:9999].to(wide), src[:9999].to(ours).to(wide), rtol=0.26):
+                raise SystemExit(f"interop and torch disagree on {pair}")
+        mine = times_apart({p: partial(interop.copy, ours, src) for p, src in pairs.items()}, 5)
+        peer = times_apart({p: partial(theirs.copy_, src) for p, src in pairs.items()}, 5)
+        ratios |= {pair: peer[pair] / mine[pair] for pair in pairs}
     return ratios
 
 

@@ -13,7 +13,7 @@ import torch
 
 import interop
 from benchmarks.cpu_copy import verdict
-from benchmarks.timing import best_times, nanoseconds
+from benchmarks.timing import nanoseconds, times_apart
 from interop.backends.cpu import engine
 from interop.bench.command import describe_cpu
 from interop.bench.report import size_label
@@ -26,14 +26,13 @@ def alone() -> None:
     print(f"{'plain copy, ns':>14}{'interop':>11}{'NumPy':>11}{'torch':>11}{'ratio':>7}")
     ratios = []
     for power in (6, 10, 14, *range(16, 27)):
-        dst, src = (interop.zeros(1 << power - 2, "float32").numpy() for _ in range(2))
-        src[:] = 1
+        dst, src = (np.ones(1 << power - 2, np.float32) for _ in range(2))
         calls = {
             "interop": partial(interop.copy, dst, src),
             "NumPy": partial(np.copyto, dst, src),
             "torch": partial(torch.from_numpy(dst).copy_, torch.from_numpy(src)),
         }
-        seconds = list(best_times(calls, 15, pause=0.004).values())
+        seconds = [times_apart({name: call}, 15)[name] for name, call in calls.items()]
         ratios.append(min(seconds[1:]) / seconds[0])
         cells = "".join(f"{each * 1e9:11,.0f}" for each in seconds)
         print(f"{size_label(dst.nbytes):>14}{cells}{ratios[-1]:7.2f}")

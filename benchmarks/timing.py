@@ -1,11 +1,21 @@
 """Timing: as `python -m interop bench` does, and for calls that take under a microsecond."""
 
 import math
+import time
 import timeit
+from collections.abc import Mapping
 
-from interop.bench.timing import best_times
+from interop.bench.timing import Call, best_times
 
-__all__ = ["best_times", "nanoseconds"]
+__all__ = ["best_times", "nanoseconds", "times_apart"]
+
+SPIN_SECONDS = 0.05  # OpenMP's workers hold their cores for nearly this long after their work.
+
+
+def times_apart(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
+    """For one library's calls, once the workers of the library before have gone to sleep."""
+    time.sleep(SPIN_SECONDS)
+    return {name: best_times({name: call}, rounds)[name] for name, call in calls.items()}
 
 
 def nanoseconds(statements: tuple[str, str], names: dict[str, object]) -> list[float]:

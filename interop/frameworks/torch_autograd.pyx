@@ -22,6 +22,7 @@ cdef dict forward_state = vars(forward_ad), dispatch_state = vars(torch.utils._p
 # These are private, but torch's own Python calls them all, in every version from 2.4 on.
 cdef object is_jit_tracing = torch._C._is_tracing
 cdef object count_dispatch_modes = torch._C._len_torch_dispatch_stack
+cdef object increment_version = torch._C._increment_version
 cdef object in_transform = torch._C._are_functorch_transforms_active
 
 
@@ -91,7 +92,7 @@ cdef int bump_version(object source) except -1:
         source = [source]
     tensors = [(<Alias>one).tensor if type(one) is Alias else one for one in <list>source]
     if bumps_lists:
-        torch.autograd.graph.increment_version(tensors)
+        increment_version(tensors)
     else:
         for tensor in tensors:
             if not tensor.is_inference():

@@ -3,11 +3,14 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <mutex>
 #include <new>
 
@@ -17,9 +20,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::microseconds;
 
-// Waking a sleeper takes about this long, so a wait that may be shorter spins first. A worker that
-// has had no task for a part of that lets any other thread have its core.
-constexpr microseconds kSpinTime{50}, kYieldAfter{10};
+// Waking a sleeper takes about this long, so a wait that may be shorter spins first.
+constexpr microseconds kSpinTime{50};
 // A helper that keeps its caller waiting for so long has lost its core.
 constexpr microseconds kStall{300};
 constexpr microseconds kLongestRest{250'000};
@@ -28,12 +30,10 @@ constexpr int kRestPerStall = 16;
 thread_local int own_seat = 0;
 
 template <class Condition>
-bool spin_until(Condition condition, bool yields) {
+bool spin_until(Condition condition) {
   if (condition()) return true;
   for (const auto start = Clock::now(); !condition();) {
-    const auto waited = Clock::now() - start;
-    if (waited > kSpinTime) return false;
-    if (yields && waited > kYieldAfter) sched_yield();
+    if (Clock::now() - start > kSpinTime) return false;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -54,6 +54,23 @@ void leave_core(int core) {
     sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
+// Other libraries' workers spin for milliseconds after their work. From Linux 6.12, a thread that
+// asks for shorter turns than theirs gets a core as soon as it wakes. Its share of time is the
+// same.
+void ask_for_short_turns() {
+  struct {  // The kernel's sched_attr, which older C libraries do not declare.
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  if (attributes.policy != SCHED_OTHER || attributes.runtime == 0) return;
+  attributes.runtime = attributes.runtime * 3 / 4;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 class Pool {
  public:
   // A second caller works alone: the first already has the cores busy.
@@ -69,7 +86,7 @@ class Pool {
     const auto start = Clock::now();
     task(context);
     const int joined = helpers - seats_.exchange(0);
-    if (!spin_until([&] { return done_ == joined; }, false)) sleep_until_done(joined, start);
+    if (!spin_until([&] { return done_ == joined; })) sleep_until_done(joined, start);
     done_ = 0;
     busy_.store(false, std::memory_order_release);
     return true;
@@ -112,9 +129,10 @@ class Pool {
 
   [[noreturn]] void serve() {
     own_seat = ++named_;
+    ask_for_short_turns();
     const auto is_open = [&] { return seats_ > 0; };
     for (;;) {
-      if (!spin_until(is_open, true)) {
+      if (!spin_until(is_open)) {
         std::unique_lock lock(mutex_);
         ++asleep_;
         opened_.wait(lock, is_open);
