@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from interop.api.annotations import OneTensor, ResultOptions, Tree
 from interop.core.allocator import Allocator
@@ -155,7 +155,9 @@ class Prefetcher(Iterator[T_co]):
         return Loop(self._latest)
 
     def __next__(self) -> T_co:
-        return cast(T_co, self._latest.take())
+        # No call may follow, not even `cast`: Ctrl-C could land in it, and lose the item.
+        item: T_co = self._latest.take()
+        return item
 
     def __len__(self) -> int:
         if not isinstance(self._iterable, Sized):
@@ -188,7 +190,8 @@ class Loop(Iterator[T_co]):
         self._pass = current
 
     def __next__(self) -> T_co:
-        return cast(T_co, self._pass.take())
+        item: T_co = self._pass.take()
+        return item
 
     def __del__(self) -> None:
         if current := vars(self).get("_pass"):

@@ -87,7 +87,8 @@ def main(epochs):
         items = [kept, prefetch(transient, "torch"), prefetch(persistent, "torch")][epoch % 3]
         stop = rng.randrange(1, ITEMS) if rng.random() < 0.6 else ITEMS + 1
         seen = run_epoch(items, stop, rng, counts)
-        assert [int(batch["index"]) for batch in seen] == order[:stop]
+        indices = [int(batch["index"]) for batch in seen]
+        assert indices == order[:stop], (epoch, indices, order)
         assert all((batch["image"] == batch["index"] % 251).all() for batch in seen)
         counts.update(items=len(seen), breaks=int(stop < ITEMS))
         del items, seen
