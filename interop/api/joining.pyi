@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterable
 from typing import final
 
+from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.routing.request import Request
@@ -36,4 +37,5 @@ class Joiner:
         allocate: Callable[[str, Tensor], tuple[object, Tensor] | None] | None,
         path: object,
     ) -> None: ...
+    def stream_for(self, to: Device, origin: Device) -> object: ...
     def finish(self) -> list[object]: ...
