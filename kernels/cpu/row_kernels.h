@@ -36,6 +36,15 @@ enum class Reader {
 
 constexpr int64_t kShortestDecodedRow = 16;
 
+// What a decoder is given a scale and an offset for.
+enum class Factors {
+  PerRow,
+  PerElement,  // Of a row, and the same for all rows.
+  // A block is a row of a multiple of kShortestDecodedRow. Blocks lie end to end on both sides, so
+  // only the first has its offsets listed.
+  PerBlock,
+};
+
 // Each value becomes value * scale + offset. Streamed rows start at multiples of 16 bytes.
 struct Decoding {
   Rows rows;
@@ -51,14 +60,14 @@ using Decoder = void (*)(const Decoding& decoding);
 struct RowKernels {
   void (*move)(const Rows& rows);
   void (*cast)(const Rows& rows, const Cast& cast);
-  // Null if there is none. Every set has those from Float32 to Float32.
-  Decoder (*find_decoder)(Reader reader, Scalar destination, bool per_element);
+  // Null if there is none. Every set has those from Float32 to Float32, by row and by element.
+  Decoder (*find_decoder)(Reader reader, Scalar destination, Factors factors);
   void (*fence)();
 };
 
 #define INTEROP_DECLARE_SET(name)                                            \
   namespace name {                                                           \
-  Decoder find_decoder(Reader reader, Scalar destination, bool per_element); \
+  Decoder find_decoder(Reader reader, Scalar destination, Factors factors); \
   extern const RowKernels row_kernels;                                       \
   }
 INTEROP_DECLARE_SET(baseline)

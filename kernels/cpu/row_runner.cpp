@@ -50,8 +50,7 @@ bool varies_along(const FusedAxis& axis) { return axis.stride[kScale] || axis.st
 bool decodes_pixels(const FusedPlan& plan, const Kernels& kernels) noexcept {
   Reader reader;
   return has_factors(plan) && find_reader(plan, reader) && reader == Reader::Pixels &&
-         kernels.rows->find_decoder(reader, Scalar::Float32,
-                                    varies_along(plan.axes[plan.ndim - 1]));
+         kernels.rows->find_decoder(reader, Scalar::Float32, Factors::PerRow) && !varies_along(plan.axes[plan.ndim - 1]);
 }
 
 void RowRunner::run(const FusedPlan& plan, bool may_stream) noexcept {
@@ -79,7 +78,7 @@ void RowRunner::prepare(bool may_stream) {
   kernels_.prepare_cast(in, cast_in_);
   decoder_ = nullptr;
   reader_ = Reader::Float32;
-  per_element_ = joins_rows_ = false;
+  per_element_ = joins_rows_ = takes_blocks_ = false;
   if (has_factors(plan)) {
     prepare_decoder();
   } else {
@@ -118,18 +117,28 @@ void RowRunner::prepare_decoder() {
   const auto find = kernels_.rows->find_decoder;
   joins_rows_ = columns_.size < kShortestDecodedRow;
   per_element_ = joins_rows_ || varies_along(columns_);
+  const Factors factors = per_element_ ? Factors::PerElement : Factors::PerRow;
   // Rows can be joined where they lie if they follow each other.
   const auto is_usable = [&](Role role, int size) {
     return !joins_rows_ || (!plan.operand[role].index.data && columns_.stride[role] == size &&
                             rows_.stride[role] == columns_.size * size);
   };
-  buffers_in_ = !find_reader(plan, reader_) || !find(reader_, Scalar::Float32, per_element_) ||
+  buffers_in_ = !find_reader(plan, reader_) || !find(reader_, Scalar::Float32, factors) ||
                 !is_usable(kSrc, src_size_);
   if (buffers_in_) reader_ = Reader::Float32;
-  decoder_ = find(reader_, plan.conversion.destination, per_element_);
+  decoder_ = find(reader_, plan.conversion.destination, factors);
   buffers_out_ = !decoder_ || plan.conversion.saturate || columns_.stride[kDst] != dst_size_ ||
                  !is_usable(kDst, dst_size_);
-  if (buffers_out_) decoder_ = find(reader_, Scalar::Float32, per_element_);
+  if (buffers_out_) decoder_ = find(reader_, Scalar::Float32, factors);
+  const auto lies_end_to_end = [&](Role role, int size) {
+    return rows_.size == 1 ||
+           (!plan.operand[role].index.data && rows_.stride[role] == columns_.size * size);
+  };
+  if (!per_element_ && !buffers_out_ && columns_.size % kShortestDecodedRow == 0 &&
+      lies_end_to_end(kDst, dst_size_) && lies_end_to_end(kSrc, src_size_)) {
+    const Decoder by_block = find(reader_, plan.conversion.destination, Factors::PerBlock);
+    if ((takes_blocks_ = by_block)) decoder_ = by_block;
+  }
   if (reader_ == Reader::Nibbles) {
     constexpr char kCodes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     run_cast(cast_in_, reinterpret_cast<char*>(table_), kCodes, 16);
@@ -270,7 +279,7 @@ Rows RowRunner::rows_of(const Block& block, bool buffered_in, bool buffered_out)
     // Nothing is worth prefetching.
   } else if (reader_ == Reader::Pixels) {
     rows.shift = span;
-  } else if (joins_rows_ || block.length < columns_.size || rows_.size == 1 ||
+  } else if (joins_rows_ || takes_blocks_ || block.length < columns_.size || rows_.size == 1 ||
              (!rows_.indexed && rows_.stride[kSrc] == span)) {
     rows.shift = kLeadBytes;
   } else {
@@ -278,7 +287,7 @@ Rows RowRunner::rows_of(const Block& block, bool buffered_in, bool buffered_out)
     rows.lead = std::min((kLeadBytes + rows.row_bytes / 2) / rows.row_bytes, kMostLead);
     if (rows.row_bytes > kLeadBytes) rows.lead = 0, rows.shift = kLeadBytes;
   }
-  const int64_t count = block.rows + rows.lead + 1;
+  const int64_t count = takes_blocks_ ? 1 : block.rows + rows.lead + 1;
   if (buffered_in || buffered_out) dense(nullptr, block.rows, block.length, sizeof(float));
   if (buffered_in) {
     rows.src_at = dense_at_;

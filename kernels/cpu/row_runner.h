@@ -21,7 +21,7 @@ class RowRunner {
   void run(const FusedPlan& plan, bool may_stream) noexcept;
 
  private:
-  static constexpr int64_t kMostRows = 256, kMostLead = 32;
+  static constexpr int64_t kMostRows = 1024, kMostLead = 32;
   static constexpr int64_t kBuffered = 1024;  // Elements.
 
   using Offsets = int64_t[kMostRows + kMostLead + 1];
@@ -74,6 +74,7 @@ class RowRunner {
   bool buffers_in_, buffers_out_, streams_;
   bool per_element_;  // The decoder takes factors for each element, and not for each row.
   bool joins_rows_;   // They are so short that the decoder takes a block as one row.
+  bool takes_blocks_;
   int64_t most_rows_, most_length_;
 
   Factor factors_[2];

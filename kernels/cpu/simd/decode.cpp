@@ -1,128 +1,31 @@
 // Widens, scales and narrows values in registers. The build forbids a fused multiply-add here.
-#include "cpu/simd/rows.h"
+#include <type_traits>
+
+#include "cpu/simd/readers.h"
 
 namespace interop::cpu {
 namespace {
 
-constexpr int kLanes = kVectorBytes / sizeof(float);
-using Floats = Vector<kVectorBytes, float>;
-using Words = Vector<kVectorBytes, u32>;
-using Ints = Vector<kVectorBytes, i32>;
-using Halves = Vector<kVectorBytes, u16>;
-static_assert(kLanes <= kShortestDecodedRow);
+INTEROP_INLINE Floats broadcast(const char* from) { return Floats(Words{} + load<u32>(from)); }
 
-// A reader gives kLanes values of a row, from the i-th on, and touches no byte before the first or
-// after the last. A value takes up kBits of what must be prefetched.
-struct ReadFloat32 {
-  static constexpr int kBits = 32;
-  INTEROP_INLINE explicit ReadFloat32(const Decoding&) {}
-  INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
-    return load<Floats>(row + 4 * i);
-  }
-};
-
-#if defined(__AVX2__)
-#if defined(__AVX512F__)
-#define INTEROP_WIDE(name) _mm512_##name
-#define INTEROP_HALF_WIDE(name) _mm256_##name
-using HalfVector = __m256i;
-INTEROP_INLINE __m128i load_bytes(const char* from) { return load<__m128i>(from); }
-#else
-#define INTEROP_WIDE(name) _mm256_##name
-#define INTEROP_HALF_WIDE(name) _mm_##name
-using HalfVector = __m128i;
-INTEROP_INLINE __m128i load_bytes(const char* from) { return _mm_cvtsi64_si128(load<i64>(from)); }
-#endif
-
-INTEROP_INLINE Ints lane_numbers() {
-  static constexpr i32 kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load<Ints>(kNumbers);
+// The bfloat16 of each value, in its upper half. Arithmetic has made any NaN quiet. A NaN is tame
+// if its lower half is zero, and then needs no care.
+template <bool kTame>
+INTEROP_INLINE Words round_to_bfloat16(Floats values) {
+  const auto bits = Words(values), rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return kTame ? rounded : values == values ? rounded : bits;
 }
 
-template <Scalar kType>
-struct ReadIntegers {
-  static constexpr int kBits = 8 * size_of(kType);
-  INTEROP_INLINE explicit ReadIntegers(const Decoding&) {}
-  INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
-    if constexpr (kType == Scalar::Int16) {
-      return INTEROP_WIDE(cvtepi32_ps)(INTEROP_WIDE(cvtepi16_epi32)(load<HalfVector>(row + 2 * i)));
-    } else if constexpr (kType == Scalar::Int8) {
-      return INTEROP_WIDE(cvtepi32_ps)(INTEROP_WIDE(cvtepi8_epi32)(load_bytes(row + i)));
-    } else {
-      return INTEROP_WIDE(cvtepi32_ps)(INTEROP_WIDE(cvtepu8_epi32)(load_bytes(row + i)));
-    }
-  }
-};
-
-// Its bits, put in a float16's places, mean 1/256 of its value.
-struct ReadFloat8 {
-  static constexpr int kBits = 8;
-  INTEROP_INLINE explicit ReadFloat8(const Decoding&) {}
-  INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
-    using Half = Vector<kVectorBytes / 2, u16>;
-    const Half bits = Half(INTEROP_HALF_WIDE(cvtepi8_epi16)(load_bytes(row + i))) << 7 & 0xbf80;
-    const Half half = (bits & 0x3f80) == 0x3f80 ? bits ^ (0x3f80 ^ 0x7e00) : bits;
-    return Floats(INTEROP_WIDE(cvtph_ps)(HalfVector(half))) * 256;
-  }
-};
-
-struct ReadNibbles {
-  static constexpr int kBits = 4;
-  Floats table[16 / kLanes];
-  INTEROP_INLINE explicit ReadNibbles(const Decoding& d) {
-    std::memcpy(table, d.table, sizeof table);
-  }
-  // The look-ups ignore the bits above a code.
-  INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
-#if defined(__AVX512F__)
-    const __m512i codes = _mm512_multishift_epi64_epi8(
-        __m512i(lane_numbers() * 4), _mm512_set1_epi64(load<i64>(row + (i >> 1))));
-    return _mm512_permutexvar_ps(codes, table[0]);
-#else
-    const Words codes = (Words{} + load<u32>(row + (i >> 1))) >> Words(lane_numbers() * 4);
-    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(table[0], __m256i(codes)),
-                            _mm256_permutevar8x32_ps(table[1], __m256i(codes)),
-                            __m256(codes << 28));
-#endif
-  }
-};
-
-struct ReadPixels {
-  static constexpr int kBits = 8;  // Each channel's row prefetches its share of the next pixels.
-  int64_t step, span;
-  Ints order;
-  INTEROP_INLINE explicit ReadPixels(const Decoding& d)
-      : step(d.pixel_bytes), span((kLanes - 1) * step + 1), order(lane_numbers() * d.pixel_bytes) {
-#if !defined(__AVX512F__)
-    // The upper half is loaded so that it ends at the last value. A set top bit gives a zero.
-    order = (order - ((lane_numbers() >= 4) & i32(span - 16))) | i32(0x80808000);
-#endif
-  }
-  INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
-    const char* const from = row + i * step;
-#if defined(__AVX512F__)
-    const __m512i bytes = _mm512_maskz_loadu_epi8((u64{1} << span) - 1, from);
-    return _mm512_cvtepi32_ps(
-        _mm512_maskz_permutexvar_epi8(0x1111111111111111, __m512i(order), bytes));
-#else
-    const __m256i bytes = _mm256_set_m128i(load<__m128i>(from + span - 16), load<__m128i>(from));
-    return _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, __m256i(order)));
-#endif
-  }
-};
-#endif
-
-// The bfloat16 of each value, in its upper half. Arithmetic has made any NaN quiet.
-INTEROP_INLINE Words round_to_bfloat16(Floats values) {
-  const auto bits = Words(values);
-  return values == values ? bits + 0x7fff + (bits >> 16 & 1) : bits;
+// A factor that gives the same bfloat16 results, and only tame NaNs.
+INTEROP_INLINE Floats tamed(Floats factor) {
+  return factor == factor ? factor : Floats((Words(factor) & 0xffff0000) | 0x400000);
 }
 
 // Two vectors of values, as one of a 16-bit type.
-template <Scalar kTo>
+template <Scalar kTo, bool kTame>
 INTEROP_INLINE Halves narrow(Floats a, Floats b) {
   if constexpr (kTo == Scalar::BFloat16) {
-    const Words low = round_to_bfloat16(a), high = round_to_bfloat16(b);
+    const Words low = round_to_bfloat16<kTame>(a), high = round_to_bfloat16<kTame>(b);
 #if defined(__AVX512F__)
     const auto odd_halves = __m512i(lane_numbers() * 0x40004 + 0x30001);
     return Halves(_mm512_permutex2var_epi16(__m512i(low), odd_halves, __m512i(high)));
@@ -142,95 +45,259 @@ INTEROP_INLINE Halves narrow(Floats a, Floats b) {
   }
 }
 
-template <Scalar kTo>
-INTEROP_INLINE void write_one(char* row, int64_t i, Floats values, bool streamed) {
-  if constexpr (kTo == Scalar::Float32) {
-    put(row + 4 * i, values, streamed);
-  } else {
-    const Halves both = narrow<kTo>(values, values);
-    put(row + 2 * i, load<Vector<kVectorBytes / 2>>(&both), streamed);
-  }
+INTEROP_INLINE Vector<kVectorBytes / 2> lower_half(Halves both) {
+  return load<Vector<kVectorBytes / 2>>(&both);
 }
 
-template <Scalar kTo>
-INTEROP_INLINE void write_two(char* row, int64_t i, Floats a, Floats b, bool streamed) {
-  if constexpr (kTo == Scalar::Float32) {
-    write_one<kTo>(row, i, a, streamed);
-    write_one<kTo>(row, i + kLanes, b, streamed);
-  } else {
-    put(row + 2 * i, narrow<kTo>(a, b), streamed);
-  }
-}
-
-INTEROP_INLINE Floats broadcast(const char* from) { return Floats(Words{} + load<u32>(from)); }
-
+// A method writes one or two vectors' worth of a row's results, from the i-th on. It is given
+// the row's factors first. This one works out each result.
 template <class Read, Scalar kTo, bool kPerElement>
-void decode(const Decoding& shared) {
+class Compute {
+ public:
+  static constexpr int kBits = Read::kBits, kResultBytes = size_of(kTo);
+
+  INTEROP_INLINE explicit Compute(const Decoding& d) : read_(d) {}
+
+  INTEROP_INLINE void set_factors(const char* scale, const char* offset) {
+    scales_ = scale, offsets_ = offset;
+    scale_ = kTame ? tamed(broadcast(scale)) : broadcast(scale);
+    offset_ = kTame ? tamed(broadcast(offset)) : broadcast(offset);
+  }
+
+  INTEROP_INLINE void write_one(char* dst, const char* src, int64_t i, bool streamed) const {
+    const Floats values = values_at(src, i);
+    if constexpr (kTo == Scalar::Float32) {
+      put(dst + 4 * i, values, streamed);
+    } else {
+      put(dst + 2 * i, lower_half(narrow<kTo, kTame>(values, values)), streamed);
+    }
+  }
+
+  INTEROP_INLINE void write_two(char* dst, const char* src, int64_t i, bool streamed) const {
+    if constexpr (kTo == Scalar::Float32) {
+      write_one(dst, src, i, streamed);
+      write_one(dst, src, i + kLanes, streamed);
+    } else {
+      put(dst + 2 * i, narrow<kTo, kTame>(values_at(src, i), values_at(src, i + kLanes)), streamed);
+    }
+  }
+
+ private:
+  static constexpr bool kTame = kTo == Scalar::BFloat16 && !kPerElement && kBits < 32;
+
+  INTEROP_INLINE Floats values_at(const char* src, int64_t i) const {
+    if constexpr (kPerElement) {
+      return read_(src, i) * load<Floats>(scales_ + 4 * i) + load<Floats>(offsets_ + 4 * i);
+    } else {
+      return read_(src, i) * scale_ + offset_;
+    }
+  }
+
+  Read read_;
+  const char *scales_, *offsets_;
+  Floats scale_, offset_;
+};
+
+#if defined(__AVX512F__)
+// Sixteen values as a 16-bit type, twice over, so that a look-up ignores the bits above a code.
+template <Scalar kTo, bool kTame>
+INTEROP_INLINE __m512i table_of(Floats values) {
+  if constexpr (kTo == Scalar::BFloat16) {
+    const auto odd_halves = __m512i(lane_numbers() * 0x40004 + 0x30001);
+    return _mm512_permutexvar_epi16(odd_halves, __m512i(round_to_bfloat16<kTame>(values)));
+  } else {
+    return __m512i(narrow<kTo, kTame>(values, values));
+  }
+}
+
+// Works out the sixteen results that a row can have, and looks them up.
+template <Scalar kTo>
+class LookUpNibbles {
+ public:
+  static constexpr int kBits = 4, kResultBytes = 2;
+
+  INTEROP_INLINE explicit LookUpNibbles(const Decoding& d) : values_(load<Floats>(d.table)) {}
+
+  INTEROP_INLINE void set_factors(const char* scale, const char* offset) {
+    results_ = table_of<kTo, false>(values_ * broadcast(scale) + broadcast(offset));
+  }
+
+  INTEROP_INLINE void write_one(char* dst, const char* src, int64_t i, bool streamed) const {
+    const __m128i codes = _mm_cvtsi64_si128(load<i64>(src + (i >> 1)));
+    put(dst + 2 * i, lower_half(look_up(codes)), streamed);
+  }
+
+  INTEROP_INLINE void write_two(char* dst, const char* src, int64_t i, bool streamed) const {
+    put(dst + 2 * i, look_up(load<__m128i>(src + (i >> 1))), streamed);
+  }
+
+ private:
+  INTEROP_INLINE Halves look_up(__m128i codes) const {
+    const __m512i spread = _mm512_multishift_epi64_epi8(_mm512_set1_epi64(0x000c000800040000),
+                                                        _mm512_cvtepu16_epi64(codes));
+    return Halves(_mm512_permutexvar_epi16(spread, results_));
+  }
+
+  Floats values_;
+  __m512i results_;
+};
+
+// Each float8_e4m3fn is one of the sixteen smallest times a power of two. With no offset, and a
+// scale that is far from float32's limits, the same holds for its bfloat16 result.
+class LookUpFloat8 {
+ public:
+  static constexpr int kBits = 8, kResultBytes = 2;
+
+  INTEROP_INLINE explicit LookUpFloat8(const Decoding&) {}
+
+  static bool is_exact(const Decoding& d) {
+    u32 misfits = d.offset_step != 0 || load<u32>(d.offset) != 0x80000000;
+    for (int64_t row = 0; row < (d.scale_step ? d.rows.count : 1); ++row) {
+      misfits |= (load<u32>(d.scale + row * sizeof(float)) >> 23 & 0xff) - 27 > 200;
+    }
+    return misfits == 0;
+  }
+
+  INTEROP_INLINE void set_factors(const char* scale, const char*) {
+    const Floats smallest = __builtin_convertvector(lane_numbers(), Floats) / 512;
+    results_ = table_of<Scalar::BFloat16, true>(smallest * broadcast(scale));
+  }
+
+  INTEROP_INLINE void write_one(char* dst, const char* src, int64_t i, bool streamed) const {
+    put(dst + 2 * i, lower_half(look_up(_mm256_zextsi128_si256(load<__m128i>(src + i)))), streamed);
+  }
+
+  INTEROP_INLINE void write_two(char* dst, const char* src, int64_t i, bool streamed) const {
+    put(dst + 2 * i, look_up(load<__m256i>(src + i)), streamed);
+  }
+
+ private:
+  INTEROP_INLINE Halves look_up(__m256i codes) const {
+    const auto bits = Halves(_mm512_cvtepi8_epi16(codes)), magnitude = bits & 0x7f;
+    const auto power = Halves(_mm512_subs_epu16(__m512i(magnitude), _mm512_set1_epi16(8))) & 0x78;
+    const auto small = Halves(_mm512_permutexvar_epi16(__m512i(bits - power), results_));
+    return (magnitude == 0x7f ? Halves{} + 0x7fc0 : small + (power << 4)) ^ (bits & 0x8000);
+  }
+
+  __m512i results_;
+};
+#endif
+
+template <class Method>
+void decode_rows(const Decoding& shared) {
   const Decoding d = shared;
   const Rows& rows = d.rows;
-  const Read read(d);
+  Method method(d);
   for (int64_t row = 0; row < rows.count; ++row) {
     char* const dst = rows.dst + rows.dst_at[row];
     const char* const src = rows.src + rows.src_at[row];
     const Lookahead ahead(rows, row, d.pixel_bytes ? row * rows.length : 0);
-    const Floats scale = broadcast(d.scale + row * d.scale_step);
-    const Floats offset = broadcast(d.offset + row * d.offset_step);
-    const auto values_at = [&](int64_t i) __attribute__((always_inline)) {
-      if constexpr (kPerElement) {
-        return read(src, i) * load<Floats>(d.scale + 4 * i) + load<Floats>(d.offset + 4 * i);
-      } else {
-        return read(src, i) * scale + offset;
-      }
-    };
+    method.set_factors(d.scale + row * d.scale_step, d.offset + row * d.offset_step);
     int64_t i = 0;
     for (; i + 2 * kLanes <= rows.length; i += 2 * kLanes) {
-      ahead.fetch(i * Read::kBits >> 3);
-      if (kLanes * Read::kBits >= 8 * kLineBytes) ahead.fetch((i + kLanes) * Read::kBits >> 3);
-      write_two<kTo>(dst, i, values_at(i), values_at(i + kLanes), rows.streamed);
+      ahead.fetch(i * Method::kBits >> 3);
+      if (kLanes * Method::kBits >= 8 * kLineBytes) ahead.fetch((i + kLanes) * Method::kBits >> 3);
+      method.write_two(dst, src, i, rows.streamed);
     }
     if (i == rows.length) continue;
-    ahead.fetch(i * Read::kBits >> 3);
+    ahead.fetch(i * Method::kBits >> 3);
     if (i + kLanes <= rows.length) {
-      write_one<kTo>(dst, i, values_at(i), rows.streamed);
+      method.write_one(dst, src, i, rows.streamed);
       i += kLanes;
     }
-    if (i < rows.length) {
-      write_one<kTo>(dst, rows.length - kLanes, values_at(rows.length - kLanes), false);
-    }
+    if (i < rows.length) method.write_one(dst, src, rows.length - kLanes, false);
   }
 }
 
-template <class Read, bool kPerElement>
+// With kVectors, each block is one vector or two, and needs no loop.
+template <class Method, int kVectors>
+INTEROP_INLINE void decode_blocks_of(const Decoding d) {
+  const int64_t length = kVectors ? kVectors * kLanes : d.rows.length;
+  char* dst = d.rows.dst + d.rows.dst_at[0];
+  const char* src = d.rows.src + d.rows.src_at[0];
+  const char *scale = d.scale, *offset = d.offset;
+  Method method(d);
+  for (int64_t left = d.rows.count; left > 0; --left) {
+    method.set_factors(scale, offset);
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(src) + d.rows.shift;
+    int64_t i = 0;
+    for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
+      __builtin_prefetch(reinterpret_cast<const char*>(ahead + (i * Method::kBits >> 3)), 0, 2);
+      method.write_two(dst, src, i, d.rows.streamed);
+    }
+    if (i < length) {
+      __builtin_prefetch(reinterpret_cast<const char*>(ahead), 0, 2);
+      method.write_one(dst, src, i, d.rows.streamed);
+    }
+    dst += length * Method::kResultBytes, src += length * Method::kBits >> 3;
+    scale += d.scale_step, offset += d.offset_step;
+  }
+}
+
+template <class Method>
+void decode_blocks(const Decoding& d) {
+  if constexpr (Method::kBits == 4 && kLanes == 16) {
+    if (d.rows.length == kLanes) return decode_blocks_of<Method, 1>(d);
+    if (d.rows.length == 2 * kLanes) return decode_blocks_of<Method, 2>(d);
+  }
+  decode_blocks_of<Method, 0>(d);
+}
+
+template <class Read, Scalar kTo, Factors kFactors>
+void decode(const Decoding& d) {
+  using Method = Compute<Read, kTo, kFactors == Factors::PerElement>;
+  if constexpr (kFactors != Factors::PerBlock) {
+    decode_rows<Method>(d);
+#if defined(__AVX512F__)
+  } else if constexpr (Read::kBits == 4 && kTo != Scalar::Float32) {
+    decode_blocks<LookUpNibbles<kTo>>(d);
+  } else if constexpr (std::is_same_v<Read, ReadFloat8> && kTo == Scalar::BFloat16) {
+    LookUpFloat8::is_exact(d) ? decode_blocks<LookUpFloat8>(d) : decode_blocks<Method>(d);
+#endif
+  } else {
+    decode_blocks<Method>(d);
+  }
+}
+
+template <class Read, Factors kFactors>
 Decoder decoder_to(Scalar destination) {
-  if (destination == Scalar::Float32) return decode<Read, Scalar::Float32, kPerElement>;
-  if (destination == Scalar::BFloat16) return decode<Read, Scalar::BFloat16, kPerElement>;
+  if (destination == Scalar::Float32) return decode<Read, Scalar::Float32, kFactors>;
+  if (destination == Scalar::BFloat16) return decode<Read, Scalar::BFloat16, kFactors>;
 #if defined(__AVX2__)
-  if (destination == Scalar::Float16) return decode<Read, Scalar::Float16, kPerElement>;
+  if (destination == Scalar::Float16) return decode<Read, Scalar::Float16, kFactors>;
 #endif
   return nullptr;
 }
 
+// Each decoder costs time to build, so a reader has only those that its type is stored with.
+template <class Read, Factors... kBuilt>
+Decoder decoder_for(Scalar destination, Factors factors) {
+  Decoder found = nullptr;
+  ((found = factors == kBuilt ? decoder_to<Read, kBuilt>(destination) : found), ...);
+  return found;
+}
+
 }  // namespace
 
-Decoder INTEROP_SET::find_decoder(Reader reader, Scalar to, bool per_element) {
+Decoder INTEROP_SET::find_decoder(Reader reader, Scalar to, Factors factors) {
+  constexpr Factors kRow = Factors::PerRow, kElement = Factors::PerElement;
+  [[maybe_unused]] constexpr Factors kBlock = Factors::PerBlock;
   switch (reader) {
     case Reader::Float32:
-      return per_element ? decoder_to<ReadFloat32, true>(to) : decoder_to<ReadFloat32, false>(to);
+      return decoder_for<ReadFloat32, kRow, kElement>(to, factors);
 #if defined(__AVX2__)
     case Reader::UInt8:
-      return per_element ? decoder_to<ReadIntegers<Scalar::UInt8>, true>(to)
-                         : decoder_to<ReadIntegers<Scalar::UInt8>, false>(to);
+      return decoder_for<ReadIntegers<Scalar::UInt8>, kRow, kElement>(to, factors);
     case Reader::Int8:
-      return per_element ? decoder_to<ReadIntegers<Scalar::Int8>, true>(to)
-                         : decoder_to<ReadIntegers<Scalar::Int8>, false>(to);
+      return decoder_for<ReadIntegers<Scalar::Int8>, kRow, kElement>(to, factors);
     case Reader::Int16:
-      return per_element ? nullptr : decoder_to<ReadIntegers<Scalar::Int16>, false>(to);
+      return decoder_for<ReadIntegers<Scalar::Int16>, kRow>(to, factors);
     case Reader::Float8E4M3FN:
-      return per_element ? nullptr : decoder_to<ReadFloat8, false>(to);
+      return decoder_for<ReadFloat8, kRow, kBlock>(to, factors);
     case Reader::Nibbles:
-      return per_element ? nullptr : decoder_to<ReadNibbles, false>(to);
+      return decoder_for<ReadNibbles, kRow, kBlock>(to, factors);
     case Reader::Pixels:
-      return per_element ? nullptr : decoder_to<ReadPixels, false>(to);
+      return decoder_for<ReadPixels, kRow>(to, factors);
 #endif
     default:
       return nullptr;
