@@ -73,8 +73,9 @@ def images(picked: bool) -> Case:
     each = [pool[i] for i in index]
     tensors, (scale, offset) = interop.convert((each, (SCALE, OFFSET)), "torch")
 
+    items = [interop.scaled(image.transpose(2, 0, 1), SCALE, OFFSET) for image in each]
+
     def stacked() -> Any:
-        items = [interop.scaled(image.transpose(2, 0, 1), SCALE, OFFSET) for image in each]
         return interop.stack(items, dtype="bfloat16")
 
     def taken() -> Any:

@@ -1,4 +1,4 @@
-"""The part of ``benchmarks.gpu_copy`` that times copy_many, trees and prefetch."""
+"""The part of ``benchmarks.gpu_copy`` that times batches, indices, scales, trees and prefetch."""
 
 import functools
 import importlib
@@ -70,6 +70,89 @@ def blocks(report: Report, origin: str) -> None:
             report.target(f"copy_many of {kind}, lead on torch", 3, speed_up(times, "torch"))
 
 
+def swaps(report: Report) -> None:
+    """Blocks of a paged cache, for all its layers, as a server moves them to make room."""
+    layers, held, count, size = (2, 8, 3, 256) if report.rehearsal else (32, 512, 128, 32 << 10)
+    values = noise(held, size)
+    to, origin = (np.random.default_rng(seed).permutation(held)[:count] for seed in (0, 1))
+    caches = {
+        "cuda": [interop.empty(values.shape, "uint8", device="cuda") for _ in range(layers)],
+        "pinned": [cupyx.empty_pinned(values.shape, np.uint8) for _ in range(layers)],
+    }
+    for way, (dst, src) in {"in": ("cuda", "pinned"), "out": ("pinned", "cuda")}.items():
+        dsts, srcs = caches[dst], caches[src]
+        interop.copy_many(srcs, [values] * layers)
+
+        def with_torch(dsts: Any = dsts, srcs: Any = srcs) -> Action:
+            sides = interop.convert((dsts, srcs), "torch", copy=False)
+            views = [
+                [layer[i] for layer in side for i in rows]
+                for side, rows in zip(sides, (to, origin), strict=True)
+            ]
+            copy = importlib.import_module("torch")._foreach_copy_
+            return functools.partial(copy, *views, non_blocking=True)
+
+        ours = functools.partial(interop.copy_many, dsts, srcs, dst_index=to, src_index=origin)
+        actions = report.verified(
+            {OURS: lambda ours=ours: ours, "torch": with_torch},
+            lambda _, dsts=dsts: are_equal(interop.take(dsts, to), [values[origin]] * layers),
+            reset=lambda dsts=dsts: interop.copy_many(dsts, [np.uint8(0)] * layers),
+        )
+        milliseconds(report, f"swap {way} {count} blocks of {layers} layers", actions)
+
+
+def fused_copies(report: Report) -> None:
+    """Rows by an index, and scaled values, from memory on the device and on the host."""
+    count, side = (4, 16) if report.rehearsal else (256, 224)
+    table, pixels = noise(count * 1024, 1024 if count > 4 else 16), noise(count, side, side, 3)
+    index = np.random.default_rng(0).integers(0, len(table), len(table) // 2)
+    scale = np.float32([0.5, 0.25, 3])[:, None, None]
+    block_scale = noise(len(table) // 128, -(-table.shape[1] // 128)).astype(np.float32)
+    spread = block_scale.repeat(128, 0).repeat(128, 1)[:, : table.shape[1]]
+
+    def normalised(images: interop.Tensor) -> interop.Tensor:
+        return interop.asarray(interop.scaled(images.permute(0, 3, 1, 2), scale), device="cuda")
+
+    def torch_normalised(images: Any) -> Action:
+        tensor = interop.convert(images, "torch")
+        factor = interop.convert(scale, "torch", device="cuda")
+        return lambda: tensor.cuda().permute(0, 3, 1, 2).contiguous() * factor
+
+    def torch_rows(rows: Any) -> Action:
+        tensor = interop.convert(rows, "torch")
+        positions = interop.convert(index, "torch", device=tensor.device)
+        return lambda: tensor.index_select(0, positions).cuda()
+
+    for origin in ("cuda", "cpu"):
+        rows, images, factors = interop.convert(
+            (table, pixels, block_scale), "interop", device=origin
+        )
+        by_block = interop.scaled(rows, factors, block=(128, 128))
+        cases: dict[str, tuple[Action, dict[str, Callable[[], Action]], Any]] = {
+            "take random rows": (
+                functools.partial(interop.take, rows, index, device="cuda"),
+                {"torch": functools.partial(torch_rows, rows)},
+                table[index],
+            ),
+            "normalise images as planes": (
+                functools.partial(normalised, images),
+                {"torch": functools.partial(torch_normalised, images)},
+                pixels.transpose(0, 3, 1, 2) * scale,
+            ),
+            "decode blocks of 128 x 128": (
+                functools.partial(interop.asarray, by_block, device="cuda"),
+                {},
+                table * spread,
+            ),
+        }
+        for name, (ours, peers, expected) in cases.items():
+            actions = report.verified(
+                {OURS: lambda ours=ours: ours} | peers,
+                lambda result, expected=expected: are_equal([result], [expected]),
+            )
+            milliseconds(report, f"{name}, from {origin}", actions)
+
+
 def trees(report: Report) -> None:
     leaves = [noise(64 + 80 * i) for i in range(200)]
     on_device = interop.convert(leaves, "cupy")
@@ -127,5 +210,7 @@ def run(report: Report) -> None:
     print_heading("milliseconds of wall time")
     for origin in ("cuda", "pinned", "pageable"):
         blocks(report, origin)
+    swaps(report)
+    fused_copies(report)
     trees(report)
     pipeline(report)

@@ -20,10 +20,10 @@ from interop.core.layout cimport (
     draft_from,
     parse_axes,
 )
-from interop.core.tensor cimport SCALED, UNCLAIMED, Tensor, held
+from interop.core.tensor cimport COPIED, SCALED, UNCLAIMED, Tensor, held
 from interop.core.views cimport broadcast
 from interop.dlpack.importing cimport claim
-from interop.routing.framework cimport Framework, framework_of
+from interop.routing.framework cimport MAY_MOVE, Framework, framework_of
 
 from interop.errors import ArgumentError, DTypeError, LayoutError, locate
 from interop.routing.framework import declare_framework
@@ -36,7 +36,7 @@ def scaled(values, scale=None, offset=None, *, block=None, dtype="float32"):
     """Stored values that a copy decodes, as ``float32(values) * scale + offset``.
 
     It computes nothing. The result is a source for `convert`, `asarray`, `copy`, `take`, `stack`
-    and `checkpoint.save`, which read the three operands as they are then. Each step is rounded to
+    and `checkpoint.save`, which read the operands' memory as it is then. Each step is rounded to
     float32, as in NumPy, and the sum is cast once, to the type of the copy's destination.
 
     Parameters
@@ -78,7 +78,11 @@ def scaled(values, scale=None, offset=None, *, block=None, dtype="float32"):
         raise DTypeError(f"scaled values cannot be cast to {source.dtype}")
     source.block = () if block is None else as_tuple(sizes, parse_axes(block, sizes, "block"))
     source.operands = [values, scale, offset]
-    source.shape = source.read(None, False).values.shape
+    source.keeps_views = True
+    source.views = source.read(None, False)
+    source.shape = source.views.values.shape
+    if not source.keeps_views:
+        source.views = None
     return source
 
 
@@ -88,6 +92,9 @@ cdef class Scaled:
 
     cdef list operands
     cdef tuple block
+    # Plain host memory is read once, as `asarray` would. Anything else is read again for each use.
+    cdef Scaling views
+    cdef bint keeps_views
     cdef readonly tuple shape
     cdef readonly DType dtype
 
@@ -100,7 +107,7 @@ cdef class Scaled:
     def __reduce__(self):
         return partial(scaled, block=self.block, dtype=self.dtype.name), tuple(self.operands)
 
-    # Without `to_decode` it only checks the operands, and the result has no factors.
+    # Without `to_decode` it copies nothing, and leaves out a factor that would need a copy.
     cdef Scaling read(self, object stream, bint to_decode):
         cdef Scaling scaling = Scaling.__new__(Scaling)
         cdef Draft draft
@@ -117,12 +124,14 @@ cdef class Scaled:
                 continue
             factor = self.operand(i, stream, to_decode)
             self.check_fits(i, factor, grid)
-            if not to_decode or is_opaque(scaling.values.device):
-                continue
-            if i == 1 and factor.flags & SCALED:
-                factor = without_multiplier(factor, scaling, stream)
             if not is_usable_factor(factor, scaling.values):
-                factor = as_float32(factor, scaling.values, stream)
+                self.keeps_views = False
+                if not to_decode or is_opaque(scaling.values.device):
+                    continue
+                if i == 1 and factor.flags & SCALED:
+                    factor = without_multiplier(factor, scaling, stream)
+                if not is_usable_factor(factor, scaling.values):
+                    factor = as_float32(factor, scaling.values, stream)
             if i == 1:
                 scaling.scale = broadcast(factor, grid)
             else:
@@ -149,6 +158,9 @@ cdef class Scaled:
         elif tensor.flags & UNCLAIMED:  # A capsule can be read only once.
             claim(tensor)
             self.operands[i] = tensor
+        elif (tensor.buffer.device is not CPU or tensor.flags & (COPIED | MAY_MOVE)
+              or not framework.accepts.dtypes):
+            self.keeps_views = False
         return tensor
 
     cdef int divide_in_blocks(self, Layout* grid, Scaling scaling) except -1:
@@ -200,7 +212,9 @@ cdef Tensor as_float32(Tensor factor, Tensor values, object stream):
 @cython.internal
 cdef class Adapter(Framework):
     cpdef Tensor read(self, object obj, object stream):
-        return new_scaled((<Scaled>obj).read(stream, True), (<Scaled>obj).dtype)
+        cdef Scaled source = obj
+        return new_scaled(source.read(stream, True) if source.views is None else source.views,
+                          source.dtype)
 
     def target_like(self, Scaled obj):
         values = obj.operands[0]

@@ -3,7 +3,14 @@
 cimport cython
 from libc.stdint cimport intptr_t
 
-from interop.copying.fusing cimport index_over, memory_of, plan_fused, share_a_position
+from interop.copying.fusing cimport (
+    Scaling,
+    index_over,
+    memory_of,
+    plan_fused,
+    scaling_of,
+    share_a_position,
+)
 from interop.core.backend cimport Backend, backend_between
 from interop.core.kernel_abi cimport Conversion, CopyRequest, make_plan
 from interop.core.layout cimport MAX_AXES, Span, same_shape
@@ -19,13 +26,15 @@ cdef class Pairs:
 
 
 cdef int add_fused(Pairs pairs, Copy copy) except -1:
-    cdef list memory = memory_of(copy.src)
+    cdef Scaling scaling = scaling_of(copy.src) if copy.src.flags & SCALED else None
     plan_fused(copy, &pairs.fused)
     if not pairs.written or pairs.written[-1] is not copy.dst.buffer:
         pairs.written.append(copy.dst.buffer)
-    pairs.read.append((<Tensor>memory[0]).buffer)
-    for factor in memory[1:]:
-        pairs.factors.append((<Tensor>factor).buffer)
+    pairs.read.append((copy.src if scaling is None else scaling.values).buffer)
+    if scaling is not None and scaling.scale is not None:
+        pairs.factors.append(scaling.scale.buffer)
+    if scaling is not None and scaling.offset is not None:
+        pairs.factors.append(scaling.offset.buffer)
     return 0
 
 

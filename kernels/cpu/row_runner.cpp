@@ -1,6 +1,7 @@
 #include "cpu/row_runner.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "cpu/engine.h"
@@ -11,6 +12,8 @@ namespace {
 constexpr int64_t kLeadBytes = 4096;     // How far prefetches run ahead of the loads.
 constexpr int64_t kLongRowBytes = 1024;  // From here on, part lines at its ends hardly matter.
 constexpr int64_t kLineBytes = 64, kStreamedUnit = 16;
+constexpr int64_t kShortestCastRow = 64;  // A shorter one costs more to start than to do.
+constexpr int64_t kNearbyBytes = 256 << 10;
 constexpr FusedAxis kUnitAxis{1, {}, false};
 
 Conversion between(Scalar from, Scalar to, bool saturate = false) {
@@ -82,9 +85,8 @@ void RowRunner::prepare(bool may_stream) {
   if (has_factors(plan)) {
     prepare_decoder();
   } else {
-    // A cast of a short row costs more to start than to do.
     const bool dense = columns_.stride[kDst] == dst_size_ && columns_.stride[kSrc] == src_size_;
-    const bool casts_in_place = dense && columns_.size >= kShortestDecodedRow;
+    const bool casts_in_place = dense && columns_.size >= kShortestCastRow;
     buffers_in_ = buffers_out_ =
         plan.scaled || plan.packed_bits || (cast_in_.stage_count > 0 && !casts_in_place);
   }
@@ -257,12 +259,35 @@ void RowRunner::find_rows(Role role, const Block& block, int64_t count, int64_t*
   const Operand operand = plan_->operand[role];
   const int64_t start = block.start[role], stride = rows_.stride[role], first = block.first_row;
   const int64_t real = std::min(count, rows_.size - first);
-  if (rows_.indexed && !operand.is_regular()) {
+  if (rows_.indexed && operand.index.width == 8 && operand.block == 1) {
+    // The usual case, in a loop that has no choices left to make.
+    const Index index{operand.index.data, 8, operand.index.extent};
+    for (int64_t i = 0; i < real; ++i) at[i] = start + (operand.phase + index[first + i]) * stride;
+  } else if (rows_.indexed && !operand.is_regular()) {
     for (int64_t i = 0; i < real; ++i) at[i] = start + operand.position(first + i) * stride;
   } else {
     for (int64_t i = 0; i < real; ++i) at[i] = start + (first + i) * stride;
   }
   std::fill(at + real, at + count, at[real - 1]);
+}
+
+// Whether the rows lie so close together that prefetching each would only cost time.
+bool RowRunner::is_nearby() const {
+  for (const Role role : {kDst, kSrc}) {
+    const Index& index = plan_->operand[role].index;
+    const int64_t rows = rows_.indexed && index.data ? index.extent : rows_.size;
+    if ((rows - 1) * std::llabs(rows_.stride[role]) > kNearbyBytes) return false;
+  }
+  return true;
+}
+
+void RowRunner::lead_by_rows(Rows& rows, int64_t row_bytes) {
+  rows.row_bytes = row_bytes;
+  if (row_bytes > kLeadBytes) {
+    rows.shift = kLeadBytes;
+  } else {
+    rows.lead = std::min((kLeadBytes + row_bytes / 2) / row_bytes, kMostLead);
+  }
 }
 
 // The rows for a kernel. A buffered side is dense floats.
@@ -282,10 +307,8 @@ Rows RowRunner::rows_of(const Block& block, bool buffered_in, bool buffered_out)
   } else if (joins_rows_ || takes_blocks_ || block.length < columns_.size || rows_.size == 1 ||
              (!rows_.indexed && rows_.stride[kSrc] == span)) {
     rows.shift = kLeadBytes;
-  } else {
-    rows.row_bytes = nibbles ? block.length / 2 : block.length * src_size_;
-    rows.lead = std::min((kLeadBytes + rows.row_bytes / 2) / rows.row_bytes, kMostLead);
-    if (rows.row_bytes > kLeadBytes) rows.lead = 0, rows.shift = kLeadBytes;
+  } else if (span >= kLineBytes || !is_nearby()) {
+    lead_by_rows(rows, nibbles ? block.length / 2 : block.length * src_size_);
   }
   const int64_t count = takes_blocks_ ? 1 : block.rows + rows.lead + 1;
   if (buffered_in || buffered_out) dense(nullptr, block.rows, block.length, sizeof(float));
@@ -307,7 +330,7 @@ Rows RowRunner::rows_of(const Block& block, bool buffered_in, bool buffered_out)
 
 RowRunner::Side RowRunner::dense(char* data, int64_t rows, int64_t length, int width) {
   for (int64_t i = 0; i < rows; ++i) dense_at_[i] = i * length * width;
-  dense_at_[rows] = 0;
+  std::fill_n(dense_at_ + rows, kMostLead + 1, 0);
   return {data, dense_at_, width};
 }
 
@@ -334,9 +357,17 @@ const char* RowRunner::read_stored(const Block& block) {
   char* const src = plan_->operand[kSrc].data;
   const int64_t stride = columns_.stride[kSrc];
   const int bits = plan_->packed_bits;
+  if (bits == 0 && stride == src_size_ && block.rows > 1) {
+    const Side to = dense(stored_, block.rows, block.length, src_size_);
+    Rows rows{to.data, src, to.at, src_at_, block.rows, block.length * src_size_};
+    if (!is_nearby()) lead_by_rows(rows, rows.length);
+    find_rows(kSrc, block, block.rows + rows.lead + 1, src_at_);
+    kernels_.rows->move(rows);
+    return stored_;
+  }
   find_rows(kSrc, block, block.rows + 1, src_at_);
   if (bits == 0) {
-    if (block.rows == 1 && stride == src_size_) return src + src_at_[0];
+    if (stride == src_size_) return src + src_at_[0];
     transfer(dense(stored_, block.rows, block.length, src_size_), {src, src_at_, stride},
              block.rows, block.length, src_size_);
     return stored_;

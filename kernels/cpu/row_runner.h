@@ -54,6 +54,8 @@ class RowRunner {
   void decode_block(const Block& block);
 
   void find_rows(Role role, const Block& block, int64_t count, int64_t* at) const;
+  bool is_nearby() const;
+  static void lead_by_rows(Rows& rows, int64_t row_bytes);
   Rows rows_of(const Block& block, bool buffered_in, bool buffered_out);
   Side dense(char* data, int64_t rows, int64_t length, int width);
   void transfer(const Side& to, const Side& from, int64_t rows, int64_t length, int width) const;

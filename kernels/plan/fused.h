@@ -29,7 +29,7 @@ struct Operand {
   // How many strides along the indexed axis its i-th element lies.
   int64_t position(int64_t i) const noexcept {
     const int64_t at = phase + (index.data ? index[i] : i);
-    return block == 1 ? at : at / block;
+    return block > 1 ? at / block : at;
   }
 };
 

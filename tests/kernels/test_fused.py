@@ -65,15 +65,32 @@ def test_every_byte_meets_special_scales(source, destination):
 
 
 @pytest.mark.parametrize("channels", [slice(3), slice(2, None, -1), slice(1, 2)])
-@pytest.mark.parametrize("shape", [(37, 301, 3), (5, 16, 4), (2, 9, 3)])
+@pytest.mark.parametrize("shape", [(37, 301, 3), (33, 50, 4), (5, 16, 4), (2, 9, 3)])
 def test_pixels_become_planes(shape, channels):
     image = fenced_noise(int(np.prod(shape)), "src").read().reshape(shape)
     planes = image[..., channels].transpose(2, 0, 1)
     scale = np.float32([0.017, 0.0175, 0.0174])[: len(planes), None, None]
-    expected = decoded(planes, scale, -100 * scale)[0].astype("bfloat16")
-    for _ in each_instruction_set():
-        found = interop.asarray(interop.scaled(planes, scale, -100 * scale, dtype="bfloat16"))
-        assert found.tobytes() == expected.tobytes()
+    for dtype in ("bfloat16", "float16", "float32"):
+        expected = decoded(planes, scale, -100 * scale)[0].astype(dtype)
+        for _ in each_instruction_set():
+            found = interop.asarray(interop.scaled(planes, scale, -100 * scale, dtype=dtype))
+            assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("block", [16, 32, 48, 128])
+@pytest.mark.parametrize("source", ["float8_e4m3fn", "float4_e2m1fn"])
+def test_blocks_meet_scales_of_every_size(source, block):
+    stored = fenced_noise(600 * block * interop.DType(source).bits // 8, "src").read()
+    values = interop.asarray(stored).bitcast(source, (600, block))
+    mantissas = noise(2400, 1).view(np.int32).reshape(600, 1) / 2**31
+    for exponents in ((-60, 60), (-103, -90), (-150, -100), (90, 128)):
+        scale = np.ldexp(mantissas, np.linspace(*exponents, 600, dtype=int)[:, None]).astype("f4")
+        for offset, dtype in ((None, "bfloat16"), (0.25, "bfloat16"), (None, "float16")):
+            exact = decoded(values.numpy(), scale, offset)[0]
+            expected = interop.asarray(exact, dtype=dtype).tobytes()
+            for _ in each_instruction_set():
+                found = interop.asarray(interop.scaled(values, scale, offset, dtype=dtype))
+                assert found.tobytes() == expected
 
 
 @pytest.mark.parametrize("lead", [0, 4, 16])

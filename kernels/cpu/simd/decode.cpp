@@ -1,53 +1,11 @@
 // Widens, scales and narrows values in registers. The build forbids a fused multiply-add here.
 #include <type_traits>
 
-#include "cpu/simd/readers.h"
+#include "cpu/simd/look_ups.h"
+#include "cpu/simd/narrowing.h"
 
 namespace interop::cpu {
 namespace {
-
-INTEROP_INLINE Floats broadcast(const char* from) { return Floats(Words{} + load<u32>(from)); }
-
-// The bfloat16 of each value, in its upper half. Arithmetic has made any NaN quiet. A NaN is tame
-// if its lower half is zero, and then needs no care.
-template <bool kTame>
-INTEROP_INLINE Words round_to_bfloat16(Floats values) {
-  const auto bits = Words(values), rounded = bits + 0x7fff + (bits >> 16 & 1);
-  return kTame ? rounded : values == values ? rounded : bits;
-}
-
-// A factor that gives the same bfloat16 results, and only tame NaNs.
-INTEROP_INLINE Floats tamed(Floats factor) {
-  return factor == factor ? factor : Floats((Words(factor) & 0xffff0000) | 0x400000);
-}
-
-// Two vectors of values, as one of a 16-bit type.
-template <Scalar kTo, bool kTame>
-INTEROP_INLINE Halves narrow(Floats a, Floats b) {
-  if constexpr (kTo == Scalar::BFloat16) {
-    const Words low = round_to_bfloat16<kTame>(a), high = round_to_bfloat16<kTame>(b);
-#if defined(__AVX512F__)
-    const auto odd_halves = __m512i(lane_numbers() * 0x40004 + 0x30001);
-    return Halves(_mm512_permutex2var_epi16(__m512i(low), odd_halves, __m512i(high)));
-#elif defined(__AVX2__)
-    const __m256i packed = _mm256_packus_epi32(__m256i(low >> 16), __m256i(high >> 16));
-    return Halves(_mm256_permute4x64_epi64(packed, 0xd8));
-#else
-    return __builtin_shufflevector(Halves(low), Halves(high), 1, 3, 5, 7, 9, 11, 13, 15);
-#endif
-  } else {
-#if defined(__AVX512F__)
-    return Halves(_mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtps_ph(a, 0)),
-                                     _mm512_cvtps_ph(b, 0), 1));
-#elif defined(__AVX2__)
-    return Halves(_mm256_set_m128i(_mm256_cvtps_ph(b, 0), _mm256_cvtps_ph(a, 0)));
-#endif
-  }
-}
-
-INTEROP_INLINE Vector<kVectorBytes / 2> lower_half(Halves both) {
-  return load<Vector<kVectorBytes / 2>>(&both);
-}
 
 // A method writes one or two vectors' worth of a row's results, from the i-th on. It is given
 // the row's factors first. This one works out each result.
@@ -97,91 +55,6 @@ class Compute {
   const char *scales_, *offsets_;
   Floats scale_, offset_;
 };
-
-#if defined(__AVX512F__)
-// Sixteen values as a 16-bit type, twice over, so that a look-up ignores the bits above a code.
-template <Scalar kTo, bool kTame>
-INTEROP_INLINE __m512i table_of(Floats values) {
-  if constexpr (kTo == Scalar::BFloat16) {
-    const auto odd_halves = __m512i(lane_numbers() * 0x40004 + 0x30001);
-    return _mm512_permutexvar_epi16(odd_halves, __m512i(round_to_bfloat16<kTame>(values)));
-  } else {
-    return __m512i(narrow<kTo, kTame>(values, values));
-  }
-}
-
-// Works out the sixteen results that a row can have, and looks them up.
-template <Scalar kTo>
-class LookUpNibbles {
- public:
-  static constexpr int kBits = 4, kResultBytes = 2;
-
-  INTEROP_INLINE explicit LookUpNibbles(const Decoding& d) : values_(load<Floats>(d.table)) {}
-
-  INTEROP_INLINE void set_factors(const char* scale, const char* offset) {
-    results_ = table_of<kTo, false>(values_ * broadcast(scale) + broadcast(offset));
-  }
-
-  INTEROP_INLINE void write_one(char* dst, const char* src, int64_t i, bool streamed) const {
-    const __m128i codes = _mm_cvtsi64_si128(load<i64>(src + (i >> 1)));
-    put(dst + 2 * i, lower_half(look_up(codes)), streamed);
-  }
-
-  INTEROP_INLINE void write_two(char* dst, const char* src, int64_t i, bool streamed) const {
-    put(dst + 2 * i, look_up(load<__m128i>(src + (i >> 1))), streamed);
-  }
-
- private:
-  INTEROP_INLINE Halves look_up(__m128i codes) const {
-    const __m512i spread = _mm512_multishift_epi64_epi8(_mm512_set1_epi64(0x000c000800040000),
-                                                        _mm512_cvtepu16_epi64(codes));
-    return Halves(_mm512_permutexvar_epi16(spread, results_));
-  }
-
-  Floats values_;
-  __m512i results_;
-};
-
-// Each float8_e4m3fn is one of the sixteen smallest times a power of two. With no offset, and a
-// scale that is far from float32's limits, the same holds for its bfloat16 result.
-class LookUpFloat8 {
- public:
-  static constexpr int kBits = 8, kResultBytes = 2;
-
-  INTEROP_INLINE explicit LookUpFloat8(const Decoding&) {}
-
-  static bool is_exact(const Decoding& d) {
-    u32 misfits = d.offset_step != 0 || load<u32>(d.offset) != 0x80000000;
-    for (int64_t row = 0; row < (d.scale_step ? d.rows.count : 1); ++row) {
-      misfits |= (load<u32>(d.scale + row * sizeof(float)) >> 23 & 0xff) - 27 > 200;
-    }
-    return misfits == 0;
-  }
-
-  INTEROP_INLINE void set_factors(const char* scale, const char*) {
-    const Floats smallest = __builtin_convertvector(lane_numbers(), Floats) / 512;
-    results_ = table_of<Scalar::BFloat16, true>(smallest * broadcast(scale));
-  }
-
-  INTEROP_INLINE void write_one(char* dst, const char* src, int64_t i, bool streamed) const {
-    put(dst + 2 * i, lower_half(look_up(_mm256_zextsi128_si256(load<__m128i>(src + i)))), streamed);
-  }
-
-  INTEROP_INLINE void write_two(char* dst, const char* src, int64_t i, bool streamed) const {
-    put(dst + 2 * i, look_up(load<__m256i>(src + i)), streamed);
-  }
-
- private:
-  INTEROP_INLINE Halves look_up(__m256i codes) const {
-    const auto bits = Halves(_mm512_cvtepi8_epi16(codes)), magnitude = bits & 0x7f;
-    const auto power = Halves(_mm512_subs_epu16(__m512i(magnitude), _mm512_set1_epi16(8))) & 0x78;
-    const auto small = Halves(_mm512_permutexvar_epi16(__m512i(bits - power), results_));
-    return (magnitude == 0x7f ? Halves{} + 0x7fc0 : small + (power << 4)) ^ (bits & 0x8000);
-  }
-
-  __m512i results_;
-};
-#endif
 
 template <class Method>
 void decode_rows(const Decoding& shared) {
@@ -247,6 +120,11 @@ template <class Read, Scalar kTo, Factors kFactors>
 void decode(const Decoding& d) {
   using Method = Compute<Read, kTo, kFactors == Factors::PerElement>;
   if constexpr (kFactors != Factors::PerBlock) {
+#if defined(__AVX512F__)
+    if constexpr (std::is_same_v<Read, ReadPixels> && kTo != Scalar::Float32) {
+      if (d.rows.length >= LookUpPixels<kTo>::kShortestRow) return LookUpPixels<kTo>::decode(d);
+    }
+#endif
     decode_rows<Method>(d);
 #if defined(__AVX512F__)
   } else if constexpr (Read::kBits == 4 && kTo != Scalar::Float32) {

@@ -13,6 +13,8 @@ using Ints = Vector<kVectorBytes, i32>;
 using Halves = Vector<kVectorBytes, u16>;
 static_assert(kLanes <= kShortestDecodedRow);
 
+INTEROP_INLINE Floats broadcast(const char* from) { return Floats(Words{} + load<u32>(from)); }
+
 // A reader gives kLanes values of a row, from the i-th on, and touches no byte before the first or
 // after the last. A value takes up kBits of what must be prefetched.
 struct ReadFloat32 {

@@ -31,8 +31,10 @@ INTEROP_INLINE void stream_bytes(char* dst, const char* src, int64_t bytes,
 template <class Move>
 __attribute__((noinline)) void move_short_rows(Move mover, const Rows rows) {
   for (int64_t i = 0; i < rows.count; ++i) {
-    __builtin_prefetch(rows.src + rows.src_at[i + rows.lead], 0, 2);
-    __builtin_prefetch(rows.dst + rows.dst_at[i + rows.lead], 1, 2);
+    if (rows.lead > 0) {
+      __builtin_prefetch(rows.src + rows.src_at[i + rows.lead], 0, 2);
+      __builtin_prefetch(rows.dst + rows.dst_at[i + rows.lead], 1, 2);
+    }
     mover(rows.dst + rows.dst_at[i], rows.src + rows.src_at[i]);
   }
 }
