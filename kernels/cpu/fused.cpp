@@ -6,6 +6,7 @@
 #include <memory>
 #include <new>
 
+#include "cpu/engine.h"
 #include "cpu/float_mode.h"
 #include "cpu/pool.h"
 #include "cpu/row_runner.h"
@@ -76,7 +77,8 @@ struct Job {
     Job& job = *static_cast<Job*>(context);
     const int64_t total = job.items.back().end;
     const DefaultFloatMode mode;
-    RowRunner runner(job.kernels);
+    const std::unique_ptr<RowRunner> runner(new (std::nothrow) RowRunner(job.kernels));
+    if (!runner) return;
     std::unique_ptr<char[]> block;
     FusedPlan box;
     for (auto item = job.items.begin();;) {
@@ -89,9 +91,9 @@ struct Job {
         item->boxes.get(number - (item == job.items.begin() ? 0 : item[-1].end), box);
         if (item->turns && !block) block.reset(new (std::nothrow) char[kBlockBytes + 64]);
         if (item->turns && block) {
-          job.turn(box, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % 64, runner);
+          job.turn(box, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % 64, *runner);
         } else {
-          runner.run(box, job.traffic == Traffic::Streamed);
+          runner->run(box, job.traffic == Traffic::Streamed);
         }
       }
     }
@@ -108,12 +110,6 @@ int64_t traffic_of(const FusedBatch& batch) noexcept {
 }
 
 void execute(const FusedBatch& batch) {
-  const int64_t bytes = traffic_of(batch);
-  execute(batch, bytes >= tuning().streamed_bytes ? Traffic::Streamed : Traffic::Cached,
-          threads_for(kWorkPerByte * bytes));
-}
-
-void execute(const FusedBatch& batch, Traffic traffic, int threads) {
   if (batch.plans.empty()) return;
   const Kernels& kernels = selected_kernels();
   std::vector<Item> items;
@@ -123,8 +119,11 @@ void execute(const FusedBatch& batch, Traffic traffic, int threads) {
     Item& item = items.emplace_back(cut(plan, kernels));
     item.end = boxes += item.boxes.count();
   }
-  Job job{kernels, items, traffic, static_cast<int>(std::min<int64_t>(threads, boxes))};
+  const int64_t bytes = traffic_of(batch);
+  Job job{kernels, items, bytes >= tuning().streamed_bytes ? Traffic::Streamed : Traffic::Cached,
+          static_cast<int>(std::min<int64_t>(threads_for(kWorkPerByte * bytes), boxes))};
   run_with_helpers(job.threads - 1, Job::work, &job);
+  if (job.next_box == 0) throw std::bad_alloc();
 }
 
 }  // namespace interop::cpu

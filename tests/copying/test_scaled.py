@@ -10,7 +10,7 @@ import torch
 import interop
 from interop.api.functions import source_view
 from interop.errors import CopyRequiredError, DTypeError, LayoutError, ReadOnlyError
-from interop.formats import from_tensor_proto, to_tensor_proto
+from interop.formats import from_tensor_proto, tflite, to_tensor_proto
 from interop.memory import Statistics, use
 from tests.fused import decoded
 
@@ -38,7 +38,6 @@ def test_it_is_a_source_for_every_function():
     assert same_bits(interop.take(source(), [4, 1], axis=1), EXPECTED[:, [4, 1]])
     assert same_bits(interop.stack([source(), EXPECTED], axis=1), np.stack([EXPECTED] * 2, 1))
     assert same_bits(interop.concat([source(), source()], axis=1), np.hstack([EXPECTED] * 2))
-    assert same_bits(from_tensor_proto(to_tensor_proto(source())), EXPECTED)
     assert same_bits(pickle.loads(pickle.dumps(source())), EXPECTED)
     dsts = np.zeros((3, 2, 5, 40), np.float32)
     interop.copy(dsts[0], source())
@@ -46,6 +45,25 @@ def test_it_is_a_source_for_every_function():
     assert same_bits(dsts, np.broadcast_to(EXPECTED, dsts.shape))
     with interop.borrow(source()) as tensor:
         assert same_bits(tensor, EXPECTED)
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (5, 40)])
+def test_it_is_decoded_as_it_is_serialised(shape, tmp_path):
+    values = np.resize(VALUES, shape)
+    lazy, expected = interop.scaled(values, 0.1), np.asarray(values * np.float32(0.1))
+    assert same_bits(from_tensor_proto(to_tensor_proto(lazy)), expected)
+    assert bytes(tflite.to_bytes(lazy)) == expected.tobytes()
+    for name in ("a.safetensors", "a.npz"):
+        interop.checkpoint.save(tmp_path / name, {"w": lazy})
+        assert same_bits(interop.checkpoint.load(tmp_path / name)["w"], expected)
+
+
+def test_a_large_one_is_saved_in_pieces_that_cut_its_blocks(tmp_path):
+    values, scale = np.resize(VALUES, (3, 700, 3001)), RNG.random((3, 6, 24), np.float32)
+    lazy = interop.scaled(values, scale, block=(128, 128))
+    interop.checkpoint.save(tmp_path / "a.safetensors", {"w": lazy})
+    expected = values * scale.repeat(128, 1)[:, :700].repeat(128, 2)[..., :3001]
+    assert same_bits(interop.checkpoint.load(tmp_path / "a.safetensors")["w"], expected)
 
 
 def test_leaves_of_one_shape_keep_their_own_values():
