@@ -33,6 +33,7 @@ from interop.routing.router cimport convert_one
 from interop.api.likeness import target_and_device
 from interop.errors import (
     ArgumentError,
+    ArgumentTypeError,
     CopyRequiredError,
     DeviceError,
     ExchangeError,
@@ -458,6 +459,9 @@ def copy(dst, src, *, dst_index=None, src_index=None, axis=0, bint strict=True, 
 
 
 cdef int add_indexed(IndexedWrite indexed, object dst, object src, bint saturate) except -1:
+    if framework_of(dst) is None and container_of(dst) is not None:
+        raise ArgumentTypeError(f"with an index, the destination is one tensor, not a "
+                                f"{type(dst).__name__}; for several, pass lists to copy_many")
     cdef Tensor destination = indexed.read_destination(source_for(dst), dst)
     indexed.add(destination,
                 load(src, indexed.stream, destination.device, destination.dtype, saturate))

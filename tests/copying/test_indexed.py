@@ -121,6 +121,8 @@ def test_every_pair_is_checked_before_the_first_is_written():
         interop.copy_many([dsts[0], TABLE], [TABLE, TABLE], dst_index=[0], src_index=[4])
     with pytest.raises(IndexError, match="axis 3 is out of range"):
         interop.copy_many(dsts, [TABLE, TABLE], src_index=[0], axis=3)
+    with pytest.raises(TypeError, match="pass lists to copy_many"):
+        interop.copy(dsts, [TABLE, TABLE], src_index=[4, 0])
     assert not np.any(dsts)
 
 
