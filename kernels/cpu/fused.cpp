@@ -20,6 +20,9 @@ constexpr int64_t kWorkPerByte = 4;  // Beside that of a plain copy.
 // In bytes read plus bytes written.
 constexpr int64_t kBoxBytes = 128 << 10;
 
+// Pixels are read once for each channel, so a box of them should stay in the L1 cache.
+constexpr int64_t kPixelBytes = 24 << 10;
+
 // A box that turns is written to a block in the source's order, and transposed from there.
 constexpr int64_t kBlockBytes = 256 << 10;
 constexpr int64_t kTurnedRun = 256;  // The elements that it reads in a row, if there are so many.
@@ -45,6 +48,8 @@ Item cut(const FusedPlan& plan, const Kernels& kernels) {
   if (tightest != last && plan.axes[last].stride[kSrc] != 0) {
     if (decodes_pixels(plan, kernels)) {
       item.boxes.grow(kSrc, plan.axes[last].stride[kSrc]);
+      item.boxes.grow(kDst, kPixelBytes);
+      return item;
     } else if (slice >= kLeastTurned) {
       item.turns = true;
       item.boxes.grow(kSrc, kTurnedRun, scatters);
@@ -80,20 +85,31 @@ struct Job {
     const std::unique_ptr<RowRunner> runner(new (std::nothrow) RowRunner(job.kernels));
     if (!runner) return;
     std::unique_ptr<char[]> block;
-    FusedPlan box;
-    for (auto item = job.items.begin();;) {
+    FusedPlan boxes[2];
+    auto item = job.items.begin();
+    // Returns whether the box turns.
+    const auto get = [&](int64_t number) {
+      while (number >= item->end) ++item;
+      item->boxes.get(number - (item == job.items.begin() ? 0 : item[-1].end), boxes[number % 2]);
+      return item->turns;
+    };
+    for (;;) {
       const int64_t left = total - job.next_box.load(std::memory_order_relaxed);
       const int64_t share = std::max<int64_t>(left / (4 * job.threads), 1);
       const int64_t begin = job.next_box.fetch_add(share, std::memory_order_relaxed);
       if (begin >= total) break;
-      for (int64_t number = begin; number < std::min(begin + share, total); ++number) {
-        while (number >= item->end) ++item;
-        item->boxes.get(number - (item == job.items.begin() ? 0 : item[-1].end), box);
-        if (item->turns && !block) block.reset(new (std::nothrow) char[kBlockBytes + 64]);
-        if (item->turns && block) {
-          job.turn(box, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % 64, *runner);
+      const int64_t end = std::min(begin + share, total);
+      bool next_turns = get(begin);
+      for (int64_t number = begin; number < end; ++number) {
+        const bool turns = next_turns, has_next = number + 1 < end;
+        if (has_next) next_turns = get(number + 1);
+        if (turns && !block) block.reset(new (std::nothrow) char[kBlockBytes + 64]);
+        if (turns && block) {
+          char* const aligned = block.get() + -reinterpret_cast<uintptr_t>(block.get()) % 64;
+          job.turn(boxes[number % 2], aligned, *runner);
         } else {
-          runner->run(box, job.traffic == Traffic::Streamed);
+          runner->run(boxes[number % 2], job.traffic == Traffic::Streamed,
+                      has_next ? &boxes[(number + 1) % 2] : nullptr);
         }
       }
     }

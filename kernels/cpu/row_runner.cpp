@@ -42,6 +42,15 @@ bool find_reader(const FusedPlan& plan, Reader& reader) {
   return stride == size_of(c.source) && (reader != Reader::Float32 || c.source == Scalar::Float32);
 }
 
+uintptr_t first_read(const FusedPlan& plan) {
+  const Operand& src = plan.operand[kSrc];
+  uintptr_t address = reinterpret_cast<uintptr_t>(src.data) + src.start;
+  for (int i = 0; i < plan.ndim; ++i) {
+    if (plan.axes[i].indexed) address += src.position(0) * plan.axes[i].stride[kSrc];
+  }
+  return address;
+}
+
 bool has_factors(const FusedPlan& plan) {
   return plan.operand[kScale].data || plan.operand[kOffset].data;
 }
@@ -56,8 +65,9 @@ bool decodes_pixels(const FusedPlan& plan, const Kernels& kernels) noexcept {
          kernels.rows->find_decoder(reader, Scalar::Float32, Factors::PerRow) && !varies_along(plan.axes[plan.ndim - 1]);
 }
 
-void RowRunner::run(const FusedPlan& plan, bool may_stream) noexcept {
+void RowRunner::run(const FusedPlan& plan, bool may_stream, const FusedPlan* next) noexcept {
   plan_ = &plan;
+  to_next_ = next ? first_read(*next) - first_read(plan) : 0;
   outer_axes_ = plan.ndim;
   columns_ = plan.axes[outer_axes_ - 1].indexed ? kUnitAxis : plan.axes[--outer_axes_];
   rows_ = outer_axes_ == 0 ? kUnitAxis : plan.axes[--outer_axes_];
@@ -303,7 +313,7 @@ Rows RowRunner::rows_of(const Block& block, bool buffered_in, bool buffered_out)
   if (buffered_in) {
     // Nothing is worth prefetching.
   } else if (reader_ == Reader::Pixels) {
-    rows.shift = span;
+    rows.shift = to_next_;
   } else if (joins_rows_ || takes_blocks_ || block.length < columns_.size || rows_.size == 1 ||
              (!rows_.indexed && rows_.stride[kSrc] == span)) {
     rows.shift = kLeadBytes;

@@ -17,8 +17,8 @@ class RowRunner {
  public:
   explicit RowRunner(const Kernels& kernels) noexcept : kernels_(kernels) {}
 
-  // After streaming, the thread must fence.
-  void run(const FusedPlan& plan, bool may_stream) noexcept;
+  // After streaming, the thread must fence. `next` is the plan that it will run after this one.
+  void run(const FusedPlan& plan, bool may_stream, const FusedPlan* next = nullptr) noexcept;
 
  private:
   static constexpr int64_t kMostRows = 1024, kMostLead = 32;
@@ -67,6 +67,7 @@ class RowRunner {
 
   const Kernels& kernels_;
   const FusedPlan* plan_;
+  int64_t to_next_;  // From the start of its source to that of the next plan's.
   FusedAxis rows_, columns_;
   int outer_axes_, src_size_, dst_size_;
 

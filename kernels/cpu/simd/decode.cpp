@@ -64,7 +64,7 @@ void decode_rows(const Decoding& shared) {
   for (int64_t row = 0; row < rows.count; ++row) {
     char* const dst = rows.dst + rows.dst_at[row];
     const char* const src = rows.src + rows.src_at[row];
-    const Lookahead ahead(rows, row, d.pixel_bytes ? row * rows.length : 0);
+    const Lookahead ahead(rows, row, d.pixel_bytes ? share_of_pixels(d, src) : 0);
     method.set_factors(d.scale + row * d.scale_step, d.offset + row * d.offset_step);
     int64_t i = 0;
     for (; i + 2 * kLanes <= rows.length; i += 2 * kLanes) {

@@ -102,7 +102,7 @@ class LookUpPixels {
     for (int64_t row = 0; row < rows.count; ++row) {
       char* const dst = rows.dst + rows.dst_at[row];
       const char* const src = rows.src + rows.src_at[row];
-      const Lookahead ahead(rows, row, row * rows.length);
+      const Lookahead ahead(rows, row, share_of_pixels(d, src));
       method.set_factors(d.scale + row * d.scale_step, d.offset + row * d.offset_step);
       for (int64_t i = 0; i + kPixels <= rows.length; i += kPixels) {
         ahead.fetch(i);

@@ -15,6 +15,11 @@ static_assert(kLanes <= kShortestDecodedRow);
 
 INTEROP_INLINE Floats broadcast(const char* from) { return Floats(Words{} + load<u32>(from)); }
 
+// Each channel's row prefetches its own part of the pixels that come next. This is where it starts.
+INTEROP_INLINE int64_t share_of_pixels(const Decoding& d, const char* row) {
+  return reinterpret_cast<uintptr_t>(row) % d.pixel_bytes * d.rows.length;
+}
+
 // A reader gives kLanes values of a row, from the i-th on, and touches no byte before the first or
 // after the last. A value takes up kBits of what must be prefetched.
 struct ReadFloat32 {
@@ -92,7 +97,7 @@ struct ReadNibbles {
 };
 
 struct ReadPixels {
-  static constexpr int kBits = 8;  // Each channel's row prefetches its share of the next pixels.
+  static constexpr int kBits = 8;  // See `share_of_pixels`.
   int64_t step, span;
   Ints order;
   INTEROP_INLINE explicit ReadPixels(const Decoding& d)

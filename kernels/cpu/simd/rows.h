@@ -11,7 +11,7 @@ namespace {
 class Lookahead {
  public:
   INTEROP_INLINE Lookahead(const Rows& rows, int64_t row, int64_t extra_shift = 0)
-      : split_(rows.row_bytes - rows.shift) {
+      : split_(rows.row_bytes == INT64_MAX ? INT64_MAX : rows.row_bytes - rows.shift) {
     // These may lie outside the source, and so are no pointers.
     const uintptr_t src = reinterpret_cast<uintptr_t>(rows.src);
     near_ = src + rows.src_at[row + rows.lead] + rows.shift + extra_shift;
