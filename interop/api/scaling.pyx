@@ -25,6 +25,7 @@ from interop.core.views cimport broadcast
 from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport MAY_MOVE, Framework, framework_of
 
+from interop.api.functions import convert
 from interop.errors import ArgumentError, DTypeError, LayoutError, locate
 from interop.routing.framework import declare_framework
 
@@ -103,6 +104,9 @@ cdef class Scaled:
 
     def __repr__(self):
         return f"Scaled(shape={self.shape}, dtype={self.dtype})"
+
+    def __array__(self, dtype=None, copy=None):
+        return convert(self, "numpy", dtype=dtype, copy=copy)
 
     def __reduce__(self):
         return partial(scaled, block=self.block, dtype=self.dtype.name), tuple(self.operands)

@@ -65,10 +65,10 @@ struct RowKernels {
   void (*fence)();
 };
 
-#define INTEROP_DECLARE_SET(name)                                            \
-  namespace name {                                                           \
+#define INTEROP_DECLARE_SET(name)                                           \
+  namespace name {                                                          \
   Decoder find_decoder(Reader reader, Scalar destination, Factors factors); \
-  extern const RowKernels row_kernels;                                       \
+  extern const RowKernels row_kernels;                                      \
   }
 INTEROP_DECLARE_SET(baseline)
 INTEROP_DECLARE_SET(avx2)

@@ -62,7 +62,8 @@ bool varies_along(const FusedAxis& axis) { return axis.stride[kScale] || axis.st
 bool decodes_pixels(const FusedPlan& plan, const Kernels& kernels) noexcept {
   Reader reader;
   return has_factors(plan) && find_reader(plan, reader) && reader == Reader::Pixels &&
-         kernels.rows->find_decoder(reader, Scalar::Float32, Factors::PerRow) && !varies_along(plan.axes[plan.ndim - 1]);
+         kernels.rows->find_decoder(reader, Scalar::Float32, Factors::PerRow) &&
+         !varies_along(plan.axes[plan.ndim - 1]);
 }
 
 void RowRunner::run(const FusedPlan& plan, bool may_stream, const FusedPlan* next) noexcept {

@@ -35,6 +35,7 @@ def test_it_is_a_source_for_every_function():
     for target in ("numpy", "torch", "jax"):
         assert same_bits(interop.convert(source(), target), EXPECTED)
     assert same_bits(interop.asarray(source()), EXPECTED)
+    assert same_bits(np.asarray(source()), EXPECTED)
     assert same_bits(interop.take(source(), [4, 1], axis=1), EXPECTED[:, [4, 1]])
     assert same_bits(interop.stack([source(), EXPECTED], axis=1), np.stack([EXPECTED] * 2, 1))
     assert same_bits(interop.concat([source(), source()], axis=1), np.hstack([EXPECTED] * 2))

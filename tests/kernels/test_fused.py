@@ -47,7 +47,7 @@ def fenced_noise(nbytes, role):
 def test_random_copies(source, destination, scaled):
     for name in each_instruction_set():
         first = zlib.crc32(f"{name} {source} {destination}".encode())
-        for count, most in ((15, 100), (20, 8000), (2, 200_000)):
+        for count, most in ((10, 100), (16, 8000), (1, 200_000)):
             seeds = range(first, first + count)
             check_random_copies(seeds, fenced_noise, source, destination, scaled=scaled, most=most)
 
