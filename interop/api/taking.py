@@ -132,15 +132,16 @@ def _take_new(
     write: IndexedWrite,
     axis: int,
     to: str | None,
-    *options: Any,
+    dtype: object,
+    device: object,
+    allocator: Allocator | str | None,
 ) -> Any:
     value, framework, path = next(leaf for leaf in leaves if leaf.framework)
     assert framework is not None
     target = framework.target_like(value) if to is None else target_named(to)
-    request = request_for_new(target, *options, label="take")
+    request = request_for_new(target, dtype, device, allocator, label="take")
     request.in_tree = path is not None
     if request.has_placement:
-        dtype, device, allocator = options
         taken = _take_new(leaves, structure, write, axis, target.name, dtype, None, None)
         return convert(taken, target.name, device=device, allocator=allocator)
     reserved, dtypes = {}, []
