@@ -17,7 +17,16 @@ extra                   for
 `plot`                  `python -m interop bench --plot`
 ======================  ============================================
 
-`python -m interop --help` lists the commands.
+Each command of `python -m interop` has a `--help`.
+
+======================  ======================================================================
+command                 does
+======================  ======================================================================
+`info`                  lists devices, threads and frameworks, and why CUDA is unavailable
+`bench`                 measures this machine's copies and loads, and compares two saved runs
+`warm-up`               compiles the CUDA kernels ahead, as `warm_up` does
+`inspect`, `convert`    list and rewrite a checkpoint
+======================  ======================================================================
 """
 
 from importlib import import_module

@@ -1,12 +1,13 @@
 """The command line: `python -m interop` with `info`, `bench`, `warm-up`, `inspect` or `convert`."""
 
 import argparse
+import json
 import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from interop.api.info import report
+from interop.api.info import facts, report
 from interop.api.warming import warm_up
 from interop.bench import command as bench
 from interop.errors import InteropError
@@ -70,7 +71,10 @@ def _run_checkpoint_command(options: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m interop")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="print devices, instruction set, threads and frameworks")
+    info = commands.add_parser(
+        "info", help="print devices, instruction set, tuning, threads and frameworks"
+    )
+    info.add_argument("--json", action="store_true", help="print them as JSON")
     bench.add_options(commands.add_parser("bench", help="time copies on the host and each GPU"))
     _add_warm_up_options(commands.add_parser("warm-up", help="compile the CUDA kernels ahead"))
     _add_checkpoint_commands(commands)
@@ -83,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         elif options.command in ("inspect", "convert"):
             _run_checkpoint_command(options)
         else:
-            print(report())
+            print(json.dumps(facts(), indent=1) if options.json else report())
         sys.stdout.flush()
     except BrokenPipeError:  # Its reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,9 +1,10 @@
-"""What this installation can do, as text. It imports no framework."""
+"""What this installation can do, as data and as text. It imports no framework."""
 
 import platform
 from collections.abc import Iterator
 from importlib import metadata
 from importlib.util import find_spec
+from typing import Any
 
 from interop.api.creation import empty
 from interop.backends.cpu import engine
@@ -12,42 +13,64 @@ from interop.frameworks import PACKAGES
 from interop.frameworks.versions import OLDEST, is_too_old
 
 
+def facts() -> dict[str, Any]:
+    return {
+        "interop": metadata.version("tensor-interop"),
+        "python": platform.python_version(),
+        "cpu": {
+            "architecture": platform.machine(),
+            "threads": engine.num_threads(),
+            "instruction_set": engine.instruction_set(),
+            "instruction_sets": list(engine.instruction_sets()),
+            "tuning": engine.tuning(),
+        },
+        "cuda": _cuda(),
+        "frameworks": dict(_frameworks()),
+    }
+
+
 def report() -> str:
-    rows = [
-        ("interop", f"{metadata.version('tensor-interop')}, Python {platform.python_version()}"),
-        ("cpu", f"{platform.machine()}, {engine.num_threads()} threads"),
-        (
-            "instruction set",
-            f"{engine.instruction_set()} (of {', '.join(engine.instruction_sets())})",
-        ),
-        ("tuning", engine.tuning()),
-        *_cuda(),
-        *_frameworks(),
-    ]
-    return "\n".join(f"{label:<17}{value}" for label, value in rows)
+    known = facts()
+    cpu, cuda = known["cpu"], known["cuda"]
+    rows = {
+        "interop": f"{known['interop']}, Python {known['python']}",
+        "cpu": f"{cpu['architecture']}, {cpu['threads']} threads",
+        "instruction set": f"{cpu['instruction_set']} (of {', '.join(cpu['instruction_sets'])})",
+        "tuning": cpu["tuning"],
+    }
+    if cuda["error"] is None:
+        rows |= cuda["devices"] | {"kernel cache": ", ".join(cuda["kernel_cache"])}
+    else:
+        rows["cuda"] = f"unavailable: {cuda['error']}"
+    for name, found in known["frameworks"].items():
+        rows[name] = ", ".join(found["versions"]) or "installed"
+        if not found["installed"]:
+            rows[name] = "not installed"
+        elif found["too_old"]:
+            rows[name] += f" (too old: needs {OLDEST[name]})"
+    return "\n".join(f"{label:<17}{value}" for label, value in rows.items())
 
 
-def _cuda() -> Iterator[tuple[str, str]]:
+def _cuda() -> dict[str, Any]:
     try:
         empty(0, "uint8", device="cuda")
     except DeviceError as error:
-        yield "cuda", f"unavailable: {error}"
-        return
+        return {"error": str(error), "devices": {}, "kernel_cache": []}
     from interop.backends.cuda.driver import describe_devices
     from interop.backends.cuda.kernels import cache
 
-    for ordinal, description in enumerate(describe_devices()):
-        yield f"cuda:{ordinal}", description
-    yield "kernel cache", ", ".join(map(str, cache.directories()))
+    return {
+        "error": None,
+        "devices": {f"cuda:{ordinal}": text for ordinal, text in enumerate(describe_devices())},
+        "kernel_cache": list(map(str, cache.directories())),
+    }
 
 
-def _frameworks() -> Iterator[tuple[str, str]]:
+def _frameworks() -> Iterator[tuple[str, dict[str, Any]]]:
     distributions = metadata.packages_distributions()
     for name, (package, *_) in PACKAGES.items():
-        if find_spec(package) is None:
-            yield name, "not installed"
-        else:
-            versions = {metadata.version(found) for found in distributions.get(package, [])}
-            listed = ", ".join(sorted(versions)) or "installed"
-            too_old = versions and all(is_too_old(name, version) for version in versions)
-            yield name, f"{listed} (too old: needs {OLDEST[name]})" if too_old else listed
+        installed = find_spec(package) is not None
+        found = distributions.get(package, []) if installed else []
+        versions = sorted(set(map(metadata.version, found)))
+        too_old = bool(versions) and all(is_too_old(name, version) for version in versions)
+        yield name, {"installed": installed, "versions": versions, "too_old": too_old}

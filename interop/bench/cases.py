@@ -1,7 +1,8 @@
-"""The permutations and casts that are timed, on any device."""
+"""The permutations, casts and indexed copies that are timed, on any device."""
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,11 @@ MOST_CHANNELS = 4
 
 @dataclass(frozen=True)
 class Case:
-    """A dense array, sliced by `steps`, then permuted, and copied to a dense destination."""
+    """A dense array, sliced by `steps`, then permuted, and copied to a dense destination.
+
+    `gather` reads only that many random rows of the source, and `scatter` writes that many random
+    rows of the destination. A row is a position on the first axis after the permutation.
+    """
 
     kind: str
     dtype: str
@@ -24,6 +29,8 @@ class Case:
     cast: str | None = None
     steps: tuple[int, ...] = ()
     dst_offset: int = 0
+    gather: int = 0
+    scatter: int = 0
 
     @property
     def name(self) -> str:
@@ -43,8 +50,24 @@ class Case:
         widest = max(as_dtype(self.dtype).itemsize, as_dtype(self.dst_dtype).itemsize)
         return math.prod(self.shape) * widest
 
+    @property
+    def rows(self) -> int:
+        axis = self.axes[0]
+        step = self.steps[axis] if axis < len(self.steps) else 1
+        return len(range(self.shape[axis])[::step])
+
     def resized(self, nbytes: int) -> "Case":
         """The same kind of copy at about that size. Channels keep their number."""
+        if not (self.gather or self.scatter):
+            return self._scaled(nbytes)
+        # The length of a row decides the speed, so it stays if it can.
+        shape = list(self.shape)
+        shape[self.axes[0]] = shape[self.axes[0]] * nbytes // self.nbytes
+        sized = replace(self, shape=tuple(shape)) if shape[self.axes[0]] else self._scaled(nbytes)
+        gather, scatter = (-(-n * sized.rows // self.rows) for n in (self.gather, self.scatter))
+        return replace(sized, gather=gather, scatter=scatter)
+
+    def _scaled(self, nbytes: int) -> "Case":
         shape = list(self.shape)
         free = sorted((size, axis) for axis, size in enumerate(shape) if size > MOST_CHANNELS)
         factor = nbytes / self.nbytes
@@ -67,6 +90,18 @@ class Case:
 
     def source(self, dense: Tensor) -> Tensor:
         return dense[self.index].permute(*self.axes)
+
+    def arguments(self, device: str) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """For `copy`: the destination, the source, and any index, which is on the host."""
+        dst, dense = self.operands(device)
+        src = self.source(dense)
+        count = self.gather or self.scatter
+        if not count:
+            return dst, src, {}
+        index = np.random.default_rng(0).choice(self.rows, count, replace=False)
+        if self.gather:
+            return dst[:count], src, {"src_index": index}
+        return dst, src[:count], {"dst_index": index}
 
 
 def filled(shape: tuple[int, ...], dtype: str, device: str) -> Tensor:
@@ -95,5 +130,10 @@ COMMON = (
     Case("float32 to bfloat16", "float32", (1 << 25,), (0,), "bfloat16"),
     Case("float32 to float8_e4m3fn", "float32", (1 << 25,), (0,), "float8_e4m3fn"),
     Case("NHWC uint8 to NCHW float32", "uint8", (32, 512, 512, 3), _TO_PLANES, "float32"),
+)
+INDEXED = (
+    Case("gather 256 B rows", "float32", (1 << 18, 64), (0, 1), gather=1 << 18),
+    Case("gather 16 KiB rows", "float16", (1 << 12, 8192), (0, 1), gather=1 << 12),
+    Case("scatter 16 KiB rows", "float16", (1 << 12, 8192), (0, 1), scatter=1 << 12),
 )
 PLAIN = Case("plain copy", "uint8", (1 << 26,), (0,))

@@ -5,43 +5,136 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from importlib import import_module, metadata
 from pathlib import Path
 
+from interop.api import empty
 from interop.backends.cpu import engine
-from interop.bench import report
-from interop.bench.trials import BUFFERS_A_TRIAL, find_gpus, trials
+from interop.bench import own_case, report
+from interop.bench.cases import Case
+from interop.bench.results import Run, Sample, Speed
+from interop.bench.trials import BUFFERS_A_TRIAL, Trial, built_in_trials, find_gpus, trials_of
+from interop.core.device import Device
+from interop.errors import ArgumentError, InteropError
+
+DEFAULT_SIZES = "64K,1M,16M,256M"
+# Timings taken in one moment, on the same pages, agree far better than two runs do. So each trial
+# is made afresh in several passes over them all, and its spread is that of the passes.
+PASSES = 5
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog, parser.formatter_class = own_case.HELP, argparse.RawDescriptionHelpFormatter
+    parser.add_argument(
+        "--device", action="append", help="cpu or a GPU; may be repeated (default: all of them)"
+    )
+    parser.add_argument(
+        "--case",
+        type=_case,
+        action="append",
+        help="part of a built-in case's name, such as gather, or a case of your own (see below); "
+        "may be repeated (default: all the built-in ones)",
+    )
+    parser.add_argument(
+        "--sizes",
+        type=_sizes,
+        help=f"in bytes (default: {DEFAULT_SIZES}, and a case of your own keeps its shape)",
+    )
+    parser.add_argument("--threads", type=int, help="for host copies (default: all usable cores)")
     parser.add_argument("--json", type=_output, metavar="FILE", help="also write the results")
     parser.add_argument("--plot", type=_picture, metavar="FILE", help="also draw them, as in a.png")
     parser.add_argument(
-        "--sizes", type=_sizes, default="64K,1M,16M,256M", help="in bytes (default: %(default)s)"
+        "--compare",
+        type=Path,
+        nargs=2,
+        metavar=("OLD", "NEW"),
+        help="time nothing, and compare two files from --json",
     )
-    parser.add_argument("--threads", type=int, help="for host copies (default: all usable cores)")
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.compare:
+        others = ("device", "case", "sizes", "threads", "json", "plot")
+        if any(getattr(options, name) is not None for name in others):
+            raise ArgumentError("--compare reads two saved runs, and takes no other option")
+        print(report.comparison(*map(Run.read, options.compare)))
+        return
     if options.threads is not None:
         engine.set_num_threads(options.threads)
-    gpus = find_gpus()
-    devices = {"cpu": describe_cpu(), **gpus}
-    pending = list(trials(options.sizes, list(gpus)))
-    results = []
-    for number, trial in enumerate(pending, start=1):
-        progress = f"[{number}/{len(pending)}] {trial.device} {trial.case}"
+    devices = _chosen_devices(options.device)
+    trials = _chosen_trials(list(devices), options.case or [""], options.sizes)
+    used = {trial.device: devices[trial.device] for trial in trials}
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    samples: dict[tuple[str, str, int], list[Sample]] = {}
+    for trial in _with_progress(trials * PASSES):
+        samples.setdefault((trial.device, trial.case, trial.size), []).append(trial.run())
+    speeds = {key: Speed.of(each) for key, each in samples.items()}
+    results = Run(date, _versions(list(used)), used, speeds)
+    if options.json:
+        results.write(options.json)
+    print(report.table(results))
+    if options.plot:
+        report.write_plot(options.plot, results)
+
+
+def _chosen_devices(names: Sequence[str] | None) -> dict[str, str]:
+    if names is None:
+        return {"cpu": describe_cpu(), **find_gpus()}
+    devices = {}
+    for device in map(Device, names):
+        if device.type not in ("cpu", "cuda"):
+            raise ArgumentError(f"--device takes cpu or a GPU such as cuda:0, not {device}")
+        name = str(empty(0, "uint8", device=device).device)  # Says why a GPU is missing.
+        devices[name] = describe_cpu() if name == "cpu" else find_gpus()[name]
+    return devices
+
+
+def _chosen_trials(
+    devices: Sequence[str], cases: Sequence[Case | str], sizes: Sequence[int] | None
+) -> list[Trial]:
+    gpus = [device for device in devices if device != "cpu"]
+    built_in = [
+        trial
+        for device in devices
+        for trial in built_in_trials(device, sizes or _sizes(DEFAULT_SIZES), gpus)
+    ]
+    chosen: dict[tuple[str, str, int], Trial] = {}
+    for case in cases:
+        if isinstance(case, Case):
+            trials = [trial for device in devices for trial in trials_of(case, device, sizes)]
+        else:
+            trials = [trial for trial in built_in if case.lower() in trial.case.lower()]
+        if not trials:
+            names = "; ".join(dict.fromkeys(trial.case for trial in built_in))
+            raise ArgumentError(f"no case has {case!r} in its name. They are: {names}")
+        chosen |= {(trial.device, trial.case, trial.size): trial for trial in trials}
+    return list(chosen.values())
+
+
+def _with_progress(trials: Sequence[Trial]) -> Iterator[Trial]:
+    shown = None
+    for number, trial in enumerate(trials, start=1):
+        progress = f"[{number}/{len(trials)}] {trial.device} {trial.case}"
         if sys.stderr.isatty():
             print(f"{progress}, {report.size_label(trial.size)}\033[K", end="\r", file=sys.stderr)
-        elif trial.size == options.sizes[0]:
+        elif shown != (trial.device, trial.case):
             print(progress, file=sys.stderr)
-        results.append((trial, trial.run()))
+        shown = trial.device, trial.case
+        yield trial
     if sys.stderr.isatty():
         print("\033[K", end="", file=sys.stderr, flush=True)
-    print(report.table(devices, results))
-    if options.json:
-        report.write_json(options.json, devices, results)
-    if options.plot:
-        report.write_plot(options.plot, devices, results)
+
+
+def _versions(devices: Sequence[str]) -> dict[str, str]:
+    packages = ["numpy", "ml_dtypes"] if devices == ["cpu"] else ["numpy", "ml_dtypes", "cupy"]
+    return {
+        "interop": metadata.version("tensor-interop"),
+        "python": platform.python_version(),
+        "system": platform.platform(),
+        **{package: import_module(package).__version__ for package in packages},
+    }
 
 
 def describe_cpu() -> str:
@@ -56,16 +149,28 @@ def _sizes(text: str) -> list[int]:
         match = re.fullmatch(r"([0-9]+)([KMG]?)(?:I?B)?", part.strip().upper())
         if not match or (size := int(match[1]) * report.UNITS[match[2]]) < 1024:
             raise argparse.ArgumentTypeError(f"{part!r} is not a size of 1K or more, such as 16M")
-        if (needed := size * BUFFERS_A_TRIAL) > _physical_memory():
-            raise argparse.ArgumentTypeError(
-                f"{part!r} needs {needed / 2**30:,.1f} GiB of memory, more than this machine has"
-            )
+        _check_memory(part, size)
         sizes.add(size)
     return sorted(sizes)
 
 
-def _physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def _case(text: str) -> Case | str:
+    if "=" not in text:
+        return text
+    try:
+        case = own_case.parse_case(text)
+    except InteropError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    _check_memory(text, case.nbytes)
+    return case
+
+
+def _check_memory(text: str, size: int) -> None:
+    needed = size * BUFFERS_A_TRIAL
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} needs {needed >> 30:,} GiB of memory, more than this machine has"
+        )
 
 
 def _output(text: str) -> Path:

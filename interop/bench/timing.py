@@ -18,14 +18,14 @@ def _seconds_per_call(function: Call, calls: int, finish: Call | None) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def best_times(
+def sample_times(
     named_callables: Mapping[str, Call],
     rounds: int,
     *,
     pause: float = 0.0,
     finish: Call | None = None,
-) -> dict[str, float]:
-    """The least seconds that one call of each took, over rounds in which they take turns.
+) -> dict[str, list[float]]:
+    """The seconds that one call of each took, in each of the rounds in which they take turns.
 
     Quick callables are repeated until a sample is long enough to time. `pause` seconds pass before
     each turn, so that the spinning worker threads of one library do not slow the next. `finish`
@@ -36,10 +36,22 @@ def best_times(
         _seconds_per_call(function, 1, finish)
         once = _seconds_per_call(function, 1, finish)
         calls[name] = math.ceil(MIN_SAMPLE_SECONDS / max(once, 1e-7))
-    best = dict.fromkeys(named_callables, math.inf)
+    samples: dict[str, list[float]] = {name: [] for name in named_callables}
     for _ in range(rounds):
         for name, function in named_callables.items():
             if pause:
                 time.sleep(pause)
-            best[name] = min(best[name], _seconds_per_call(function, calls[name], finish))
-    return best
+            samples[name].append(_seconds_per_call(function, calls[name], finish))
+    return samples
+
+
+def best_times(
+    named_callables: Mapping[str, Call],
+    rounds: int,
+    *,
+    pause: float = 0.0,
+    finish: Call | None = None,
+) -> dict[str, float]:
+    """The least of each one's `sample_times`."""
+    samples = sample_times(named_callables, rounds, pause=pause, finish=finish)
+    return {name: min(seconds) for name, seconds in samples.items()}

@@ -8,7 +8,9 @@ import pytest
 
 import interop
 from interop.bench import timing, trials
-from interop.bench.cases import COMMON, PLAIN
+from interop.bench.cases import COMMON, INDEXED, PLAIN
+from interop.bench.own_case import parse_case
+from interop.bench.results import Sample, Speed
 from tests.support import assert_same, numpy_dtype
 
 
@@ -44,11 +46,56 @@ def test_rivals_take_turns_and_keep_their_best(monkeypatch):
     assert "".join(order).endswith("ababab")
 
 
-def test_speed_counts_both_operands_and_the_roof_is_the_fastest_copy(monkeypatch):
-    def seconds(calls, rounds, finish):
-        return {name: {"ours": 4e-6, "memcpy": 1e-6}.get(name, 2e-6) for name in calls}
+@pytest.mark.parametrize("case", INDEXED, ids=lambda case: case.kind)
+def test_an_indexed_case_keeps_its_rows_and_moves_each_once(case):
+    dst, src, indices = case.resized(1 << 20).arguments("cpu")
+    (index,) = indices.values()
+    assert dst.nbytes == src.nbytes == 1 << 20 and dst.shape[1:] == case.shape[1:]
+    assert sorted(index) == list(range(len(src))) != list(index)
+    assert list(indices) == ["src_index" if case.kind.startswith("gather") else "dst_index"]
 
-    monkeypatch.setattr(trials, "best_times", seconds)
-    (trial,) = (t for t in trials.trials([4000], []) if t.case == "float32 to bfloat16")
-    speed = trial.run()
-    assert (speed.gb_per_s, speed.roof_gb_per_s, speed.share) == pytest.approx((1.5, 6, 0.25))
+
+def test_a_users_case_is_the_copy_that_it_describes():
+    case = parse_case("shape=6,10,3 dtype=uint8 steps=1,-2 axes=1,2,0 to=float16 gather=4")
+    dst, src, indices = case.arguments("cpu")
+    interop.copy(dst, src, **indices)
+    dense = case.operands()[1].numpy()
+    assert (dense.shape, dense.dtype, len(dst)) == ((6, 10, 3), np.uint8, 4)
+    expected = dense[:, ::-2].transpose(1, 2, 0)[indices["src_index"]].astype(np.float16)
+    assert_same(dst.numpy(), expected)
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Ours has a median of 4 microseconds. One roof has a median of 1, and the others of 2."""
+
+    def seconds(calls, rounds, finish):
+        times = {"ours": [4, 100, 5, 2, 1], "memcpy": [1, 9, 1], "read": [1, 0.1, 1]}
+        for call in calls.values():
+            call()
+        return {name: [each * 1e-6 for each in times.get(name, [2])] for name in calls}
+
+    monkeypatch.setattr(trials, "sample_times", seconds)
+
+
+@pytest.mark.parametrize(
+    ("name", "moved"),
+    [
+        ("float32 to bfloat16", 6144),
+        ("gather 256 B rows", 8192),
+        ("load float32 as bfloat16", 4096),
+    ],
+)
+def test_a_speed_counts_the_bytes_moved_against_the_fastest_roof(name, moved, scripted):
+    (trial,) = (t for t in trials.built_in_trials("cpu", [4096], []) if t.case == name)
+    assert trial.run() == pytest.approx((moved / 4000, moved / 1000))
+
+
+def test_a_figure_is_the_median_of_the_passes_and_its_spread_half_their_range():
+    speed = Speed.of([Sample(9, 40), Sample(15, 10), Sample(10, 50)])
+    assert speed == Speed(10, 9, 15, 40) and (speed.share, speed.spread) == (0.25, 0.3)
+
+
+def test_rows_that_are_not_gathered_do_not_count(scripted):
+    (trial,) = trials.trials_of(parse_case("shape=100,10 gather=5"), "cpu", None)
+    assert trial.run().gb_per_s == pytest.approx(2 * 5 * 40 / 4000)
