@@ -4,6 +4,7 @@ The source folder is the repository's root, so that a link means the same here a
 """
 
 import enum
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,18 @@ from typing import Any
 from sphinx.application import Sphinx
 
 import interop
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def _linked_programs() -> list[str]:
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    return [
+        (page.parent / target).resolve().relative_to(ROOT).as_posix()
+        for page in pages
+        for target in re.findall(r"\]\(([\w./-]+\.py)\)", page.read_text())
+    ]
+
 
 project = "interop"
 release = interop.__version__
@@ -21,8 +34,10 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
 source_suffix = {".md": "markdown", ".rst": "restructuredtext", ".py": "markdown"}
 include_patterns = ["README.md", "CHANGELOG.md", "docs/**.md", "docs/api/*.rst", "examples/*.py"]
+include_patterns += _linked_programs()
 exclude_patterns = [".*", "build", "dist"]
 myst_heading_anchors = 4
+smartquotes = False
 
 # Inherited members are shown, except from these.
 _NOT_OURS = ("int", "BaseException", "AttributeError", "ImportError", "OSError", "Mapping")
@@ -56,8 +71,9 @@ examples/*
 def _complete_page(app: Sphinx, name: str, source: list[str]) -> None:
     if name == root_doc:
         source[0] += _CONTENTS
-    elif name.startswith("examples/"):
-        source[0] = f"# {Path(name).name}.py\n\n`````python\n{source[0]}`````\n"
+    elif (ROOT / f"{name}.py").exists():
+        # Only the examples are in the contents.
+        source[0] = f"---\norphan: true\n---\n# {name}.py\n\n`````python\n{source[0]}`````\n"
 
 
 def _list_enum_members(

@@ -244,7 +244,15 @@ class MismatchError(InteropError, ValueError):
 
 
 class PeerError(InteropError, RuntimeError):
-    """Another process of the group has failed, or can no longer be reached."""
+    """Another process of the group has failed, or can no longer be reached.
+
+    Examples
+    --------
+    >>> try:
+    ...     interop.checkpoint.save("small.safetensors", {"weight": np.ones(2)})
+    ... except interop.errors.PeerError as error:  # Only in a save with `group=`.
+    ...     print("Another rank failed:", error)
+    """
 
 
 class StatusError(InteropError, RuntimeError):

@@ -322,7 +322,7 @@ cdef class Tensor:
 
         Raises
         ------
-        ValueError
+        ArgumentTypeError
             If the tensor does not have exactly one element.
 
         Examples
