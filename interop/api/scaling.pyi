@@ -2,6 +2,9 @@ from collections.abc import Sequence
 from typing import Any, final
 
 from interop.core.dtype import DType
+from interop.routing.framework import Framework
+
+ADAPTER: Framework
 
 @final
 class Scaled:
