@@ -47,8 +47,8 @@ const InstructionSet* find_best_set() {
 const InstructionSet* const best_set = find_best_set();
 std::atomic<const InstructionSet*> selected_set{best_set};
 
-// Fewer are moved one by one in less time than a tile's tables take to build.
-constexpr int64_t kTiledElements = 1536;
+// Fewer elements, or as many single moves, take less time than a tile's tables do to build.
+constexpr int64_t kTiledElements = 1024, kTiledMoves = 6144;
 // Read plus written. A thread takes no less at once.
 constexpr int64_t kLeastClaimBytes = 32 << 10;
 
@@ -107,7 +107,9 @@ bool is_worth_tiling(const CopyPlan& plan, Traffic traffic, int threads) {
   if (plan.count < kTiledElements) return false;
   const bool is_copied = is_plain(plan.conversion);
   if (plan.kind == CopyKind::Linear) return traffic == Traffic::Streamed;
-  if (plan.kind != CopyKind::Rows || traffic != Traffic::Cached) return true;
+  if (traffic != Traffic::Cached) return true;
+  if (threads == 1 && walk_cost(plan) < kTiledMoves) return false;
+  if (plan.kind != CopyKind::Rows) return true;
   const bool shares_evenly = threads == 1 || plan.axes[0].size >= 4 * threads;
   return !shares_evenly || !(is_copied || plan.axes[plan.ndim - 1].size >= 256);
 }
@@ -181,7 +183,7 @@ void execute(const CopyPlan& plan) noexcept {
   if (plan.kind == CopyKind::Nothing) return;
   const int64_t src_bytes = plan.count * size_of(plan.conversion.source);
   const int64_t bytes = src_bytes + plan.count * size_of(plan.conversion.destination);
-  if (plan.count >= kTiledElements && plan.ndim > 1 && execute_repeated(plan)) return;
+  if (plan.count >= kTiledMoves && plan.ndim > 1 && execute_repeated(plan)) return;
   const int threads = threads_for(bytes);
   const Traffic traffic = traffic_for(plan, bytes, threads);
   if (is_worth_tiling(plan, traffic, threads) && execute_tiled(plan, traffic, threads)) return;

@@ -8,6 +8,9 @@ namespace interop::cpu {
 // Runs any plan row by row on this thread, with no set-up and no heap: the way for small copies.
 void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast);
 
+// Roughly how long that takes, as a count of single moves.
+int64_t walk_cost(const CopyPlan& plan);
+
 // Only the positions from `begin` to `end` of its outermost axis.
 void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast, int64_t begin,
           int64_t end);

@@ -52,7 +52,7 @@ cdef extern from "cpu/fused.h" nogil:
 cdef enum:
     # In bytes read plus written. Below this, getting the GIL back can cost far more than the work.
     RELEASE_GIL_FROM = 256 << 10
-    THREADED_FROM = 16 << 10  # No kind of work uses threads for less.
+    THREADED_FROM = 128 << 10  # No single copy uses threads for less.
     MAX_THREADS = 1024
 
 ctypedef void (*Repack)(uint8_t*, const uint8_t*, int64_t, int) noexcept nogil
@@ -91,8 +91,7 @@ cdef class CpuBackend(Backend):
         for buffer in (*(<Pairs>pairs).written, *(<Pairs>pairs).read, *(<Pairs>pairs).factors):
             settle(buffer)
         cdef int64_t fused_bytes = fused_traffic(fused[0])
-        if not is_lighter_than(batch[0], THREADED_FROM) or fused_bytes >= THREADED_FROM:
-            heed_data_loader()
+        heed_data_loader()
         if fused_bytes < RELEASE_GIL_FROM and is_lighter_than(batch[0], RELEASE_GIL_FROM):
             execute_fused(fused[0])
             execute_batch(batch[0])

@@ -356,11 +356,13 @@ INTEROP_INLINE void cast_block(char* out, const char* in) {
   constexpr bool kFromLong = !is_float(kFrom) && size_of(kFrom) == 8;
   [[maybe_unused]] alignas(kVectorBytes) char pivot[4 * kCount];
   if constexpr (!kConvertsLongIntegers && is_float(kFrom) && size_of(kFrom) >= 4 &&
-                kTo == Scalar::Int64) {
+                (kTo == Scalar::Int64 || kTo == Scalar::UInt64)) {
     if (fits_int32<kCount, kFrom>(in)) {
       using Native = typename FloatBits<kFrom>::Native;
-      return map<kCount, Native>(out, in,
-                                 [](Native value) { return i64{static_cast<i32>(value)}; });
+      return map<kCount, Native>(out, in, [](Native value) {
+        const i32 whole = static_cast<i32>(value);
+        return i64{kTo == Scalar::UInt64 && whole < 0 ? 0 : whole};
+      });
     }
   }
   if constexpr (kFrom == Scalar::Float32) {

@@ -9,7 +9,11 @@ namespace {
 void move(char* dst, int64_t dst_step, const char* src, int64_t src_step, int64_t count,
           int64_t width) {
   with_mover(width, [=](auto mover) {
-    for (int64_t i = 0; i < count; ++i) mover(dst + i * dst_step, src + i * src_step);
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+      for (int k = 0; k < 4; ++k) mover(dst + (i + k) * dst_step, src + (i + k) * src_step);
+    }
+    for (; i < count; ++i) mover(dst + i * dst_step, src + i * src_step);
   });
 }
 
