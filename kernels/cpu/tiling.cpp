@@ -90,9 +90,10 @@ Tiling::Tiling(const CopyPlan& plan, const Cast& cast, int shuffle_bytes, Traffi
   const bool fits_lanes = transposes && 8 % src_width == 0 && tightest % src_width == 0;
   const int64_t row_bytes = fits_lanes ? columns.pieces() * src_width : 0;
   const int64_t strip = strip_bytes();
+  // A shuffle fills wider vectors, but takes too long to compile for a copy within the cache.
+  const int64_t least_row = std::max<int64_t>(kLeastTransposedRow, is_cached_ ? 0 : shuffle_bytes);
   const bool can_transpose = row_bytes >= 16 && strip >= 4 * src_width;
-  if (row_bytes >= std::max<int64_t>(kLeastTransposedRow, shuffle_bytes) &&
-      strip >= kLeastTransposedStrip) {
+  if (row_bytes >= least_row && strip >= kLeastTransposedStrip) {
     gather = Gather::Transpose;
   } else if (src_width * 2 < shuffle_bytes && group_for_shuffle(shuffle_bytes) &&
              (!can_transpose || shuffle.window_starts.size() <=
