@@ -276,7 +276,7 @@ void OwnedSchedule::lay_out_stage() {
   stage_pitch = (whole_lines(run.end - run.begin) + kLineBytes) | kLineBytes;
   stage_origin = -run.begin;
   stage_bytes = 2 * stage_pitch * column_count;
-  strips_ahead = 2;
+  strips_ahead = std::min<int64_t>(2, strips_.size() - 1);
 }
 
 }  // namespace interop::cpu
