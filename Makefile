@@ -34,7 +34,7 @@ test-cuda: build
 	$(PY) -m pytest -n 2 tests/cuda tests/cudasim
 
 test-models: build $(INSTALLED)/models
-	$(PY) -m pytest tests/checkpoint/models.py
+	$(PY) -m pytest tests/checkpoint/models.py tests/sharding/examples.py
 
 test-kernels-sanitized: build
 	$(PY) -m tests.cuda_kernels.sanitized
@@ -132,8 +132,8 @@ SOAK_SECONDS ?= 300
 soak: build
 	$(PY) -m tests.soak $(SOAK_SECONDS)
 	$(PY) -m tests.transfer.soak 200
-	$(PY) -m tests.frameworks.leaks jax 1000000
-	$(PY) -m tests.frameworks.leaks tensorflow 1000000
+	for name in torch jax tensorflow pyarrow onnxruntime; do \
+		$(PY) -m tests.frameworks.leaks $$name 1000000 || exit; done
 
 FUZZ_SECONDS ?= 600
 

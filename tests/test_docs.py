@@ -26,35 +26,33 @@ GIVEN = {
         tensor = interop.zeros(4, "int8", device="cuda")
         launch_my_kernel = lambda pointer, stream: None
     """,
-    "cuda-kernels.md": """
-        import interop, numpy as np
-        cache, free_slots, blocks = np.zeros((4, 8)), [3, 1], list(np.ones((2, 8)))
-    """,
     "formats.md": """
-        import collections, os, pathlib, tempfile, interop, jax, torch
+        import os, pathlib, tempfile, interop, jax, torch
         from tests.formats.test_litert import converter, layer, tf
         model = converter(layer, tf.TensorSpec([2, 4]), tf.TensorSpec([3])).convert()
         os.chdir((folder := tempfile.TemporaryDirectory()).name)
         pathlib.Path("model.tflite").write_bytes(model)
         torch_batch, jax_array = torch.ones(2, 4), jax.numpy.ones(3)
-        x, Labelled = torch_batch, collections.namedtuple("Labelled", "label values")
+        x = torch_batch
     """,
-    "memory.md": """
+    "recipes.md": """
+        import os, tempfile
         from tests import cudasim
         cudasim.install()
-        import numpy as np
+        os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+        os.chdir((folder := tempfile.TemporaryDirectory()).name)
     """,
     "pipelines.md": """
         import numpy as np
-        loader, model, device = [{"image": np.ones(2, np.uint8)}] * 3, len, "cpu"
+        model, device = len, "cpu"
         from torch.utils.data import DataLoader
         dataset, epochs = np.ones((4, 2)), 2
     """,
     "processes.md": """
-        import multiprocessing, pickle, interop, numpy as np
+        import multiprocessing, interop, numpy as np
         from concurrent.futures import ProcessPoolExecutor
         multiprocessing.set_start_method("fork")
-        decode, train, tensor = np.ones, len, interop.zeros(4, "int8")
+        decode, train = np.ones, len
     """,
 }
 

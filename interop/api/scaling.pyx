@@ -20,13 +20,13 @@ from interop.core.layout cimport (
     draft_from,
     parse_axes,
 )
-from interop.core.tensor cimport COPIED, SCALED, UNCLAIMED, Tensor, held
+from interop.core.tensor cimport COPIED, NEEDS_GRAD, SCALED, UNCLAIMED, Tensor, held
 from interop.core.views cimport broadcast
 from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport MAY_MOVE, Framework, framework_of
 
 from interop.api.functions import convert
-from interop.errors import ArgumentError, DTypeError, LayoutError, locate
+from interop.errors import ArgumentError, DTypeError, LayoutError, UnsupportedSourceError, locate
 from interop.routing.framework import declare_framework
 
 cdef DType float32 = as_dtype("float32")
@@ -156,6 +156,9 @@ cdef class Scaled:
             raise
         if not tensor.dtype.castable or tensor.dtype.is_complex:
             raise DTypeError(f"{NAMES[i]} must be real numbers, not {tensor.dtype}")
+        if tensor.flags & NEEDS_GRAD and framework.is_tracked(framework.unwrap(obj)):
+            raise UnsupportedSourceError(f"no gradient flows through scaled, and {NAMES[i]} "
+                                         "requires grad; .detach() it")
         if framework is None:  # Python's numbers are parsed once.
             tensor = duplicate(tensor, float32, CPU, False, None, False, False)
             self.operands[i] = tensor

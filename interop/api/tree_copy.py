@@ -97,7 +97,7 @@ def _destinations_in(tree: object, stream: object) -> dict[str, Tensor | Sharded
             locate(error, f"at {name!r}")
             raise
     if leaves and not views:
-        raise ArgumentTypeError(f"the {type(tree).__name__} is not a tensor, and holds none")
+        source_or_shards(tree)  # It holds no tensor, so it is refused as any other object is.
     return views
 
 

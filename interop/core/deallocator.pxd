@@ -6,7 +6,7 @@ ctypedef void (*NativeDeallocator)(void* data, size_t nbytes, void* argument) no
 @cython.final
 cdef class Deallocator:
     cdef bint armed
-    cdef bint is_heir
+    cdef bint is_second
     cdef void* data
     cdef size_t nbytes
     cdef NativeDeallocator native

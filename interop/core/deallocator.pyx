@@ -16,16 +16,16 @@ cdef class Deallocator:
     # `__dealloc__` is too late, as `function` may have been taken apart. So the job passes to a new
     # object, which that collection leaves whole, and which goes with the buffer.
     def __del__(self):
-        cdef Deallocator heir
+        cdef Deallocator second
         if not self.armed:
             return
         self.armed = False
-        if not self.is_heir:
-            heir = Deallocator.__new__(Deallocator)
-            heir.data, heir.nbytes, heir.argument = self.data, self.nbytes, self.argument
-            heir.native, heir.function, heir.held = self.native, self.function, self.held
-            heir.armed = heir.is_heir = True
-            self.held = heir
+        if not self.is_second:
+            second = Deallocator.__new__(Deallocator)
+            second.data, second.nbytes, second.argument = self.data, self.nbytes, self.argument
+            second.native, second.function, second.held = self.native, self.function, self.held
+            second.armed = second.is_second = True
+            self.held = second
         elif self.native == NULL:
             self.function(<uintptr_t>self.data, self.nbytes)
         else:

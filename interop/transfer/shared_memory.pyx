@@ -1,5 +1,8 @@
 """The shared allocator, and both ends of a handle to its memory.
 
+Each process allocates from one sparse, nameless file in /dev/shm, which a receiver opens through
+/proc. Whoever drops a chunk's last reference (see references.h) punches it out of the file.
+
 The GIL is the lock that arena.h asks for. No Python code may run between getting a Chunk and
 giving it its Mapping, since a collection could release it.
 """

@@ -1,6 +1,5 @@
 """`load` and `open`, on files from each format's own writer."""
 
-import doctest
 import gc
 import os
 import pickle
@@ -341,13 +340,6 @@ def test_more_shards_than_descriptors(tmp_path):
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
     assert_equal(loaded, arrays)
     assert_equal(opened, arrays)
-
-
-@pytest.mark.parametrize("name", checkpoint.__all__)
-def test_the_example_in_a_docstring(name):
-    (test, *_) = doctest.DocTestFinder().find(getattr(checkpoint, name), globs={})
-    failed, attempted = doctest.DocTestRunner().run(test)
-    assert attempted and not failed
 
 
 def test_dropped_results_are_freed_without_the_collector(path):

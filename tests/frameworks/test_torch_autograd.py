@@ -260,3 +260,11 @@ def test_a_plain_tensor_works_inside_a_transform(transform, requires_grad):
 def test_a_transforms_own_tensor_is_refused(transform, work):
     with pytest.raises(interop.InteropError, match="transform"):
         transform(work)(torch.ones(2, 2))
+
+
+def test_scaled_refuses_to_cut_a_gradient():
+    scale = torch.ones(2, requires_grad=True)
+    with pytest.raises(interop.InteropError, match="scale requires grad"):
+        interop.scaled(torch.ones(2), scale)
+    with torch.no_grad():
+        assert interop.convert(interop.scaled(torch.ones(2), scale), "torch").tolist() == [1, 1]

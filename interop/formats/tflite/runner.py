@@ -29,7 +29,7 @@ from interop.formats.tflite.slots import Slot, read_slots
 from interop.routing.framework import mark_readonly
 
 
-class _Loan:
+class _Export:
     """Keeps an output's memory. While `guard` is held, LiteRT refuses to run or to move it."""
 
     def __init__(self, interpreter: Any, index: int) -> None:
@@ -102,7 +102,7 @@ class Runner:
         self.outputs = read_slots(interpreter, "output")
         self._filled: set[int] = set()
         self._has_run = False
-        self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
+        self._exports: weakref.WeakSet[_Export] = weakref.WeakSet()
         self._is_allocated = False
         had_memory = any(self._peek(slot) is not None for slot in self.outputs)
         self._allocate()
@@ -177,14 +177,14 @@ class Runner:
         if missing := [slot.name for slot in self.inputs if slot.index not in self._filled]:
             raise ArgumentError(f"the inputs {missing} have no values; call set_inputs")
         self._has_run = False
-        loans = list(self._loans)
-        for loan in loans:
-            loan.guard = None
+        exports = list(self._exports)
+        for export in exports:
+            export.guard = None
         try:
             self._call("invoke")
         finally:
-            for loan in loans:
-                loan.hold()
+            for export in exports:
+                export.hold()
         self._has_run = True
 
     def output(self, key: int | str = 0, *, dequantize: bool = False) -> Tensor:
@@ -265,11 +265,11 @@ class Runner:
         if not self._is_static or not self._has_view(slot):
             why = "gives no view of" if self._is_static else "may move"
             raise CopyRequiredError(f"copy=False, but LiteRT {why} the output {slot.name!r}")
-        loan = _Loan(self._interpreter, slot.index)
-        self._loans.add(loan)
-        shape = loan.guard.shape
+        export = _Export(self._interpreter, slot.index)
+        self._exports.add(export)
+        shape = export.guard.shape
         nbytes = raw.dense_size(slot.dtype, shape, packed=True)
-        buffer = Buffer.wrap(loan.guard.ctypes.data, nbytes, owner=loan, readonly=True)
+        buffer = Buffer.wrap(export.guard.ctypes.data, nbytes, owner=export, readonly=True)
         tensor = Tensor.from_buffer(buffer, "uint8", (nbytes,)).bitcast(slot.dtype, shape)
         return OutputView(tensor, shared=True)
 
