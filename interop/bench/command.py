@@ -42,7 +42,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         type=_sizes,
         help=f"in bytes (default: {DEFAULT_SIZES}, and a case of your own keeps its shape)",
     )
-    parser.add_argument("--threads", type=int, help="for host copies (default: all usable cores)")
+    parser.add_argument("--threads", type=int, help="for host copies, as in set_num_threads")
     parser.add_argument("--json", type=_output, metavar="FILE", help="also write the results")
     parser.add_argument("--plot", type=_picture, metavar="FILE", help="also draw them, as in a.png")
     parser.add_argument(

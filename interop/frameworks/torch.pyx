@@ -117,7 +117,9 @@ cdef class Torch(Framework):
                 raise
             raise refusal(obj) from error
         if tensor.dtype is int8 or tensor.dtype is uint8:
-            tensor.dtype = as_dtype(get_member(dtype_of, obj))  # Sub-byte integers export as bytes.
+            # Sub-byte integers export as bytes.
+            own = get_member(dtype_of, obj)
+            tensor.dtype = our_dtypes.get(own) or as_dtype(own)
         if tensor.dtype.is_complex and obj.is_conj():
             flags |= CONJUGATE
         tensor.flags |= flags

@@ -180,7 +180,8 @@ def set_num_threads(n):
     Parameters
     ----------
     n : int
-        The count, with the calling thread. At the start it is the number of usable cores.
+        The count, with the calling thread. By default it is the least of the process's cores, its
+        cgroup's quota and `OMP_NUM_THREADS`, or 1 in a DataLoader's worker.
 
     Raises
     ------
