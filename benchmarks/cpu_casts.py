@@ -16,6 +16,7 @@ TYPES = (
     "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 "
     "float8_e4m3fn float8_e5m2 complex64 complex128"
 )
+PASSES = 3  # A machine's speed drifts, and the worst of so many pairs would otherwise be chance.
 
 
 def leads(count: int, names: list[str]) -> dict[str, float]:
@@ -23,21 +24,26 @@ def leads(count: int, names: list[str]) -> dict[str, float]:
     sources = {name: values.to(getattr(torch, name)) for name in names}
     ratios = {}
     for target in names:
-        ours, theirs = (torch.empty_like(sources[target]) for _ in range(2))
+        dst = torch.empty_like(sources[target])
         pairs = {
             f"{source} to {target}": src
             for source, src in sources.items()
-            if source != target and (ours.is_complex() or not src.is_complex())
+            if source != target and (dst.is_complex() or not src.is_complex())
         }
-        wide = torch.complex128 if ours.is_complex() else torch.float64
+        wide = torch.complex128 if dst.is_complex() else torch.float64
         for pair, src in pairs.items():
-            interop.copy(ours, src)
+            interop.copy(dst, src)
             # torch rounds twice on its way from float64 to a small float, and so may be one off.
-            if not torch.allclose(ours[:9999].to(wide), src[:9999].to(ours).to(wide), rtol=0.26):
+            if not torch.allclose(dst[:9999].to(wide), src[:9999].to(dst).to(wide), rtol=0.26):
                 raise SystemExit(f"interop and torch disagree on {pair}")
-        mine = times_apart({p: partial(interop.copy, ours, src) for p, src in pairs.items()}, 5)
-        peer = times_apart({p: partial(theirs.copy_, src) for p, src in pairs.items()}, 5)
-        ratios |= {pair: peer[pair] / mine[pair] for pair in pairs}
+        sides = [
+            {pair: partial(copy, src) for pair, src in pairs.items()}
+            for copy in (partial(interop.copy, dst), dst.copy_)
+        ]
+        passes = [[times_apart(calls, 3) for calls in sides] for _ in range(PASSES)]
+        for pair in pairs:
+            mine, peer = (min(times[pair] for times in side) for side in zip(*passes, strict=True))
+            ratios[pair] = peer / mine
     return ratios
 
 

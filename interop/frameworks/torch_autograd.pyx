@@ -11,6 +11,7 @@ import torch.utils._python_dispatch
 from torch.autograd import forward_ad
 
 from interop.frameworks.accessors cimport ask_member, get_member, member
+from interop.frameworks.torch_fields cimport bump_if_plain, has_no_tracer
 
 from interop.errors import ReadOnlyError
 
@@ -28,7 +29,7 @@ cdef object in_transform = torch._C._are_functorch_transforms_active
 
 # A dispatch mode is off while it handles an operator, so a custom operator may use us.
 cdef bint is_traced() except -1:
-    if is_jit_tracing() or count_dispatch_modes():
+    if not has_no_tracer() and (is_jit_tracing() or count_dispatch_modes()):
         return True
     if dispatch_state.get("_is_in_torch_dispatch_mode") is False:
         return False
@@ -88,6 +89,8 @@ cdef int check_writable(object source) except -1:
 
 
 cdef int bump_version(object source) except -1:
+    if type(source) is plain_type and bump_if_plain(source):
+        return 0
     if type(source) is not list:
         source = [source]
     tensors = [(<Alias>one).tensor if type(one) is Alias else one for one in <list>source]

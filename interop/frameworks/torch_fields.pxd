@@ -9,3 +9,5 @@ cdef struct Plain:
 
 
 cdef bint read_plain(object obj, Plain* plain) except -1
+cdef bint bump_if_plain(object obj) except -1
+cdef bint has_no_tracer() noexcept

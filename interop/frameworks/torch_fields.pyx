@@ -16,6 +16,9 @@ from interop.core.dtype cimport DType, as_dtype
 from interop.frameworks.torch_storage cimport memory_of
 
 ctypedef cpp_bool (*RequiresGrad)(const void* impl) noexcept
+ctypedef void (*BumpVersion)(const void* tensor) except +
+ctypedef const void** (*TracingState)() noexcept  # A reference to a shared_ptr.
+ctypedef int64_t (*CountModes)() noexcept
 
 # Positions, in words: of the TensorImpl's address in the Python object, and the rest within that.
 cdef struct Fields:
@@ -29,20 +32,27 @@ cdef Fields fields
 cdef object fields_known = None  # Until they are first needed.
 cdef int64_t plain_keys, inference_keys
 cdef RequiresGrad requires_grad
+cdef BumpVersion bump_version
+cdef TracingState tracing_state
+cdef CountModes count_modes
 cdef void* dtypes[256]  # By torch's number. DTypes are never freed.
 
-TYPE_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32",
-              "float64", "complex64", "complex128")
+TYPE_NAMES = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
+              "float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64",
+              "complex64", "complex128")
 
 
 def find_fields(new_tensor):
     """Learn the layout of a tensor from those of `torch.empty`. False if it is not as we expect."""
-    global fields_known, plain_keys, inference_keys, requires_grad
+    global fields_known, plain_keys, inference_keys
+    global requires_grad, bump_version, tracing_state, count_modes
     fields_known = False
     try:
-        requires_grad = <RequiresGrad><uintptr_t>ctypes.cast(
-            ctypes.CDLL(torch._C.__file__)._ZNK3c1010TensorImpl13requires_gradEv,
-            ctypes.c_void_p).value
+        requires_grad = <RequiresGrad>function_named("_ZNK3c1010TensorImpl13requires_gradEv")
+        bump_version = <BumpVersion>function_named(
+            "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE")
+        tracing_state = <TracingState>function_named("_ZN5torch3jit6tracer15getTracingStateEv")
+        count_modes = <CountModes>function_named("_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv")
         with torch.inference_mode():
             inference_keys = keys_of(new_tensor(1, device="cpu"))
         with torch.inference_mode(False):
@@ -58,6 +68,10 @@ def find_fields(new_tensor):
     except Exception:  # All of this is private to torch.
         pass
     return fields_known
+
+
+cdef uintptr_t function_named(str symbol) except 0:
+    return ctypes.cast(ctypes.CDLL(torch._C.__file__)[symbol], ctypes.c_void_p).value
 
 
 cdef int search(object probe) except -1:
@@ -141,3 +155,16 @@ cdef bint read_plain(object obj, Plain* plain) except -1:
         return False
     plain.data = memory + words[fields.offset] * itemsize
     return True
+
+
+# False, with nothing done, unless the torch tensor is an ordinary one on the host.
+cdef bint bump_if_plain(object obj) except -1:
+    if fields_known is not True or words_of(obj)[fields.keys] != plain_keys:
+        return False
+    bump_version(<void**><PyObject*>obj + fields.impl)  # An at::Tensor is just that address.
+    return True
+
+
+# Whether this thread surely has neither a JIT trace nor a dispatch mode.
+cdef bint has_no_tracer() noexcept:
+    return fields_known is True and tracing_state()[0] == NULL and count_modes() == 0

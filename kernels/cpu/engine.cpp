@@ -48,7 +48,8 @@ const InstructionSet* const best_set = find_best_set();
 std::atomic<const InstructionSet*> selected_set{best_set};
 
 // Fewer elements, or as many single moves, take less time than a tile's tables do to build.
-constexpr int64_t kTiledElements = 1024, kTiledMoves = 6144;
+constexpr int64_t kTiledElements = 1024, kTiledMoves = 4096;
+constexpr int64_t kLongRowBytes = 64, kLongCopyBytes = 256 << 10;
 // Read plus written. A thread takes no less at once.
 constexpr int64_t kLeastClaimBytes = 32 << 10;
 
@@ -70,48 +71,73 @@ struct TiledJob {
   }
 };
 
-// Walks slices of a plan's outermost axis, which needs no tables.
+// False, with nothing written, if tiles would cost too much or there is no memory for their tables.
+bool run_tiled(const CopyPlan& plan, const Cast& cast, Traffic traffic, int threads,
+               int64_t most_cost) noexcept try {
+  const Kernels& kernels = selected_kernels();
+  const Tiling tiling(plan, cast, kernels.shuffle_bytes, traffic);
+  if (tiling.cost() > most_cost) return false;
+  const OwnedSchedule schedule(plan, cast, tiling, traffic);
+  threads = static_cast<int>(std::min<int64_t>(threads, schedule.tile_count));
+  TiledJob job{kernels, schedule, {schedule.tile_count, threads, schedule.least_batch}};
+  run_with_helpers(threads - 1, TiledJob::work, &job);
+  return job.has_run;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+// Walks slices of one of a plan's axes, which needs no tables.
 struct WalkedJob {
   const CopyPlan& plan;
   const Kernels& kernels;
   const Cast& cast;
-  int64_t slice;  // Positions along that axis.
+  int axis;
+  int64_t slice;  // Positions along it.
   Shares slices;
 
   static void work(void* context) {
     WalkedJob& job = *static_cast<WalkedJob*>(context);
     const DefaultFloatMode mode;
     for (ItemRange range; range = job.slices.claim(), range.begin < range.end;) {
-      walk(job.plan, job.kernels, job.cast, range.begin * job.slice,
-           std::min(range.end * job.slice, job.plan.axes[0].size));
+      walk(job.plan, job.kernels, job.cast, job.axis, range.begin * job.slice,
+           std::min(range.end * job.slice, job.plan.axes[job.axis].size));
     }
   }
 };
 
-void execute_walked(const CopyPlan& plan, int64_t bytes, int threads) {
+// The outermost that threads can share evenly, or else the longest.
+int axis_to_share(const CopyPlan& plan, int threads) {
+  int longest = 0;
+  for (int i = 0; i < plan.ndim; ++i) {
+    const int64_t size = plan.axes[i].size;
+    if (size >= 4 * threads || size % threads == 0) return i;
+    if (size > plan.axes[longest].size) longest = i;
+  }
+  return longest;
+}
+
+void execute_walked(const CopyPlan& plan, const Cast& cast, int64_t bytes, int threads) {
   const Kernels& kernels = selected_kernels();
-  Cast cast;
-  kernels.prepare_cast(plan.conversion, cast);
-  const int64_t size = plan.axes[0].size;
   if (threads == 1) {
     const DefaultFloatMode mode;
     return walk(plan, kernels, cast);
   }
-  const int64_t slice = plan.ndim == 1 ? kLineBytes : 1, count = (size + slice - 1) / slice;
-  WalkedJob job{plan, kernels, cast, slice, {count, threads, 1 + count * kLeastClaimBytes / bytes}};
+  const int axis = axis_to_share(plan, threads);
+  const int64_t slice = axis == plan.ndim - 1 ? kLineBytes : 1;
+  const int64_t count = (plan.axes[axis].size + slice - 1) / slice;
+  WalkedJob job{plan, kernels, cast,
+                axis, slice,   {count, threads, 1 + count * kLeastClaimBytes / bytes}};
   run_with_helpers(threads - 1, WalkedJob::work, &job);
 }
 
-// Dense rows gain nothing from tiles but prefetches and streaming, unless they are short.
-bool is_worth_tiling(const CopyPlan& plan, Traffic traffic, int threads) {
-  if (plan.count < kTiledElements) return false;
-  const bool is_copied = is_plain(plan.conversion);
-  if (plan.kind == CopyKind::Linear) return traffic == Traffic::Streamed;
-  if (traffic != Traffic::Cached) return true;
-  if (threads == 1 && walk_cost(plan) < kTiledMoves) return false;
-  if (plan.kind != CopyKind::Rows) return true;
-  const bool shares_evenly = threads == 1 || plan.axes[0].size >= 4 * threads;
-  return !shares_evenly || !(is_copied || plan.axes[plan.ndim - 1].size >= 256);
+// What tiles must cost less than, to be used. Dense rows gain nothing from them but prefetches and
+// streaming, unless they are short.
+int64_t cost_without_tiles(const CopyPlan& plan, const Cast& cast, Traffic traffic) {
+  if (plan.kind == CopyKind::Linear) return traffic == Traffic::Streamed ? INT64_MAX : 0;
+  if (traffic != Traffic::Cached) return INT64_MAX;
+  const bool has_long_rows =
+      plan.kind == CopyKind::Rows && plan.axes[plan.ndim - 1].size * cast.src_size >= kLongRowBytes;
+  return has_long_rows || plan.count < kTiledElements ? 0 : walk_cost(plan, cast);
 }
 
 Traffic traffic_for(const CopyPlan& plan, int64_t bytes, int threads) {
@@ -172,8 +198,11 @@ const Kernels& selected_kernels() noexcept {
 void copy_dense(char* dst, const char* src, int64_t bytes) noexcept {
   const uintptr_t lead =
       (reinterpret_cast<uintptr_t>(dst) - reinterpret_cast<uintptr_t>(src)) % 4096;
-  if (bytes > 2048 && lead > 0 && lead < 32 && tuning().string_moves_stall) {
-    selected_kernels().move(dst, 0, src, 0, 1, bytes);
+  const bool stalls = bytes >= kLongCopyBytes || (bytes > 2048 && lead > 0 && lead < 32);
+  if (stalls && tuning().string_moves_stall) {
+    const int64_t head = -reinterpret_cast<uintptr_t>(dst) % kLineBytes;
+    std::memcpy(dst, src, kLineBytes);
+    selected_kernels().move(dst + head, 0, src + head, 0, 1, bytes - head);
   } else {
     std::memcpy(dst, src, bytes);
   }
@@ -186,25 +215,21 @@ void execute(const CopyPlan& plan) noexcept {
   if (plan.count >= kTiledMoves && plan.ndim > 1 && execute_repeated(plan)) return;
   const int threads = threads_for(bytes);
   const Traffic traffic = traffic_for(plan, bytes, threads);
-  if (is_worth_tiling(plan, traffic, threads) && execute_tiled(plan, traffic, threads)) return;
+  Cast cast;
+  selected_kernels().prepare_cast(plan.conversion, cast);
+  const int64_t cost = cost_without_tiles(plan, cast, traffic);
+  if (cost >= kTiledMoves && run_tiled(plan, cast, traffic, threads, cost)) return;
   if (plan.kind == CopyKind::Linear && is_plain(plan.conversion) && threads == 1) {
     return copy_dense(plan.dst, plan.src, src_bytes);
   }
-  execute_walked(plan, bytes, threads);
+  execute_walked(plan, cast, bytes, threads);
 }
 
-bool execute_tiled(const CopyPlan& plan, Traffic traffic, int threads) noexcept try {
+bool execute_tiled(const CopyPlan& plan, Traffic traffic, int threads) noexcept {
   if (plan.kind == CopyKind::Nothing) return true;
-  const Kernels& kernels = selected_kernels();
   Cast cast;
-  kernels.prepare_cast(plan.conversion, cast);
-  const OwnedSchedule schedule(plan, cast, kernels.shuffle_bytes, traffic);
-  threads = static_cast<int>(std::min<int64_t>(threads, schedule.tile_count));
-  TiledJob job{kernels, schedule, {schedule.tile_count, threads, schedule.least_batch}};
-  run_with_helpers(threads - 1, TiledJob::work, &job);
-  return job.has_run;
-} catch (const std::bad_alloc&) {
-  return false;
+  selected_kernels().prepare_cast(plan.conversion, cast);
+  return run_tiled(plan, cast, traffic, threads, INT64_MAX);
 }
 
 const char* supported_instruction_set(int index) noexcept {

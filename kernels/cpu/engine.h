@@ -10,7 +10,7 @@ namespace interop::cpu {
 // Runs a plan whose two sides do not overlap. It cannot fail.
 void execute(const CopyPlan& plan) noexcept;
 
-// memcpy, but for the addresses at which that is slow.
+// memcpy, but for the addresses and sizes at which that is slow.
 void copy_dense(char* dst, const char* src, int64_t bytes) noexcept;
 
 // How far a copy's data is likely to be from the core.

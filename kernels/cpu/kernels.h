@@ -20,6 +20,11 @@ struct Cast {
 
 void run_cast(const Cast& cast, char* dst, const char* src, int64_t count);
 
+// Whether `Kernels::move` writes these pieces a vector at a time.
+INTEROP_INLINE bool is_fill(int64_t dst_step, int64_t src_step, int64_t count, int64_t width) {
+  return src_step == 0 && dst_step == width && 8 % width == 0 && count * width >= 64;
+}
+
 struct RowKernels;
 struct Schedule;
 struct Worker;
@@ -32,6 +37,11 @@ struct Kernels {
   // Copies `count` pieces of `width` bytes, touching no other byte.
   void (*move)(char* dst, int64_t dst_step, const char* src, int64_t src_step, int64_t count,
                int64_t width);
+
+  // Writes `count` such pieces end to end. Each `period` of them lie at `offsets`, and the next so
+  // many `src_step` further on.
+  void (*move_listed)(char* dst, const char* src, const int64_t* offsets, int64_t period,
+                      int64_t src_step, int64_t count, int64_t width);
 
   void (*run_tiles)(const Schedule& schedule, const Worker& worker);
 

@@ -24,7 +24,7 @@ using std::chrono::microseconds;
 constexpr microseconds kSpinTime{50};
 // A helper that keeps its caller waiting for so long has lost its core.
 constexpr microseconds kStall{300};
-constexpr microseconds kLongestRest{250'000};
+constexpr microseconds kLongestRest{500'000};
 constexpr int kRestPerStall = 16;
 
 thread_local int own_seat = 0;
@@ -95,7 +95,8 @@ class Pool {
   bool is_resting() const { return Clock::now() < rests_until_.load(std::memory_order_relaxed); }
 
  private:
-  // One stall may be chance. A second soon after it means that the cores are in demand.
+  // One stall may be chance. A second soon after it means that the cores are in demand, and each
+  // further one that they will be for longer.
   void sleep_until_done(int joined, Clock::time_point start) {
     const auto idle_from = Clock::now();
     std::unique_lock lock(mutex_);
@@ -105,9 +106,11 @@ class Pool {
     const auto now = Clock::now();
     const auto stall = now - idle_from;
     if (stall < kStall || stall < idle_from - start) return;
-    const auto rest = std::min<Clock::duration>(kRestPerStall * stall, kLongestRest);
-    const bool recurs = idle_from - rests_until_.load() < rest;
-    rests_until_ = recurs ? now + rest : now;
+    const auto rest =
+        std::min<Clock::duration>(std::max(kRestPerStall * stall, 4 * rest_), kLongestRest);
+    const bool recurs = idle_from - rests_until_.load() < kRestPerStall * stall;
+    rest_ = recurs ? rest : Clock::duration{};
+    rests_until_ = now + rest_;
   }
 
   // Signals are for the application's threads, and a new thread inherits its creator's mask.
@@ -161,6 +164,7 @@ class Pool {
   std::atomic<int> asleep_{0}, named_{0}, callers_core_{-1};
   std::atomic<bool> caller_sleeps_{false};
   std::atomic<Clock::time_point> rests_until_{};
+  Clock::duration rest_{};
   int workers_ = 0;
   void (*task_)(void*) = nullptr;
   void* context_ = nullptr;

@@ -12,7 +12,6 @@ constexpr int64_t kCachedStepBytes = 4096;
 constexpr int64_t kLeastStreamedRun = 512;
 constexpr int64_t kPrefetchedLines = 128;
 constexpr int64_t kLongRunBytes = 512;
-constexpr int64_t kLookaheadLines = 64;
 constexpr int64_t kLeastClaimBytes = 64 << 10;
 constexpr int64_t kPaddedSourceBytes = 1024;
 
@@ -30,9 +29,9 @@ LineTable view_of(const TileLines& table) {
 
 }  // namespace
 
-OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, int shuffle_bytes,
+OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, const Tiling& tiling,
                              Traffic traffic)
-    : tiling_(plan, conversion, shuffle_bytes, traffic) {
+    : tiling_(tiling) {
   dst = plan.dst;
   cast = conversion;
   gather = tiling_.gather;
@@ -44,7 +43,7 @@ OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, int s
   batch_rows = std::max<int64_t>(1, kBatchBytes / (column_count * std::max(src_width, dst_width)));
   locate_source(plan);
   lay_out_grid();
-  lay_out_columns(shuffle_bytes);
+  lay_out_columns();
   lay_out_rows();
   lay_out_strips(traffic);
   lay_out_stage();
@@ -60,7 +59,9 @@ OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, int s
   const int64_t bands = std::max(src_lines.band_count, dst_lines.band_count);
   const int64_t lines = std::max<int64_t>({src_lines.line_count, dst_lines.line_count, 1});
   looks_ahead = bands > 0 || strips_ahead > 0 || stage_bytes > 0;
-  lookahead = bands > 1 || strips_ahead > 0 || stage_bytes > 0 ? 1 : 1 + kLookaheadLines / lines;
+  lookahead = bands > 1 || strips_ahead > 0 || stage_bytes > 0
+                  ? 1
+                  : 1 + tiling_.tuned.lookahead_lines / lines;
 
   patch_bytes = whole_lines(src_columns_.size() * sizeof(int64_t));
   band_bytes = whole_lines(bands * sizeof(uintptr_t));
@@ -78,7 +79,15 @@ void OwnedSchedule::lay_out_writes(Traffic traffic) {
   streams = traffic == Traffic::Streamed && !dst_runs && gapless >= kLeastStreamedRun;
   if (!streams) carry_count = 0;
   const bool casts = cast.stage_count > 0, is_cached = traffic == Traffic::Cached;
-  skips_strip = is_cached && !dst_runs && !casts && gather == Gather::Transpose;
+  // Pieces of 3 to 7 bytes have a transpose of their own, which needs the strip. So do columns that
+  // push each other out of the L1 cache, since it reads only a few at a time.
+  const bool is_moved =
+      gather == Gather::Move && (src_width >= 8 || 4 % src_width == 0) &&
+      std::none_of(tiling_.columns.axes, tiling_.columns.axes + tiling_.columns.count,
+                   [&](int axis) {
+                     return tiling_.extent(axis) > 8 && tiling_.axes[axis].src_stride % 2048 == 0;
+                   });
+  skips_strip = is_cached && !dst_runs && !casts && (gather == Gather::Transpose || is_moved);
 
   const int64_t step =
       is_cached ? kCachedStepBytes
@@ -87,7 +96,8 @@ void OwnedSchedule::lay_out_writes(Traffic traffic) {
   writes_runs =
       !dst_runs && (rows[0].adjacent > 1 || row_bytes > kStepBytes || gather == Gather::Direct);
   // Rows of odd lengths take too many instructions to gain from it.
-  overlaps_writes = !is_cached && (writes_runs || row_bytes % kLineBytes == 0);
+  overlaps_writes =
+      !is_cached && tiling_.tuned.overlaps_writes && (writes_runs || row_bytes % kLineBytes == 0);
   step_values = std::max<int64_t>(step / std::max(cast.dst_size, cast.src_size / 2),
                                   2 * kLineBytes / cast.dst_size);
   step_rows = std::max<int64_t>(1, step / (column_count * std::max(dst_width, src_width / 2)));
@@ -139,7 +149,7 @@ void OwnedSchedule::lay_out_grid() {
   least_batch = 1 + kLeastClaimBytes / (column_count * row_count * (src_width + dst_width));
 }
 
-void OwnedSchedule::lay_out_columns(int shuffle_bytes) {
+void OwnedSchedule::lay_out_columns() {
   const Group& group = tiling_.columns;
   const ShuffleProgram& shuffle = tiling_.shuffle;
   period = shuffle.pieces;
@@ -154,7 +164,7 @@ void OwnedSchedule::lay_out_columns(int shuffle_bytes) {
     step_pieces = group.inner;
     step_stride = period_step / (period / step_pieces);
     most_windows = shuffle.most_windows;
-    row_reads = span_of(shuffle.window_starts, shuffle_bytes);
+    row_reads = span_of(shuffle.window_starts, shuffle.vector_bytes);
   } else if (gather != Gather::Direct) {
     src_columns_ = tiling_.offsets(group, &Axis::src_stride, column_count);
     row_reads = span_of(src_columns_, std::max<int64_t>(src_width, kLineBytes));

@@ -86,7 +86,7 @@ struct Schedule {
   const int64_t* dst_runs;
   int64_t run_pieces;
   bool streams;
-  bool skips_strip;      // A Transpose writes straight to the destination.
+  bool skips_strip;      // A Transpose or a Move writes straight to the destination.
   bool overlaps_writes;  // With the gather of the next strip.
   bool
       writes_runs;  // In steps of `step_values`, whatever the rows. Otherwise, `step_rows` at once.
@@ -103,19 +103,19 @@ struct Schedule {
 
 class OwnedSchedule : public Schedule {
  public:
-  OwnedSchedule(const CopyPlan& plan, const Cast& cast, int shuffle_bytes, Traffic traffic);
+  OwnedSchedule(const CopyPlan& plan, const Cast& cast, const Tiling& tiling, Traffic traffic);
   OwnedSchedule(const OwnedSchedule&) = delete;
 
  private:
   void locate_source(const CopyPlan& plan);
   void lay_out_grid();
-  void lay_out_columns(int shuffle_bytes);
+  void lay_out_columns();
   void lay_out_rows();
   void lay_out_strips(Traffic traffic);
   void lay_out_stage();
   void lay_out_writes(Traffic traffic);
 
-  const Tiling tiling_;
+  const Tiling& tiling_;
   std::vector<char> padded_source_;
   char padded_tail_[2 * kLineBytes] = {};
   std::vector<int64_t> src_columns_, src_rows_, dst_runs_;

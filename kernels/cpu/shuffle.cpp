@@ -5,9 +5,9 @@
 namespace interop::cpu {
 
 bool compile_shuffle(const std::vector<int64_t>& offsets, int64_t width, int vector_bytes,
-                     ShuffleProgram& program) {
+                     int64_t most_windows, ShuffleProgram& program) {
   const int64_t pieces = offsets.size(), bytes = pieces * width;
-  const size_t most_windows = pieces;  // A look-up costs about as much as moving a piece.
+  program.vector_bytes = vector_bytes;
   program.window_starts.reserve(16);
   program.indices.reserve(16 * vector_bytes);
   int64_t piece = 0, within = 0;
@@ -22,7 +22,7 @@ bool compile_shuffle(const std::vector<int64_t>& offsets, int64_t width, int vec
     // Each window starts at the lowest source byte that is still missing.
     int windows = 0;
     for (; start != INT64_MAX; ++windows) {
-      if (program.window_starts.size() == most_windows || windows == 16) return false;
+      if (int64_t(program.window_starts.size()) == most_windows || windows == 16) return false;
       program.window_starts.push_back(start);
       program.indices.resize(program.indices.size() + vector_bytes, 0x80);
       unsigned char* indices = &*(program.indices.end() - vector_bytes);

@@ -82,7 +82,7 @@ std::atomic<int> chosen_limit{0}, default_limit{0};
 
 // In bytes read plus written. A worker that is awake starts in a microsecond, and one that is
 // asleep in some tens.
-constexpr int64_t kBytesPerAwakeThread = 64 << 10;
+constexpr int64_t kBytesPerAwakeThread = 128 << 10;
 constexpr int64_t kBytesPerThread = 512 << 10;
 // So much takes longer than a helper that has lost its core does to get it back.
 constexpr int64_t kPatientBytes = 64 << 20;

@@ -21,8 +21,6 @@ constexpr int64_t kMostColumns = 512;
 constexpr int64_t kWholeRunBytes = 1024;
 // Within the cache, a square tile has the smallest tables.
 constexpr int64_t kCachedRunBytes = 512;
-// Rows of the destination that are a multiple of this apart share a channel of memory.
-constexpr int64_t kAliasedRowBytes = 2048;
 // A smaller tile cannot prefetch the next far enough ahead, or repay its own book-keeping.
 constexpr int64_t kTileBytes = 16 << 10;
 // What passes through the L1 cache at once.
@@ -60,6 +58,7 @@ Tiling::Tiling(const CopyPlan& plan, const Cast& cast, int shuffle_bytes, Traffi
     : axes(plan.axes),
       ndim(plan.ndim),
       src_(plan.src),
+      count_(plan.count),
       is_cached_(traffic == Traffic::Cached),
       casts_(cast.stage_count > 0) {
   const Axis& last = axes[ndim - 1];
@@ -93,7 +92,10 @@ Tiling::Tiling(const CopyPlan& plan, const Cast& cast, int shuffle_bytes, Traffi
   // A shuffle fills wider vectors, but takes too long to compile for a copy within the cache.
   const int64_t least_row = std::max<int64_t>(kLeastTransposedRow, is_cached_ ? 0 : shuffle_bytes);
   const bool can_transpose = row_bytes >= 16 && strip >= 4 * src_width;
-  if (row_bytes >= least_row && strip >= kLeastTransposedStrip) {
+  // Within the cache, wide pieces are quicker moved one by one than in vectors that are part empty.
+  if (is_cached_ && src_width >= 8 && (row_bytes < 2 * kLineBytes || strip < kLineBytes)) {
+    gather = Gather::Move;
+  } else if (row_bytes >= least_row && strip >= kLeastTransposedStrip) {
     gather = Gather::Transpose;
   } else if (src_width * 2 < shuffle_bytes && group_for_shuffle(shuffle_bytes) &&
              (!can_transpose || shuffle.window_starts.size() <=
@@ -103,6 +105,20 @@ Tiling::Tiling(const CopyPlan& plan, const Cast& cast, int shuffle_bytes, Traffi
     shuffles_lines = false;
     group_for_blocks(transposes);
     gather = can_transpose ? Gather::Transpose : Gather::Move;
+  }
+}
+
+// Fitted to random copies within the cache. The tables come first, and then each piece.
+int64_t Tiling::cost() const {
+  const int64_t pieces = count_ / values, windows = shuffle.window_starts.size();
+  const int64_t tables = 2000 + 16 * rows.pieces();
+  switch (gather) {
+    case Gather::Shuffle:
+      return tables + pieces * src_width / 16 + pieces * windows / shuffle.pieces;
+    case Gather::Transpose:
+      return tables + pieces * src_width / 10 + pieces * 8 / columns.pieces();
+    default:
+      return tables + pieces * (casts_ ? 2 : 1) + pieces * 8 / columns.pieces();
   }
 }
 
@@ -170,12 +186,18 @@ int64_t Tiling::wanted_columns() const {
   if (is_cached_) return kCachedRunBytes / dst_width;
   const int64_t places = cache_places();
   int64_t whole = 1;
-  for (int axis = ndim - 1; axis >= 0 && owners_[axis] != &rows; --axis) whole *= axes[axis].size;
+  for (int axis = ndim - 1; axis >= 0 && owners_[axis] != &rows; --axis) {
+    // The rows will want an axis that makes their reads longer.
+    const int64_t step = std::abs(axes[axis].src_stride);
+    if (whole * dst_width >= kShortRunBytes && step > 0 && 2 * step <= kReadRunBytes) break;
+    whole *= axes[axis].size;
+  }
   if (whole * dst_width <= kWholeRunBytes && whole <= std::min(places, kMostColumns)) return whole;
-  const bool is_aliased = rows.count > 0 && axes[rows.axes[0]].dst_stride % kAliasedRowBytes == 0;
+  const bool is_aliased =
+      rows.count > 0 && axes[rows.axes[0]].dst_stride % tuned.aliased_row_bytes == 0;
   if (is_aliased && tuned.aliased_write_run_bytes > 0)
     return std::min(tuned.read_streams, tuned.aliased_write_run_bytes / dst_width);
-  const int64_t least = tuned.least_write_run_bytes / dst_width;
+  const int64_t least = kShortRunBytes / dst_width;
   if (is_aliased && least > tuned.read_streams && least <= places) return least;
   return std::min(tuned.read_streams, std::clamp(places, least, kWriteRunBytes / dst_width));
 }
@@ -193,8 +215,10 @@ bool Tiling::group_for_shuffle(int vector_bytes) {
   shuffle.pieces = period * columns.inner;
   shuffle.src_step = period * axes[axis].src_stride;
   columns.chunk = period;
+  // A look-up costs about as much as moving a piece, and compiling it as much as moving hundreds.
+  const int64_t most_windows = std::min(shuffle.pieces, 16 + count_ / values / 1024);
   if (!compile_shuffle(offsets(columns, &Axis::src_stride, shuffle.pieces), src_width, vector_bytes,
-                       shuffle)) {
+                       most_windows, shuffle)) {
     return false;
   }
   const int64_t bytes = shuffle.pieces * src_width;
@@ -242,6 +266,7 @@ int64_t Tiling::source_run_bytes() const {
 // That follows a few long runs, each read in order, unless they are read as fast as a plain copy's.
 bool Tiling::needs_prefetches() const {
   const int64_t run = source_run_bytes(), bytes = columns.pieces() * rows.pieces() * reach_;
+  if (gather == Gather::Direct && run >= tuned.followed_row_bytes) return false;
   if (run < kFollowedRunBytes || bytes > tuned.followed_streams * run || reach_ > dst_width)
     return true;
   switch (gather) {

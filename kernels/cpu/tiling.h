@@ -43,15 +43,15 @@ struct Group {
 struct ShuffleProgram {
   int64_t pieces = 0;
   int64_t src_step = 0;
-  int most_windows = 0;
+  int vector_bytes = 0, most_windows = 0;
   std::vector<int> window_counts;      // For each output vector.
   std::vector<int64_t> window_starts;  // For each window.
   std::vector<unsigned char> indices;  // For each byte of each window; 0x80 takes nothing.
 };
 
-// Fails if that would be no faster than moving the pieces, which lie at `offsets`, one by one.
+// For the pieces that lie at `offsets`. Fails if they need too many windows.
 bool compile_shuffle(const std::vector<int64_t>& offsets, int64_t width, int vector_bytes,
-                     ShuffleProgram& program);
+                     int64_t most_windows, ShuffleProgram& program);
 
 class Tiling {
  public:
@@ -63,6 +63,8 @@ class Tiling {
   // How much of the source a column's first rows span with no whole line between them.
   int64_t source_run_bytes() const;
   bool needs_prefetches() const;
+  // Roughly how long the copy takes, in the units of `walk_cost`.
+  int64_t cost() const;
   // Where the first `count` pieces of a group lie, on one side.
   std::vector<int64_t> offsets(const Group& group, int64_t Axis::* stride, int64_t count) const;
 
@@ -95,6 +97,7 @@ class Tiling {
   void grow_rows(int64_t pieces);
 
   const char* const src_;
+  const int64_t count_;
   const bool is_cached_, casts_;
   const Group* owners_[kMaxAxes];
   int64_t reach_;  // Source bytes that reading one piece brings into the cache.

@@ -22,7 +22,10 @@ Tuning general(const Caches& caches) {
                                    : std::max<int64_t>(3 << 20, 2 * t.private_bytes);
   t.dense_tile_bytes = 16 << 10;
   t.read_streams = 64;
-  t.least_write_run_bytes = 128;
+  t.followed_row_bytes = INT64_MAX;
+  t.lookahead_lines = 64;
+  t.aliased_row_bytes = 2048;
+  t.overlaps_writes = true;
   t.cache_ways = caches.l2_ways;
   t.cache_way_bytes = caches.l2_bytes / caches.l2_ways;
   t.stage_bytes = std::clamp<int64_t>(caches.l2_bytes / 16, 32 << 10, 128 << 10);
@@ -41,8 +44,11 @@ Tuning zen(const Caches& caches) {
   t.streamed_transpose_bytes = last_bytes / 2;
   t.dense_tile_bytes = 64 << 10;
   t.read_streams = 256;
-  t.least_write_run_bytes = 256;
+  t.followed_row_bytes = 16 << 10;
+  t.lookahead_lines = 256;
+  t.aliased_row_bytes = 64 << 10;
   t.aliased_write_run_bytes = 512;
+  t.overlaps_writes = false;
   t.stage_bytes = std::min<int64_t>(caches.l2_bytes / 8, 128 << 10);
   t.tests_collisions = false;
   t.band_bytes = 64 << 10;

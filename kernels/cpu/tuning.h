@@ -15,11 +15,14 @@ struct Tuning {
   int64_t private_bytes;     // What stays in one core's own cache.
   int64_t dense_tile_bytes;  // Of dense rows that are prefetched.
 
-  int64_t read_streams;      // The columns that a tile may read at once.
-  int64_t followed_streams;  // The long runs that the processor prefetches well enough by itself.
-  int64_t least_write_run_bytes;
-  // If not zero, the run for rows of the destination that lie a large power of two apart.
-  int64_t aliased_write_run_bytes;
+  int64_t read_streams;        // The columns that a tile may read at once.
+  int64_t followed_streams;    // The long runs that the processor prefetches well enough by itself.
+  int64_t followed_row_bytes;  // Likewise, a dense row of this length.
+  int64_t lookahead_lines;     // How far prefetches run ahead of small tiles.
+  // Rows of the destination that are a multiple of this apart share a channel of memory.
+  int64_t aliased_row_bytes;
+  int64_t aliased_write_run_bytes;  // If not zero, the run for such rows.
+  bool overlaps_writes;  // Whether it pays to write one strip while the next is gathered.
 
   // Of the L2 cache: lines that are a way's length apart compete for its ways.
   int64_t cache_ways, cache_way_bytes;
@@ -28,7 +31,8 @@ struct Tuning {
   int64_t band_bytes;    // If not zero, how far prefetches run ahead, over all of a tile's columns.
   int64_t runs_at_once;  // Those that are prefetched in turn, a line of each.
 
-  // memcpy crawls when the destination lies a few bytes further into its page than the source.
+  // memcpy crawls when the destination lies a few bytes further into its page than the source, and
+  // is a little slow beyond the L2 cache.
   bool string_moves_stall;
 };
 

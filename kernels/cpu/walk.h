@@ -9,10 +9,10 @@ namespace interop::cpu {
 void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast);
 
 // Roughly how long that takes, as a count of single moves.
-int64_t walk_cost(const CopyPlan& plan);
+int64_t walk_cost(const CopyPlan& plan, const Cast& cast);
 
-// Only the positions from `begin` to `end` of its outermost axis.
-void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast, int64_t begin,
+// Only the positions from `begin` to `end` of one axis.
+void walk(const CopyPlan& plan, const Kernels& kernels, const Cast& cast, int axis, int64_t begin,
           int64_t end);
 
 }  // namespace interop::cpu

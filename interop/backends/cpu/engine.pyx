@@ -52,7 +52,7 @@ cdef extern from "cpu/fused.h" nogil:
 cdef enum:
     # In bytes read plus written. Below this, getting the GIL back can cost far more than the work.
     RELEASE_GIL_FROM = 256 << 10
-    THREADED_FROM = 128 << 10  # No single copy uses threads for less.
+    THREADED_FROM = 256 << 10  # No single copy uses threads for less.
     MAX_THREADS = 1024
 
 ctypedef void (*Repack)(uint8_t*, const uint8_t*, int64_t, int) noexcept nogil

@@ -81,8 +81,17 @@ struct ZeroImaginary : Sizes<sizeof(T), 2 * sizeof(T)> {
     if constexpr (sizeof(T) < 8) {
       map<kCount, T>(out, in, [](T bits) { return Unsigned<2 * sizeof(T)>{bits}; });
     } else {
-      for (int i = 0; i < kCount; ++i) store(out + 16 * i, Vector<16, T>{load<T>(in + 8 * i), 0});
+      for (int i = 0; i < 8 * kCount; i += kVectorBytes / 2) {
+        store(out + 2 * i,
+              spread(load<Half>(in + i), std::make_index_sequence<kVectorBytes / 8>()));
+      }
     }
+  }
+
+  using Half = Vector<kVectorBytes / 2, T>;
+  template <size_t... kIndex>
+  static INTEROP_INLINE auto spread(Half reals, std::index_sequence<kIndex...>) {
+    return __builtin_shufflevector(reals, Half{}, kIndex % 2 ? kVectorBytes / 16 : kIndex / 2 ...);
   }
 };
 

@@ -15,6 +15,27 @@ INTEROP_INLINE bool can_load_row(const Schedule& s, int64_t at) {
   return can_read(s, at + s.row_reads.begin, at + s.row_reads.end);
 }
 
+template <class Move>
+INTEROP_INLINE void move_row(Move mover, char* out, const char* src, const int64_t* columns,
+                             int64_t count) {
+  for (; count >= 4; count -= 4, columns += 4, out += 4 * mover.bytes()) {
+    for (int k = 0; k < 4; ++k) mover(out + k * mover.bytes(), src + columns[k]);
+  }
+  for (; count > 0; --count, out += mover.bytes()) mover(out, src + *columns++);
+}
+
+// A whole tile that is in the cache, straight to the destination.
+__attribute__((noinline)) void move_tile(const Schedule& s, Tile tile) {
+  char* const dst = s.dst + tile.dst;
+  const char* const src = s.src + tile.src;
+  const Row* const rows = s.rows;
+  const int64_t *const src_rows = s.src_rows, *const columns = s.src_columns;
+  with_mover(s.src_width, [=](auto mover) __attribute__((always_inline)) {
+    for (int64_t j = 0; j < tile.rows; ++j)
+      move_row(mover, dst + rows[j].dst, src + src_rows[j], columns, tile.columns);
+  });
+}
+
 // Apart from move_strip, since what a lambda captures is loaded again after each store of bytes.
 // It reads a few columns at a time, which uses up each source line.
 template <class Move>

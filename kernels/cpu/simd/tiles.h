@@ -75,7 +75,11 @@ class TileRunner {
         stage_.finish(patched_columns_);
         if (has_next) stage_.begin(next);
       }
-      s_.gather == Gather::Direct || s_.shuffles_lines ? run_rows() : run_strips();
+      if (s_.gather == Gather::Move && s_.skips_strip) {
+        move_tile(s_, tile_);
+      } else {
+        s_.gather == Gather::Direct || s_.shuffles_lines ? run_rows() : run_strips();
+      }
     }
   }
 

@@ -11,7 +11,13 @@
 #include "element/format.h"
 
 #if defined(__x86_64__)
+// GCC 12 warns of the lanes that its own intrinsics leave undefined.
+#pragma GCC diagnostic push
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
