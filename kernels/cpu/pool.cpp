@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -22,7 +23,7 @@ using std::chrono::microseconds;
 
 // Waking a sleeper takes about this long, so a wait that may be shorter spins first.
 constexpr microseconds kSpinTime{50};
-// A helper that keeps its caller waiting for so long has lost its core.
+// A thread that holds a task up for so long has lost its core.
 constexpr microseconds kStall{300};
 constexpr microseconds kLongestRest{500'000};
 constexpr int kRestPerStall = 16;
@@ -71,6 +72,40 @@ void ask_for_short_turns() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+// Tells when a thread has had to give up its core. Asking the kernel takes a while, so it is rare.
+class Preemptions {
+ public:
+  void watch_from(Clock::time_point now) {
+    if (now - asked_ > kStall) asked_ = now, before_ = usage();
+  }
+
+  // Zero unless that was most of the time.
+  Clock::duration time_lost(Clock::time_point start, Clock::time_point end) const {
+    if (end - start < kStall) return {};
+    const Usage after = usage();
+    const auto lost = end - start - (after.time - before_.time);
+    return after.preemptions > before_.preemptions && 2 * lost > end - start ? lost
+                                                                             : Clock::duration{};
+  }
+
+ private:
+  struct Usage {
+    microseconds time;
+    long preemptions;
+  };
+
+  static Usage usage() {
+    rusage used{};
+    getrusage(RUSAGE_THREAD, &used);
+    return {std::chrono::seconds(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+                microseconds(used.ru_utime.tv_usec + used.ru_stime.tv_usec),
+            used.ru_nivcsw};
+  }
+
+  Clock::time_point asked_{};
+  Usage before_{};
+};
+
 class Pool {
  public:
   // A second caller works alone: the first already has the cores busy.
@@ -84,7 +119,11 @@ class Pool {
     const int asleep = asleep_;
     wake(opened_, std::min(asleep, helpers - (workers_ - asleep)));
     const auto start = Clock::now();
+    thread_local Preemptions preemptions;
+    preemptions.watch_from(start);
     task(context);
+    const auto end = Clock::now();
+    note_stall(preemptions.time_lost(start, end), end);
     const int joined = helpers - seats_.exchange(0);
     if (!spin_until([&] { return done_ == joined; })) sleep_until_done(joined, start);
     done_ = 0;
@@ -95,8 +134,6 @@ class Pool {
   bool is_resting() const { return Clock::now() < rests_until_.load(std::memory_order_relaxed); }
 
  private:
-  // One stall may be chance. A second soon after it means that the cores are in demand, and each
-  // further one that they will be for longer.
   void sleep_until_done(int joined, Clock::time_point start) {
     const auto idle_from = Clock::now();
     std::unique_lock lock(mutex_);
@@ -104,12 +141,16 @@ class Pool {
     finished_.wait(lock, [&] { return done_ == joined; });
     caller_sleeps_ = false;
     const auto now = Clock::now();
-    const auto stall = now - idle_from;
-    if (stall < kStall || stall < idle_from - start) return;
-    const auto rest =
-        std::min<Clock::duration>(std::max(kRestPerStall * stall, 4 * rest_), kLongestRest);
-    const bool recurs = idle_from - rests_until_.load() < kRestPerStall * stall;
-    rest_ = recurs ? rest : Clock::duration{};
+    if (now - idle_from >= idle_from - start) note_stall(now - idle_from, now);
+  }
+
+  // One stall may be chance. A second soon after it means that the cores are in demand, and each
+  // further one that they will be for longer.
+  void note_stall(Clock::duration stall, Clock::time_point now) {
+    if (stall < kStall) return;
+    const auto rest = std::max(kRestPerStall * stall, 4 * rest_);
+    const bool recurs = now - stall - rests_until_.load() < kRestPerStall * stall;
+    rest_ = recurs ? std::min<Clock::duration>(rest, kLongestRest) : Clock::duration{};
     rests_until_ = now + rest_;
   }
 

@@ -11,7 +11,7 @@ void run_with_helpers(int helpers, void (*task)(void*), void* context) noexcept;
 // Zero on a caller. Each worker has a number of its own, from one up.
 int seat() noexcept;
 
-// Whether callers have lately had to wait for helpers that lost their cores in mid-task.
+// Whether callers or their helpers have lately lost their cores in mid-task.
 bool cores_are_in_demand() noexcept;
 
 }  // namespace interop::cpu
