@@ -25,6 +25,7 @@ import safetensors.flax
 import safetensors.torch
 import torch
 
+from benchmarks.timing import touch_free_memory
 from interop import checkpoint
 
 MOST_SPARE_BYTES = 128 << 20
@@ -121,6 +122,7 @@ def measure(entry: str, folder: Path, is_cold: bool) -> tuple[float, int]:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             while not is_cold and file.read(1 << 20):
                 pass
+    touch_free_memory(3 * path.stat().st_size)
     Path("/proc/self/clear_refs").write_text("5")
     before, start = memory("VmRSS"), time.perf_counter()
     result = way(*arguments)

@@ -29,6 +29,7 @@ from torch.distributed import tensor as dtensor
 from torch.distributed.device_mesh import init_device_mesh
 
 import interop
+from benchmarks.timing import touch_free_memory
 from interop import checkpoint
 
 JAX_DEVICES = 8
@@ -103,6 +104,7 @@ def measure(way: str, folder: Path, rank: int, ranks: int, store: str) -> tuple[
         jax.config.update("jax_num_cpu_devices", JAX_DEVICES)
         mesh = Mesh(jax.devices("cpu"), ("x",))
     WAYS[way](folder / "small.safetensors", mesh)  # Frameworks start their backends at first use.
+    touch_free_memory(3 * (folder / "model.safetensors").stat().st_size // ranks)
     if in_torch:
         dist.barrier()
     Path("/proc/self/clear_refs").write_text("5")
@@ -133,7 +135,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    multiprocessing.set_forkserver_preload(["benchmarks.sharding"])
+    multiprocessing.set_forkserver_preload(["jax", "torch.distributed.checkpoint", "interop.checkpoint"])
     whole = safetensors.torch.load_file(hf_hub_download(options.model, "model.safetensors"))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -5,9 +5,11 @@ import time
 import timeit
 from collections.abc import Mapping
 
+import numpy as np
+
 from interop.bench.timing import Call, best_times
 
-__all__ = ["best_times", "nanoseconds", "times_apart"]
+__all__ = ["best_times", "nanoseconds", "times_apart", "touch_free_memory"]
 
 SPIN_SECONDS = 0.05  # OpenMP's workers hold their cores for nearly this long after their work.
 
@@ -24,3 +26,8 @@ def nanoseconds(statements: tuple[str, str], names: dict[str, object]) -> list[f
     calls = math.ceil(0.1 / min(timers[1].repeat(3, 100)))
     turns = [[timer.timeit(calls) for timer in timers] for _ in range(200)]
     return [min(times) / calls * 1e9 for times in zip(*turns, strict=True)]
+
+
+def touch_free_memory(nbytes: int) -> None:
+    """A virtual machine's host may take back free pages, and is then slow to provide them again."""
+    np.ones(nbytes, np.uint8)

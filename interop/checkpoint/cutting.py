@@ -1,5 +1,6 @@
 """Cuts tensors, and their places in a file, into spans that one read or write can move."""
 
+import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -48,11 +49,12 @@ def spans(pairs: Iterable[Pair], limit: int, largest_gap: int) -> Iterator[Span]
     A span may cover gaps of up to `largest_gap` bytes, which must be 0 if it is to be written.
     """
     between, last = min(largest_gap, _LARGEST_GAP_BETWEEN), None
-    for whole in pairs:
-        if is_direct := _is_direct(*whole):
-            pieces = _cut(*_flattened(*whole), DIRECT_BYTES, 0)
+    for group in _interleaved(pairs):
+        if is_direct := len(group) == 1 and _is_direct(*group[0]):
+            pieces: Iterable[Pair] = _cut(*_flattened(*group[0]), DIRECT_BYTES, 0)
         else:
-            pieces = _cut(*whole, limit, largest_gap)
+            cuts = [_cut(*whole, limit, largest_gap) for whole in group]
+            pieces = heapq.merge(*cuts, key=lambda piece: piece[0].offset) if cuts[1:] else cuts[0]
         for piece in pieces:
             start, end = piece[0].offset, piece[0].offset + piece[0].span
             is_next = last is not None and last.start <= start <= last.end + between
@@ -68,6 +70,22 @@ def spans(pairs: Iterable[Pair], limit: int, largest_gap: int) -> Iterator[Span]
                 last = None
     if last:
         yield last
+
+
+def _interleaved(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
+    """Groups those that lie in each other's gaps, as shards of columns do, to share their spans."""
+    group: list[Pair] = []
+    end = 0
+    for pair in pairs:
+        stored = pair[0]
+        if group and (stored.offset >= end or stored.is_contiguous):
+            yield group
+            group, end = [], 0
+        group.append(pair)
+        if not stored.is_contiguous:
+            end = max(end, stored.offset + stored.span)
+    if group:
+        yield group
 
 
 def _is_direct(stored: Stored, tensor: Tensor) -> bool:
@@ -112,7 +130,8 @@ def _cut(stored: Stored, tensor: Tensor, limit: int, largest_gap: int) -> Iterat
     else:
         yield stored, tensor
         return
-    step = 1 if is_sparse else (most - reach) // strides[axis] + 1
+    # Whole steps fit, so the pieces of others that lie in the gaps do too.
+    step = 1 if is_sparse else max(most - max(reach, strides[axis]), 0) // strides[axis] + 1
     for outer in itertools.product(*map(range, shape[:axis])):
         base = sum(index * stride for index, stride in zip(outer, strides, strict=False))
         for first in range(0, shape[axis], step):

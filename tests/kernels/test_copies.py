@@ -81,6 +81,14 @@ def test_channels_move_between_pixels_and_planes(name, channels, to_planes):
     check_copy(dst, dtype, src, dtype, offset=16, at_end=True)
 
 
+@pytest.mark.parametrize("name", WIDTHS)
+@pytest.mark.parametrize("length", [7, 8, 64, 65, 333])
+@pytest.mark.parametrize("offset", [0, 1, 37])
+def test_each_row_is_filled_with_its_own_value(name, length, offset):
+    dtype, shape = numpy_dtype(name), (5, length)
+    check_copy(Layout(shape, (length + 1, 1)), dtype, Layout(shape, (1, 0)), dtype, offset, True)
+
+
 @pytest.mark.parametrize("width", [3, 5, 6, 7, 12, 28])
 @pytest.mark.parametrize(("rows", "columns"), [(67, 45), (9, 130), (131, 8)])
 @pytest.mark.parametrize("step", [1, -1])

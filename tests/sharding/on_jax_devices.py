@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 import interop
 from interop import convert, explain
 from interop.transfer import prefetch
+from tests.checkpoint.support import recorded_reads
 
 VALUES = np.arange(8 * 16, dtype=np.float32).reshape(8, 16)
 SPECS = [P(), P("x"), P(None, "y"), P("x", "y"), P("y", "x"), P(("x", "y")), P(None, ("y", "x"))]
@@ -195,6 +196,16 @@ def check_a_replicated_slice_is_read_once(world):
     )
     assert_placed(loaded, VALUES, world.on(P("x")))
     assert totals[-1] == VALUES.nbytes
+
+
+def check_slices_of_columns_share_their_reads(world):
+    path, values = world.folder / "wide.npy", np.arange(3000 * 768, dtype="f4").reshape(3000, 768)
+    np.save(path, values)
+    columns = world.on(P(None, ("x", "y")))
+    with recorded_reads(pytest.MonkeyPatch()) as reads:
+        loaded = interop.checkpoint.load(path, device=columns)
+    assert_placed(loaded, values, columns)
+    assert values.nbytes <= sum(size for _, size in reads) < 1.1 * values.nbytes
 
 
 def check_packed_values_in_a_checkpoint(world):
