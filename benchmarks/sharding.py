@@ -135,7 +135,9 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    multiprocessing.set_forkserver_preload(["jax", "torch.distributed.checkpoint", "interop.checkpoint"])
+    multiprocessing.set_forkserver_preload(
+        ["jax", "torch.distributed.checkpoint", "interop.checkpoint"]
+    )
     whole = safetensors.torch.load_file(hf_hub_download(options.model, "model.safetensors"))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
