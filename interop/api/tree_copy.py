@@ -1,5 +1,6 @@
 """`copy` between two trees, whose leaves are matched by name."""
 
+import bisect
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, Protocol
@@ -7,7 +8,7 @@ from typing import NamedTuple, Protocol
 from interop.api.batches import check_copy, copy_many, write_through
 from interop.api.functions import asarray, declare_tree_copy, source_or_shards
 from interop.core.tensor import Tensor
-from interop.errors import ArgumentTypeError, MismatchError, locate
+from interop.errors import ArgumentTypeError, MismatchError, ReadOnlyError, locate
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, is_plain
 from interop.routing.placing import local_pieces, pairs_between, view_or_shards
@@ -70,10 +71,11 @@ def copy_trees(
     )
     if misfits or (strict and any(unmatched)):
         raise _mismatch(unmatched, misfits)
+    writes = _detached(list(itertools.chain(*pairs.values())), stream)
     for name in pairs:
         if isinstance(sharded := destinations[name], Sharded):
             sharded.begin_write()
-    _write(list(itertools.chain(*pairs.values())), stream, non_blocking, saturate)
+    _write(writes, stream, non_blocking, saturate)
     return None if strict else unmatched
 
 
@@ -88,17 +90,55 @@ def _local_pairs(dst: Tensor | Sharded, src: Tensor | Sharded, stream: object) -
 
 
 def _destinations_in(tree: object, stream: object) -> dict[str, Tensor | Sharded]:
-    leaves, views = leaves_by_name(tree), {}
+    leaves, again, views = leaves_by_name(tree), leaves_by_name(tree), {}
     for name, (value, framework, _) in leaves.items():
         try:
             if framework is not None:
                 views[name] = view_or_shards(framework.read_destination, value, stream)
+                _check_kept(views[name], value, again[name].value, stream)
         except Exception as error:
             locate(error, f"at {name!r}")
             raise
     if leaves and not views:
         source_or_shards(tree)  # It holds no tensor, so it is refused as any other object is.
     return views
+
+
+def _check_kept(view: Tensor | Sharded, value: object, again: object, stream: object) -> None:
+    """Some containers, such as a lazy stack or NumPy's open .npz, make each value anew."""
+    if again is value or not isinstance(view, Tensor) or not view.size:
+        return
+    other = source_or_shards(again, stream)
+    if isinstance(other, Tensor) and other.buffer.ptr != view.buffer.ptr:
+        raise ReadOnlyError("the destination gives out only a copy, so a write would be lost")
+
+
+def _detached(pairs: list[_Pair], stream: object) -> list[_Pair]:
+    """The same pairs, with a copy of each source that one of the writes could change."""
+    ranges = sorted(_range_of(dst) for dst, _ in pairs if dst.size)
+    starts = [start for start, _ in ranges]
+    ends = list(itertools.accumulate((end for _, end in ranges), max))
+
+    def is_at_risk(dst: Tensor, src: Tensor) -> bool:
+        start, end = _range_of(src)
+        before = bisect.bisect_left(starts, end)
+        if not (src.size and before and ends[before - 1] > start):
+            return False
+        is_itself = is_plain(src) and is_plain(dst) and not src.dtype.is_object
+        return not is_itself or _place_of(src) != _place_of(dst)
+
+    return [
+        (dst, asarray(src, copy=True, stream=stream) if is_at_risk(dst, src) else src)
+        for dst, src in pairs
+    ]
+
+
+def _range_of(tensor: Tensor) -> tuple[int, int]:
+    return tensor.buffer.ptr, tensor.buffer.ptr + tensor.buffer.nbytes
+
+
+def _place_of(tensor: Tensor) -> Hashable:
+    return tensor.data_ptr, tensor.dtype, tensor.strides
 
 
 def _source_view(

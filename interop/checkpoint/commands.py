@@ -2,11 +2,13 @@
 
 import sys
 
-from interop.checkpoint.contents import is_entry, leaves_of, name_of
-from interop.checkpoint.discovery import read_contents
-from interop.checkpoint.opening import open
-from interop.checkpoint.saving import save
-from interop.checkpoint.stored import Stored
+from interop.checkpoint.contents import Contents, is_entry, leaves_of, name_of
+from interop.checkpoint.discovery import index_of, read_contents
+from interop.checkpoint.loading import readable
+from interop.checkpoint.opening import Checkpoint
+from interop.checkpoint.saving import file_for, save
+from interop.checkpoint.stored import Stored, Unreadable
+from interop.checkpoint.zips import Checksummed
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError
 
@@ -44,12 +46,23 @@ def inspect(path: str) -> None:
 
 def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: int | None) -> None:
     """Rewrites the tensors of a checkpoint, and says what else it held."""
-    with open(source) as checkpoint:
-        leaves = [(name_of(steps), leaf) for steps, leaf in leaves_of(dict(checkpoint)) if steps]
+    contents = read_contents(source)
+    entries = contents.as_dict()
+    unreadable = {key for key, entry in entries.items() if isinstance(entry, Unreadable)}
+    with Checkpoint(contents) as checkpoint:
+        values = {key: None if key in unreadable else checkpoint[key] for key in checkpoint}
+        leaves = [(name_of(steps), leaf) for steps, leaf in leaves_of(values) if steps]
         tensors = {name: leaf for name, leaf in leaves if isinstance(leaf, Tensor)}
         others = [_shown(name) for name, leaf in leaves if not isinstance(leaf, Tensor)]
         if len(tensors) + len(others) != len(leaves):
             raise ArgumentError(f"two tensors of {source} have one name once keys are joined")
+        if lost := _replaces(destination, contents) and [*others, *map(_shown, contents.unlisted)]:
+            raise ArgumentError(f"converting in place would lose {_some(lost)}; name another path")
+        for entry in entries.values():
+            if isinstance(entry, Stored) and isinstance(entry.source, Checksummed):
+                entry.source.verify()  # Its map is not checked, and the result would look sound.
+        if unreadable and not tensors:
+            readable((), entries[unreadable.pop()])
         keeps_metadata = not destination.endswith((".npy", ".npz"))
         save(
             destination,
@@ -60,5 +73,18 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
             progress=sys.stderr.isatty(),
         )
     if others:
-        shown = ", ".join(others[:8]) + ", ..." * (len(others) > 8)
-        print(f"Left out {len(others):,} values that are not tensors: {shown}", file=sys.stderr)
+        print(
+            f"Left out {len(others):,} values that are not tensors: {_some(others)}",
+            file=sys.stderr,
+        )
+    if unlisted := list(map(_shown, contents.unlisted)):
+        print(f"Left out what the index does not list: {_some(unlisted)}", file=sys.stderr)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
+
+
+def _replaces(destination: str, contents: Contents) -> bool:
+    file, _ = file_for(destination)
+    return any(path.exists() and path.samefile(contents.path) for path in (file, index_of(file)))

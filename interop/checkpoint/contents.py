@@ -25,6 +25,7 @@ class Contents:
     files: list[File]
     stored_bytes: int  # With compressed members at their full size.
     metadata: dict[str, str] = field(default_factory=dict)
+    unlisted: list[str] = field(default_factory=list)  # In a shard, and not in the index.
 
     @property
     def path(self) -> Path:
@@ -35,6 +36,8 @@ class Contents:
 
     def as_dict(self) -> dict[Any, Any]:
         """A lone tensor is named after its file."""
+        if isinstance(self.tree, dict):
+            return self.tree
         if isinstance(self.tree, _CONTAINERS):
             return dict(_items(self.tree))
         return {self.path.stem: self.tree}
@@ -88,7 +91,12 @@ class _Walk:
         if isinstance(node, Namespace):
             vars(result := Namespace()).update(kept)
             return result
-        return type(node)(kept) if isinstance(node, dict) else type(node)(map(kept.get, children))
+        if not isinstance(node, dict):
+            return type(node)(map(kept.get, children))
+        mapping = type(node)(kept)
+        if hasattr(node, "_metadata"):
+            vars(mapping)["_metadata"] = node._metadata
+        return mapping
 
 
 def leaves_of(tree: object) -> list[tuple[Steps, Any]]:

@@ -151,7 +151,7 @@ def read_index(file: File) -> dict[str, str]:
 
 
 def _read_shards(index: File, selection: Selection | None) -> Contents:
-    shards = read_index(index)
+    shards = listed = read_index(index)
     if selection is not None:
         shards = selection.apply(shards)
     contents = Contents(dict.fromkeys(shards), [index], 0)
@@ -171,6 +171,7 @@ def _read_shards(index: File, selection: Selection | None) -> Contents:
                 if name not in held:
                     raise FormatError(f"it lacks {name!r}, which the index puts there")
                 contents.tree[name] = held[name]
+        contents.unlisted += [name for name in held if name not in listed]
         if len(names_in) > _MOST_HELD_FILES:
             file.release()
         contents.files.append(file)

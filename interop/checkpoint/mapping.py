@@ -6,7 +6,7 @@ import mmap
 import os
 import weakref
 
-from interop.checkpoint.files import File
+from interop.checkpoint.files import File, Source
 from interop.checkpoint.stored import Stored
 from interop.core.buffer import Buffer
 from interop.core.tensor import Tensor
@@ -26,6 +26,7 @@ _HUGE_PAGE = 2 << 20
 class _Mapped:
     def __init__(self, file: File) -> None:
         self.file = file
+        self.checked: dict[int, Source] = {}  # By offset: what checks the bytes as it reads them.
 
 
 _read_only: weakref.WeakValueDictionary[int, _Mapped] = weakref.WeakValueDictionary()
@@ -48,6 +49,13 @@ def map_file(file: File, *, writable: bool = False) -> Buffer:
     )
 
 
+def view_of(stored: Stored, memory: Buffer) -> Tensor:
+    """A tensor in the read-only map of its file."""
+    if stored.source is not stored.source.file:
+        _read_only[memory.ptr].checked[stored.offset] = stored.source
+    return stored.view(memory)
+
+
 def _mapped_under(tensor: Tensor) -> _Mapped | None:
     mapped = _read_only.get(tensor.buffer.ptr)
     is_whole = mapped is not None and mapped.file.nbytes == tensor.buffer.nbytes
@@ -65,7 +73,8 @@ def stored_under(tensor: Tensor) -> Stored | None:
     if min(tensor.strides, default=0) < 0 or not mapped.file.is_readable():
         return None
     offset = tensor.data_ptr - tensor.buffer.ptr
-    return Stored(mapped.file, offset, tensor.dtype, tensor.shape, tensor.strides)
+    source = mapped.checked.get(offset, mapped.file)
+    return Stored(source, offset, tensor.dtype, tensor.shape, tensor.strides)
 
 
 class PageTrimmer:

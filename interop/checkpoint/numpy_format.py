@@ -16,6 +16,7 @@ from interop.errors import ArgumentError, DTypeError, FormatError
 
 SUFFIX = ".npy"
 _LONGEST_HEADER = 12 + 10_000  # NumPy's own limit.
+_NOT_DAMAGE = ("descr is not a valid dtype", "Header info length")  # float8, or a long record.
 _LONGEST_NAME = 16_000
 _NUMPYS_OWN = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
@@ -59,6 +60,8 @@ def _read_array(
         parse = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
         shape, is_fortran, descriptor = parse(stream)
     except Exception as error:  # Python's own parser reads it, and fails in many ways.
+        if str(error).startswith(_NOT_DAMAGE):
+            return Unreadable(f"NumPy cannot read its type: {str(error).splitlines()[0]}"), 0
         raise FormatError(f"its .npy header is cut off or damaged: {error}") from None
     length = stream.tell()
     entry = describe_array(source, start + length, descriptor, shape, is_fortran)

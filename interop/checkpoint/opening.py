@@ -11,7 +11,7 @@ from interop.checkpoint.contents import Contents, Steps, is_entry, map_leaves
 from interop.checkpoint.discovery import PathLike, read_contents
 from interop.checkpoint.files import naming
 from interop.checkpoint.loading import readable, reserve
-from interop.checkpoint.mapping import map_file, stored_under
+from interop.checkpoint.mapping import map_file, stored_under, view_of
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import PLAIN
 from interop.core.tensor import Tensor
@@ -60,7 +60,7 @@ class Checkpoint(Mapping[Any, Any]):
             return leaf
         stored = readable(steps, leaf)
         if stored.source.file is not None and stored.encoding == PLAIN and stored.nbytes:
-            return mark_immutable(stored.view(self._maps[stored.source.file]))
+            return mark_immutable(view_of(stored, self._maps[stored.source.file]))
         limits.check_growth(stored.nbytes, self._contents.stored_bytes)
         request = request_for_new(target_named("interop"), None, None, None, label="open")
         _, deferred = reserve(request, stored)

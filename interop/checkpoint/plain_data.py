@@ -76,6 +76,7 @@ class _NumPyArray(Unfinished):
     def __init__(self, *ignored: object) -> None:
         self._state: Any = None
         self._value: object = None
+        self.axes: tuple[int, ...] | None = None  # Permutes what is stored.
 
     def set_state(self, state: Any) -> None:
         shape, kind, is_fortran, data = expect(state, tuple)[-4:]
@@ -88,17 +89,28 @@ class _NumPyArray(Unfinished):
                 raise FormatError("a NumPy array in it has no values")
             shape, descriptor, is_fortran, data = self._state
             values = _values(descriptor, data := bytes(_raw(data)), math.prod(shape))
-            self._value = describe_array(InMemory(data), 0, descriptor, shape, is_fortran)
-            if not isinstance(self._value, Stored):
-                self._value = values.reshape(shape, order="F" if is_fortran else "C").copy()
+            stored = describe_array(InMemory(data), 0, descriptor, shape, is_fortran)
+            axes = self.axes or range(len(shape))
+            if sorted(axes) != list(range(len(shape))):
+                raise FormatError("a NumPy array in it has a wrong order of axes")
+            if isinstance(stored, Stored):
+                sizes, strides = (tuple(each[i] for i in axes) for each in (shape, stored.strides))
+                self._value = stored.part(0, sizes, strides)
+            else:
+                values = values.reshape(shape, order="F" if is_fortran else "C")
+                self._value = values.transpose(axes).copy()
         return self._value
 
 
-def _from_buffer(data: object, kind: object, shape: object, order: object) -> _NumPyArray:
-    if order not in ("C", "F"):
+def _from_buffer(
+    data: object, kind: object, shape: object, order: object, axes: object = None
+) -> _NumPyArray:
+    if order not in ("C", "F", "K"):
         raise ValueError("an array is neither row-major nor column-major")
     array = _NumPyArray()
     array.set_state((shape, kind, order == "F", data))
+    if order == "K":
+        array.axes = checked_axes(axes, "order of axes")
     return array
 
 

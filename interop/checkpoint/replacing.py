@@ -169,7 +169,8 @@ class Replacement:
         with contextlib.suppress(FileNotFoundError, ValueError):
             noted = json.loads((folder / _SHARDS).read_bytes())
             # An index may name any file. Only what is named as this checkpoint's shard is removed.
-            ours = re.compile(rf"{re.escape(self._path.stem)}-[^/]*\d+-of-\d+\.safetensors")
+            stem = re.escape(self._path.stem)
+            ours = re.compile(rf"{stem}(\.safetensors)?-[^/]*\d+-of-\d+\.safetensors")
             for shard in filter(ours.fullmatch, set(noted) - self._live_shards()):
                 self._path.with_name(shard).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)

@@ -87,14 +87,14 @@ def save(
     ranks = as_group(group)
 
     def plan() -> Plan:
-        file, is_folder = _file_for(path)
+        file, is_folder = file_for(path)
         _check_options(file, metadata, max_shard_bytes, group)
         items, report = _items_of(tree, dtype, file.suffix), reporter(progress, "Saved")
         with_format = {"format": "pt", **(metadata or {})}
         return Plan(file, is_folder, items, with_format, max_shard_bytes, fsync, report)
 
     try:
-        if group is None and _file_for(path)[0].suffix != _SAFETENSORS:
+        if group is None and file_for(path)[0].suffix != _SAFETENSORS:
             return _save_for_numpy(plan())
         # Even the checks are inside a step, so that a rank that fails one leaves no other waiting.
         with JointSave(ranks) as joint:
@@ -104,7 +104,7 @@ def save(
         joint.report_end()
     except OSError as error:
         if error.errno is not None and error.filename is None:
-            error.filename = str(_file_for(path)[0])
+            error.filename = str(file_for(path)[0])
         raise
 
 
@@ -117,7 +117,7 @@ def _save_for_numpy(plan: Plan) -> None:
     meter.finish()
 
 
-def _file_for(named: PathLike) -> tuple[Path, bool]:
+def file_for(named: PathLike) -> tuple[Path, bool]:
     """The file to write, and whether its folder was named."""
     path = as_path(named)
     if path.is_dir() or not path.suffix or os.fsdecode(named).endswith("/"):

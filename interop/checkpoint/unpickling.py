@@ -140,8 +140,11 @@ class _Unpickler(pickle._Unpickler):
                 raise TypeError("an attribute's name is not a string")
             self._charge([state])
             vars(target).update(state)
-        elif type(target) is not OrderedDict:  # A state_dict's state is its modules' versions.
+        elif type(target) is not OrderedDict:
             raise TypeError(f"it sets the state of a {type(target).__name__}")
+        elif type(state) is dict and isinstance(state.get("_metadata"), dict):
+            # Its modules' versions. Without them, torch loads a state_dict as it would an old one.
+            vars(target)["_metadata"] = state["_metadata"]
 
     def _update(self, items: list[Any]) -> None:
         if not isinstance(target := self.stack[-1], dict):

@@ -116,6 +116,12 @@ class Checksummed(Source):
         self._member, self._end = member, start + member.file_size
         self._after_header = start + len(header), zlib.crc32(header)
 
+    def verify(self) -> None:
+        memory = memoryview(bytearray(_INFLATED_AT_ONCE))
+        with self.reader() as read_into:
+            for offset in range(self._after_header[0], self._end, len(memory)):
+                read_into(memory[: self._end - offset], offset)
+
     @contextlib.contextmanager
     def reader(self) -> Iterator[ReadInto]:
         reached, checksum = self._after_header

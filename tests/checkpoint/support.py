@@ -136,3 +136,9 @@ def recorded_reads(monkeypatch, before=lambda offset: None):
     with monkeypatch.context() as patch:
         patch.setattr(os, "preadv", record)
         yield reads
+
+
+def flip_a_bit(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)

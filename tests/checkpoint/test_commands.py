@@ -1,5 +1,8 @@
 """`python -m interop inspect` and `convert`."""
 
+import json
+
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors
@@ -51,3 +54,32 @@ def test_a_failure_is_one_line(tmp_path, capsys):
             main(list(map(str, arguments)))
         (line,) = capsys.readouterr().err.splitlines()
         assert "error" in line and str(tmp_path / "no") in line
+
+
+def test_convert_does_not_hide_a_wrong_checksum(tmp_path, capsys):
+    np.savez(source := tmp_path / "w.npz", a=np.arange(400_000, dtype="f4"))
+    support.flip_a_bit(source, 1_500_000)
+    with pytest.raises(SystemExit):
+        main(["convert", str(source), str(tmp_path / "out.npz")])
+    assert "checksum" in capsys.readouterr().err and not (tmp_path / "out.npz").exists()
+
+
+def test_convert_leaves_out_what_it_cannot_read_but_never_destroys_it(tmp_path, capsys):
+    odd = {"names": np.array(["a"]), "f8": np.ones(2, ml_dtypes.float8_e5m2)}
+    np.savez(source := tmp_path / "w.npz", a=np.ones(2), **odd)
+    main(["convert", str(source), str(tmp_path / "out")])
+    assert list(checkpoint.load(tmp_path / "out")) == ["a"]
+    assert "names, f8" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        main(["convert", str(source), str(source)])
+    assert "would lose names, f8" in capsys.readouterr().err
+
+
+def test_convert_keeps_shards_that_hold_more_than_their_index_lists(tmp_path, capsys):
+    shard = tmp_path / "model-00001-of-00001.safetensors"
+    support.write_safetensors(shard, {"a": np.ones(2), "extra": np.ones(2)})
+    index = json.dumps({"weight_map": {"a": shard.name}})
+    (tmp_path / "model.safetensors.index.json").write_text(index)
+    with pytest.raises(SystemExit):
+        main(["convert", str(tmp_path), str(tmp_path)])
+    assert "would lose extra" in capsys.readouterr().err and shard.exists()

@@ -258,3 +258,19 @@ def test_torchscript_and_a_bare_pickle_are_named(path):
     path.write_bytes(pickle.dumps({"w": [1.0]}))
     with pytest.raises(errors.FormatError, match=r"a pickle that torch\.save did not write"):
         checkpoint.load(path)
+
+
+@pytest.mark.parametrize("keys", [None, ["eps", "min_val", "max_val"]])
+def test_a_state_dict_keeps_its_modules_versions(keys, tmp_path):
+    observer = torch.ao.quantization.MinMaxObserver
+    torch.save(observer(eps=2**-12).state_dict(), tmp_path / "w.pt")
+    fresh = observer()
+    fresh.load_state_dict(checkpoint.load(tmp_path / "w.pt", "torch", keys=keys))
+    assert fresh.eps.item() == 2**-12
+
+
+@pytest.mark.parametrize("dtype", ["int64", "U2"])
+def test_a_permuted_array_under_protocol_5(dtype, tmp_path):
+    array = np.arange(24).astype(dtype).reshape(2, 3, 4).transpose(1, 2, 0)
+    torch.save({"n": array}, tmp_path / "w.pt", pickle_protocol=5)
+    assert np.array_equal(checkpoint.load(tmp_path / "w.pt", "numpy")["n"], array)

@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import pytest
 import safetensors.torch
+import tensordict
 import torch
 
 import interop
 from interop import checkpoint, errors
-from tests.checkpoint.support import assert_equal, random_array, recorded_reads
+from tests.checkpoint.support import assert_equal, flip_a_bit, random_array, recorded_reads
 from tests.support import assert_same
 
 
@@ -141,3 +142,26 @@ def test_renamed_and_sliced_views_of_a_file_are_read_and_not_faulted_in(tmp_path
     with checkpoint.open(old) as opened, pytest.raises(errors.FormatError, match="shrank"):
         os.truncate(old, 100)
         interop.copy({"w": np.zeros((100, 50))}, opened)
+
+
+@pytest.mark.parametrize("make", [np.array, torch.tensor, interop.asarray])
+def test_leaves_can_change_places(make):
+    layers = [make([float(i)]) for i in range(3)]
+    interop.copy(layers, [layers[2], layers[0], layers[1]])
+    assert [layer.tolist() for layer in layers] == [[2], [0], [1]]
+
+
+def test_a_container_that_makes_its_values_anew_is_no_destination(tmp_path):
+    np.savez(tmp_path / "w.npz", a=np.zeros((2, 2)))
+    lazy = tensordict.lazy_stack([tensordict.TensorDict({"a": torch.zeros(2)}) for _ in range(2)])
+    with np.load(tmp_path / "w.npz") as file:
+        for destination in (file, lazy):
+            with pytest.raises(errors.ReadOnlyError, match="only a copy"):
+                interop.copy(destination, {"a": np.ones((2, 2))})
+
+
+def test_a_damaged_npz_does_not_fill_a_model_in_silence(tmp_path):
+    np.savez(path := tmp_path / "w.npz", a=np.arange(100_000, dtype="f4"))
+    flip_a_bit(path, 5003)
+    with checkpoint.open(path) as stored, pytest.raises(errors.FormatError, match="checksum"):
+        interop.copy({"a": torch.zeros(100_000)}, stored)
