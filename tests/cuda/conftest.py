@@ -39,7 +39,8 @@ def pytest_configure(config):
 def lacks(item):
     packages = [marker.args[0] for marker in item.iter_markers("needs")]
     optional = item.config.getoption("--installed-only", False)
-    return optional and not all(map(importlib.util.find_spec, packages))
+    names = [name for package in packages for name in (package.partition(".")[0], package)]
+    return optional and not all(map(importlib.util.find_spec, names))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -11,6 +11,7 @@ from tests.cuda import support
 VALUES = np.arange(24, dtype=np.float32).reshape(4, 6)
 
 
+@pytest.mark.needs("google.protobuf")
 def test_a_strided_device_tensor_is_encoded():
     on_device = cupy.asarray(VALUES).T[::2]
     assert bytes(to_tensor_proto(on_device)) == bytes(to_tensor_proto(VALUES.T[::2]))
@@ -18,6 +19,7 @@ def test_a_strided_device_tensor_is_encoded():
     assert bytes(packed) == b"\xe1\x07"
 
 
+@pytest.mark.needs("google.protobuf")
 def test_encoding_waits_for_the_stream(a):
     source, late = cupy.asarray(VALUES), cupy.asarray(0 * VALUES)
     support.synchronize_devices()
@@ -37,6 +39,7 @@ def test_a_device_tensor_fills_an_interpreter():
     assert runner.output().tolist() == VALUES.T.tolist()
 
 
+@pytest.mark.needs("google.protobuf")
 def test_quantized_tensors_go_to_the_device_and_back():
     tensor = interop.asarray([[-1, 2], [3, 4]], dtype="qint16", device="cuda")
     back = from_tensor_proto(to_tensor_proto(tensor.T))
