@@ -28,6 +28,8 @@ from interop.routing.framework cimport (
 
 from interop.errors import ArgumentError, ArgumentTypeError, locate
 
+cdef tuple UNORDERED = (Set, Mapping)
+
 
 def copy_many(dsts, srcs, *, dst_index=None, src_index=None, axis=0, stream=None,
               bint non_blocking=False, bint saturate=False):
@@ -91,7 +93,7 @@ cdef list listed(object tensors, str name):
     if type(tensors) is not list and type(tensors) is not tuple:
         if framework_of(tensors) is not None:
             raise ArgumentTypeError(f"{name} is one tensor, not a list of them; use interop.copy")
-        if isinstance(tensors, (Set, Mapping)) or not isinstance(tensors, Iterable):
+        if isinstance(tensors, UNORDERED) or not isinstance(tensors, Iterable):
             raise ArgumentTypeError(
                 f"{name} must be a list of tensors, not a {type(tensors).__name__}")
     return list(tensors)

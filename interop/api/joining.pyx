@@ -71,6 +71,8 @@ from interop.routing.placing import placement_for, share_out, target_for
 from interop.routing.request import is_placement
 from interop.routing.trees import name_of
 
+cdef tuple NO_ITEMS = (Set, Mapping, str)
+
 cdef enum:
     # Tensors up to these sizes, each and in all, are gathered as they are read, within the cache.
     LARGEST_GATHERED = 2 << 10
@@ -91,7 +93,7 @@ cdef int64_t[2] ZERO = [0, 0]  # Of any type.
 
 def listed_items(items):
     if type(items) is not list and type(items) is not tuple and (
-            framework_of(items) is not None or isinstance(items, (Set, Mapping, str))
+            framework_of(items) is not None or isinstance(items, NO_ITEMS)
             or not isinstance(items, Iterable)):
         raise ArgumentTypeError(
             f"items must be a list of tensors or of trees, not a {type(items).__name__}")

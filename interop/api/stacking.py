@@ -230,7 +230,7 @@ def _join(
             "out= decides the result's framework, dtype and memory, so it cannot "
             "go with to=, dtype=, device= or allocator="
         )
-    is_leaf = None if new_axis and pad is None else is_plain_list
+    is_leaf = _is_batch if not new_axis else None if pad is None else is_plain_list
     leaves, structure = flatten(items[0], expand=True, is_leaf=is_leaf)
     columns = structure.columns(items, "items[{}]")
     outs = [None] * len(leaves) if out is None else [c[0] for c in structure.columns([out], "out")]
@@ -241,6 +241,8 @@ def _join(
     index = 0
     try:
         for index, column in enumerate(columns):
+            if framework := leaves[index].framework:
+                framework.check_alike(column)
             if holds_numbers(column):
                 joins[index] = joiner.read(column, _pad_at(pad, leaves[index].path), outs[index])
             else:
@@ -264,6 +266,13 @@ def _join(
     return structure.rebuild(results)
 
 
+def _is_batch(node: object) -> bool:
+    """Whether it is a list of numbers, or one that `stack` could have made of other objects."""
+    return is_plain_list(node) or (
+        type(node) is list and not holds_numbers(node) and not any(map(container_of, node))
+    )
+
+
 def _pad_at(pad: object, path: Path | None) -> object:
     """A mapping's value for a key covers all that lies under that key."""
     if path is None or pad is None:
@@ -280,13 +289,19 @@ def _as_list(column: list[object], new_axis: bool) -> list[object] | None:
     if kinds == {str}:
         return column
     for index, value in enumerate(column):
-        if container_of(value) is not None and not is_plain_list(value):
+        is_whole = is_plain_list(value) if new_axis else _is_batch(value)
+        if container_of(value) is not None and not is_whole:
             raise ArgumentTypeError(
                 f"items[{index}] has a {type(value).__name__}, "
                 f"where items[0] has {reprlib.repr(column[0])}"
             )
     if new_axis:
         return column
+    if list in kinds and type(None) in kinds:
+        raise ArgumentError(
+            f"items[{[value is None for value in column].index(True)}] has None where others have "
+            "a list; give it a list with one None for each row"
+        )
     return [each for value in column for each in (value if type(value) is list else [value])]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from importlib import import_module
 from typing import Any
 
+from interop.errors import UnsupportedSourceError
 from interop.routing.cloning import Children
 from interop.routing.containers import Container, as_list, container_of
 
@@ -97,6 +98,8 @@ def _in_tensordict(tensordict: Any, node: Any) -> Container | None:
     torch = sys.modules["torch"]
 
     def take_apart(node: Any) -> tuple[Children, _Build]:
+        if isinstance(node, tensordict.LazyStackedTensorDict):
+            _check_stackable(node.tensordicts)
         children, cls = dict(node.items()), type(node)
         batch_size, names, device = node.batch_size, node.names, node.device
 
@@ -116,6 +119,17 @@ def _in_tensordict(tensordict: Any, node: Any) -> Container | None:
         take_apart,
         lambda child: isinstance(child, torch.Tensor) or tensordict.is_tensor_collection(child),
     )
+
+
+def _check_stackable(members: list[Any]) -> None:
+    """A lazy stack hides the keys that only some of its members have."""
+    shapes = [
+        {key: getattr(value, "shape", None) for key, value in each.items()} for each in members
+    ]
+    if any(each != shapes[0] for each in shapes):
+        raise UnsupportedSourceError(
+            "the members of this lazy stack differ in their keys or shapes; pass its .tensordicts"
+        )
 
 
 def _in_tensorflow(tf: Any, node: Any) -> Container | None:

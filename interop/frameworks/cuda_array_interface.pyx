@@ -11,7 +11,7 @@ from interop.core.tensor cimport BYTE_STRIDES, READONLY, SWAPPED, over_memory
 from interop.routing.framework cimport Framework
 
 from interop.errors import DTypeError, LayoutError
-from interop.frameworks.protocols import read_interface
+from interop.frameworks.protocols import has_interface, read_interface
 
 
 cdef class CudaArrayInterface(Framework):
@@ -19,7 +19,7 @@ cdef class CudaArrayInterface(Framework):
         super().__init__("the CUDA array interface")
 
     cpdef bint recognises(self, object obj) except -1:
-        return hasattr(obj, "__cuda_array_interface__")
+        return has_interface(obj, "__cuda_array_interface__")
 
     cpdef Tensor read(self, object obj, object stream):
         return read_interface(obj, "__cuda_array_interface__", _view)

@@ -182,7 +182,7 @@ class Jax(Framework):
     def traits(self, obj: Any, device: Any) -> Any:
         """The device that the result is committed to, or None if it is to mix with any."""
         named = _device_named(device)
-        if obj is not None:
+        if obj is not None and len(obj.devices()) == 1:
             (home,) = obj.devices()
             is_any_cpu = not isinstance(device, jax.Device) and home.platform == "cpu"
             if named in (None, home) or (is_any_cpu and named.platform == "cpu"):

@@ -34,6 +34,8 @@ class JaxPlacement(Placement):
 
 
 def placement(sharding: Any) -> JaxPlacement:
+    if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
+        raise DeviceError("the sharding's mesh is abstract, and so has no devices")
     if not sharding.addressable_devices:
         raise DeviceError("the sharding has no device of this process")
     usual = next(iter(sharding.addressable_devices)).default_memory().kind

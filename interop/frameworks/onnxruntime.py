@@ -4,6 +4,7 @@ import ctypes
 import math
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from onnxruntime import OrtValue
 from onnxruntime.capi._pybind_state import OrtValue as NativeValue
@@ -13,8 +14,9 @@ from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
+from interop.frameworks.numpy import read_array
 from interop.frameworks.versions import release
-from interop.routing.framework import Framework
+from interop.routing.framework import Framework, is_immutable, mark_immutable, mark_readonly
 
 # ONNX's numbers for its element types.
 _NUMBERS = {
@@ -97,7 +99,16 @@ class OnnxRuntime(Framework):
                 f"ONNX Runtime orders no stream when it exports, so an OrtValue on "
                 f"{obj.device_name()} could be read too early; call .numpy() on it first"
             )
-        return super().read(obj, stream) if _HAS_ALL_TYPES else _view(obj)
+        tensor = super().read(obj, stream) if _HAS_ALL_TYPES else _view(obj)
+        # A value made from an array views its memory, and forgets that it may not be written.
+        array = getattr(obj, "_numpy_obj", None)
+        if (
+            isinstance(array, np.ndarray)
+            and not array.flags.writeable
+            and (array.ctypes.data == obj.data_ptr())
+        ):
+            return (mark_immutable if is_immutable(read_array(array)) else mark_readonly)(tensor)
+        return tensor
 
     def wrap(self, tensor: Tensor) -> Any:
         if _HAS_ALL_TYPES:

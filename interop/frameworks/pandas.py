@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from interop.core.tensor import Tensor
-from interop.errors import UnsupportedSourceError
+from interop.errors import ArgumentError, UnsupportedSourceError
 from interop.frameworks.numpy import read_array, read_array_method
 from interop.routing.framework import Framework, mark_copied
 
@@ -58,7 +58,18 @@ class Pandas(Framework):
         return read_array_method(obj)
 
     def is_leaf(self, obj: Any) -> bool:
-        return all(map(pd.api.types.is_numeric_dtype, _dtypes(obj)))
+        """A frame with text among its numbers is refused, since it would pass unconverted."""
+        dtypes = [getattr(dtype, "categories", dtype) for dtype in _dtypes(obj)]
+        return not dtypes or any(map(pd.api.types.is_numeric_dtype, dtypes))
+
+    def check_alike(self, objs: list[Any]) -> None:
+        frames = [(i, obj.columns) for i, obj in enumerate(objs) if isinstance(obj, pd.DataFrame)]
+        for position, columns in frames[1:]:
+            first = frames[0][1]
+            if not columns.equals(first) and set(columns) == set(first):
+                raise ArgumentError(
+                    f"items[{position}] has the first frame's columns in another order"
+                )
 
 
 ADAPTER = Pandas("pandas", (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray))

@@ -53,7 +53,9 @@ class ArrayInterface(Framework):
         super().__init__("the array interface")
 
     def recognises(self, obj: object) -> bool:
-        return hasattr(type(obj), "__array_interface__") or hasattr(obj, "__array_interface__")
+        return hasattr(type(obj), "__array_interface__") or has_interface(
+            obj, "__array_interface__"
+        )
 
     def read(self, obj: Any, stream: object) -> Tensor:
         return read_interface(obj, "__array_interface__", _view)
@@ -82,6 +84,16 @@ class ArrayMethod(Framework):
         if hasattr(type(obj), "mask") or "mask" in getattr(obj, "__dict__", ()):
             refuse_mask(obj)
         return read_array_method(obj)
+
+
+def has_interface(obj: object, name: str) -> bool:
+    """A `__getattr__` may answer for any name, or for a tensor that its container holds."""
+    if hasattr(type(obj), name) or not hasattr(type(obj), "__getattr__"):
+        return hasattr(obj, name)
+    try:
+        return container_of(obj) is None and isinstance(getattr(obj, name), dict)
+    except Exception:
+        return False
 
 
 def read_interface(obj: object, name: str, view: Callable[[Any, Any], Tensor]) -> Tensor:

@@ -115,7 +115,7 @@ class Arrow(Framework):
             )
         if isinstance(obj, pa.FixedShapeTensorArray):
             return _shaped(self.read(obj.storage.flatten(), stream), obj.type, len(obj))
-        if isinstance(obj, _LISTS):
+        if isinstance(obj, _LISTS) and not isinstance(obj, pa.MapArray):
             rows = len(obj), _row_length(obj)
             values = self.read(obj.flatten(), stream)
             return _viewed(values, values.reshape((*rows, *values.shape[1:])))

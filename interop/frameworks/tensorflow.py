@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
-from interop.routing.framework import Framework
+from interop.routing.framework import Framework, mark_tracked
 
 _WITHOUT_DLPACK = [
     name
@@ -37,6 +38,10 @@ class _Exported(NamedTuple):
         return tf.experimental.dlpack.to_dlpack(self.tensor)
 
 
+def _is_inexact(obj: Any) -> bool:
+    return bool(obj.dtype.is_floating or obj.dtype.is_complex)
+
+
 class TensorFlow(Framework):
     def read(self, obj: Any, stream: object) -> Tensor:
         for kind, refusal in _NOT_DENSE.items():
@@ -44,6 +49,10 @@ class TensorFlow(Framework):
                 raise UnsupportedSourceError(refusal)
         if isinstance(obj, tf.Variable):
             obj = tf.convert_to_tensor(obj)
+        tensor = self._read_values(obj, stream)
+        return mark_tracked(tensor) if self.is_tracked(obj) else tensor
+
+    def _read_values(self, obj: Any, stream: object) -> Tensor:
         if tf.is_symbolic_tensor(obj):
             raise UnsupportedSourceError(
                 "a symbolic tensor has no data; convert outside tf.function"
@@ -67,6 +76,34 @@ class TensorFlow(Framework):
                 f"TensorFlow gives a {name} only serialised; use interop.formats.to_tensor_proto"
             )
         return super().read(obj if hasattr(obj, "__dlpack__") else _Exported(obj), stream)
+
+    def is_tracked(self, obj: Any) -> bool:
+        """Whether a tape, or a forward accumulator, may be recording."""
+        return bool(record.could_possibly_record()) and _is_inexact(obj)
+
+    def traits(self, obj: Any, device: Any) -> Any:
+        """The tensor that gradients must flow back to."""
+        return obj.ref() if obj is not None and self.is_tracked(obj) else None
+
+    def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
+        result = self.wrap(tensor)
+        return result if traits is None else self.link_parts(result, [(traits.deref(), ...)])
+
+    def link_parts(self, result: Any, parts: list[tuple[Any, Any]]) -> Any:
+        if not _is_inexact(result):
+            return result
+        sources = [tf.convert_to_tensor(source) for source, _ in parts]
+
+        def backward(gradient: Any) -> list[Any]:
+            dense = tf.convert_to_tensor(gradient)
+            return [tf.cast(dense[index], source.dtype) for source, index in parts]
+
+        return tf.custom_gradient(lambda *_: (result, backward))(*sources)
+
+    def link_taken(self, result: Any, obj: Any, index: Tensor, axis: int) -> Any:
+        positions = index.numpy().astype(np.int64) % max(obj.shape[axis], 1)
+        taken = tf.reshape(tf.gather(obj, positions, axis=axis), result.shape)
+        return self.link_parts(result, [(taken, ...)])
 
     def keep(self, obj: Any, device: Any, copy: bool) -> Any:
         return obj if device is None and not copy and not isinstance(obj, tf.Variable) else None
@@ -93,4 +130,5 @@ ADAPTER = TensorFlow(
     alignment=64,
     strides="row-major",
     immutable=True,
+    has_traits=True,
 )

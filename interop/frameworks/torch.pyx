@@ -230,6 +230,8 @@ cdef class Torch(Framework):
             raise UnsupportedSourceError("torch is tracing, or a dispatch mode is on, and cannot "
                                          "see a write to a tensor's memory")
         check_writable(buffer.source)
+        if type(buffer.owner) is Tensor and (<Tensor>buffer.owner).buffer.framework is self:
+            self.check_write((<Tensor>buffer.owner).buffer)
 
     cpdef begin_write(self, Buffer buffer):
         bump_version(buffer.source)

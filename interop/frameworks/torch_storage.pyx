@@ -37,6 +37,7 @@ cdef enum:
 
 cdef Fields fields
 cdef bint fields_known = False
+cdef dict strategies = {}  # By the address of a deleter.
 cdef PyObject* address_of = NULL
 cdef PyObject* is_shared = member(torch.UntypedStorage, "is_shared")
 
@@ -90,11 +91,23 @@ cdef object owner_of(object storage, const DLTensor* described):
         return None if described.device.device_type == kDLCPU else storage
     impl = words_of(storage)
     check_within(described, <uintptr_t>impl[fields.data], <uintptr_t>impl[fields.nbytes])
-    # torch knows shared memory by its deleter, and would move it again if it had ours.
-    if impl[fields.context] == NULL or (
-            not has_our_deleter(impl + fields.deleter) and ask_member(is_shared, storage)):
+    if impl[fields.context] == NULL:
         return storage
+    # torch knows shared memory by its deleter, and would move it again if it had ours.
+    if not has_our_deleter(impl + fields.deleter) and ask_member(is_shared, storage):
+        return storage if stays_when_sent(storage, <uintptr_t>impl[fields.deleter]) else None
     return owner_from(hold_memory(impl))
+
+
+# Each sharing strategy has its own kind of shared memory, and moves a storage of the other kind.
+cdef bint stays_when_sent(object storage, object deleter) except -1:
+    if deleter not in strategies:
+        try:
+            storage._get_shared_fd()
+            strategies[deleter] = "file_descriptor"
+        except RuntimeError:
+            strategies[deleter] = "file_system"
+    return strategies[deleter] == torch.multiprocessing.get_sharing_strategy()
 
 
 # As `owner_of` for a host StorageImpl, or None if only that can tell. Shared memory, and memory

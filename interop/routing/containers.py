@@ -9,6 +9,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from interop.routing.cloning import SCALARS, Children, Template
+from interop.routing.framework import framework_of
 
 
 class Container(NamedTuple):
@@ -46,6 +47,8 @@ def container_of(node: object) -> Container | None:
         if base in _registered:
             return _registered[base]
     if issubclass(cls, dict | list | tuple):
+        if issubclass(cls, tuple) and _has_names(node):
+            return _NAMED_TUPLE
         return _DICT if issubclass(cls, dict) else _LIST if issubclass(cls, list) else _TUPLE
     if isinstance(node, _NOT_WALKED):
         return None
@@ -55,6 +58,11 @@ def container_of(node: object) -> Container | None:
         if found := find(node):
             return found
     return _standard_container(node)
+
+
+def _has_names(node: Any) -> bool:
+    names = getattr(type(node), "_fields", None)
+    return isinstance(names, tuple) and len(set(names)) == len(node)
 
 
 def _standard_container(node: object) -> Container | None:
@@ -91,7 +99,13 @@ def _elements(node: Any) -> Children:
 
 def _fields(node: Any) -> Children:
     fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else node.__attrs_attrs__
-    return {field.name: getattr(node, field.name) for field in fields if hasattr(node, field.name)}
+    declared: Children = {f.name: getattr(node, f.name) for f in fields if hasattr(node, f.name)}
+    # `__post_init__` or a cached property may have added tensors.
+    return declared | {
+        name: value
+        for name, value in getattr(node, "__dict__", {}).items()
+        if name not in declared and not isinstance(value, (*SCALARS, type)) and framework_of(value)
+    }
 
 
 def _cloned(
@@ -125,8 +139,10 @@ def _cloned(
     return Container(flatten, unflatten, has_fields, may_pass)
 
 
-def _flatten_tuple(node: tuple[object, ...]) -> tuple[Children, Any]:
-    children = _elements(node)
+def _flatten_tuple(node: Any) -> tuple[Children, Any]:
+    children = (
+        dict(zip(type(node)._fields, node, strict=True)) if _has_names(node) else _elements(node)
+    )
     is_struct = hasattr(type(node), "n_sequence_fields")  # A C type, as torch.max returns.
     return children, (node, None if is_struct else Template(node, children, False))
 
@@ -151,6 +167,7 @@ _PLAIN: dict[type, Container] = {
 _DICT = _cloned(_items, dict)
 _LIST = _cloned(_elements, as_list)
 _TUPLE = Container(_flatten_tuple, _unflatten_tuple)
+_NAMED_TUPLE = _TUPLE._replace(has_fields=True)
 _RECORD = _cloned(_fields, dict, has_fields=True)
 _NAMESPACE = _cloned(lambda node: dict(vars(node)), dict, has_fields=True)
 _MAPPING = _cloned(_items, dict, may_pass=True)

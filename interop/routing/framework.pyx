@@ -32,6 +32,8 @@ _STRIDES = ("any", "non-negative", "dense", "row-major")
 _READONLY = ("honoured", "ignored", "forgotten")
 _DEVICES = ("cpu", "cuda", "pinned", "managed", "other")
 _PROTOCOL_NAMES = ("__dlpack__", "__array_interface__", "__cuda_array_interface__", "todense")
+# Given a tuple in place, Cython ignores an error from `isinstance`, such as a Ctrl-C in an ABC.
+cdef tuple _CONTAINERS = (list, tuple, Mapping)
 cdef frozenset _PLAIN_TYPES = frozenset([dict, list, tuple, int, float, bool, str, type(None)])
 
 cdef dict loaders = {}      # name -> function that imports the adapter
@@ -128,6 +130,9 @@ cdef class Framework:
         view of the first, and are plain row-major host memory. Otherwise it returns False.
         """
         return False
+
+    def check_alike(self, list objs):
+        """Raise if joining `objs`, of which the first is its own, would mix their values up."""
 
     def chunks_of(self, obj):
         """Objects that follow each other along the first axis of `obj`, which `read` would copy
@@ -338,7 +343,7 @@ cpdef Framework framework_of(object obj):
     if type(obj) in _PLAIN_TYPES or isinstance(obj, container_types):
         return None
     # An attribute dict answers for any name, so a container speaks only what its class does.
-    if isinstance(obj, (list, tuple, Mapping)) and not any(
+    if isinstance(obj, _CONTAINERS) and not any(
             [hasattr(type(obj), name) for name in _PROTOCOL_NAMES]):
         return None
     for protocol in protocols:
@@ -391,6 +396,11 @@ cpdef Tensor mark_copied(Tensor tensor):
 def is_copy(Tensor tensor not None):
     """For an immutable framework's `wrap` on a GPU: whether the tensor was made for this result."""
     return tensor.flags & COPIED != 0
+
+
+def mark_tracked(Tensor tensor):
+    """For `read`: say that the framework may differentiate through the object."""
+    return with_flags(tensor, tensor.flags | NEEDS_GRAD)
 
 
 def mark_readonly(Tensor tensor):

@@ -9,11 +9,11 @@ from interop.core.allocator cimport as_allocator
 from interop.core.backend cimport check_stream, resolve_device
 from interop.core.device cimport as_device
 from interop.core.dtype cimport as_dtype
-from interop.core.tensor cimport COPIED, IMMUTABLE
+from interop.core.tensor cimport COPIED, UNWRITABLE
 from interop.dlpack.importing cimport from_producer
 from interop.routing.framework cimport ON_CPU, producers, target_named, tensors
 
-from interop.errors import ArgumentError
+from interop.errors import ArgumentError, ArgumentTypeError
 
 
 @cython.final
@@ -39,7 +39,7 @@ cdef class Request:
 
     cpdef bint keeps_tied(self, Tensor tensor) except -1:
         """Whether two leaves over this memory are one variable, and not two equal values."""
-        return not (tensor.flags & (IMMUTABLE | COPIED) or self.target.accepts.immutable)
+        return not (tensor.flags & (UNWRITABLE | COPIED) or self.target.accepts.immutable)
 
     @property
     def device_as_given(self):
@@ -62,6 +62,8 @@ cdef class Request:
         """The same request for another device or placement."""
         cdef Request request = copy_of(self)
         if device is not self.device_given:
+            if callable(device):
+                raise ArgumentTypeError("the function in device= gave a function, not a device")
             set_device(request, device)
         request.row_major |= row_major
         return request

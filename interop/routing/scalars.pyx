@@ -15,6 +15,8 @@ from interop.routing.router cimport convert_one
 
 from interop.errors import ArgumentTypeError
 
+cdef tuple LITERALS = (Number, list, tuple)
+
 
 cdef object item(Tensor tensor):
     if tensor.layout.size != 1:
@@ -31,7 +33,7 @@ cdef object compare(Tensor tensor, object other, int operator):
     elif source is not None:
         request = new_request(tensors, None, None, None, None)
         other = peek(convert_one(request, None, other, source.load(other, None)))
-    elif not isinstance(other, (Number, list, tuple)):
+    elif not isinstance(other, LITERALS):
         return NotImplemented
     return PyObject_RichCompare(peek(tensor), other, operator)
 

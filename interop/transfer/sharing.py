@@ -14,7 +14,7 @@ def share(obj: object) -> Any:
     Parameters
     ----------
     obj : tensor or tree
-        Of any framework, on any device. A tensor that is shared already is not copied.
+        Of any framework, in host memory. A tensor that is shared already is not copied.
 
     Returns
     -------

@@ -1,15 +1,19 @@
 """The frameworks' own containers."""
 
+import dataclasses
+
 import attrs
 import flax
 import jax
 import jax.numpy as jnp
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensordict
 import tensorflow as tf
 import torch
+from flax import nnx
 from flax.core import FrozenDict
 from torch.utils import _pytree as pytree
 
@@ -155,3 +159,48 @@ def test_prefetch_over_a_reused_one(make):
             yield [batch]
 
     assert [item[0]["x"].item() for item in list(prefetch(batches(), "torch"))] == [0, 1, 2]
+
+
+def test_an_nnx_model_keeps_its_parameters_through_numpy():
+    model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+    back = interop.convert(interop.convert(model, "numpy"), "jax")
+    assert type(back.kernel) is nnx.Param and np.array_equal(back.kernel[...], model.kernel[...])
+
+
+@pytest.mark.parametrize("look_up", [{}.get, {}.__getitem__])
+def test_an_object_that_answers_for_any_name_passes_through(look_up):
+    config = type("Config", (), {"__getattr__": lambda _, name: look_up(name)})()
+    assert interop.convert({"x": np.ones(2), "config": config}, "torch")["config"] is config
+
+
+def test_tensors_beside_a_dataclasses_fields_are_converted():
+    @dataclasses.dataclass
+    class Batch:
+        x: object
+
+        def __post_init__(self):
+            self.first = self.x[:1]
+
+    source = Batch(np.zeros(2))
+    result = interop.convert(source, "torch", copy=True)
+    source.x[:] = 1
+    assert type(result.first) is torch.Tensor and result.first.tolist() == [0]
+
+
+def test_equal_values_that_cannot_be_written_are_not_tied():
+    (array := np.ones(2)).flags.writeable = False
+    result = interop.convert({"w": array, "ema": array}, "torch")
+    result["w"] += 1
+    assert result["ema"].tolist() == [1, 1]
+
+
+def test_a_frame_with_text_among_its_numbers_does_not_pass_unconverted():
+    with pytest.raises(interop.InteropError, match="'name' holds"):
+        interop.take({"rows": pd.DataFrame({"x": [1, 2], "name": ["a", "b"]})}, [1])
+    assert interop.convert([pd.Series([3, 4], dtype="category")], "torch")[0].tolist() == [3, 4]
+
+
+def test_a_lazy_stack_with_keys_of_some_members_only_is_refused():
+    members = [tensordict.TensorDict({key: torch.ones(2) for key in keys}) for keys in ("a", "ab")]
+    with pytest.raises(interop.InteropError, match="tensordicts"):
+        interop.convert(tensordict.lazy_stack(members), "numpy")

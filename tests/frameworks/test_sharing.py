@@ -6,6 +6,7 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pyarrow as pa
 import pytest
 import tensorflow as tf
@@ -143,3 +144,12 @@ def test_repeats_that_would_have_to_be_expanded_without_end_are_refused(monkeypa
         tree = [tree, tree]
     with pytest.raises(ValueError, match="repeated more than"):
         interop.convert(tree, "jax")
+
+
+def test_an_ortvalue_over_read_only_memory_is_not_written():
+    immutable = jax.numpy.ones(4) + 0
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(immutable))
+    with pytest.raises(interop.errors.ReadOnlyError):
+        interop.copy(value, 2)
+    interop.convert(value, "torch").add_(1)
+    assert immutable.tolist() == [1] * 4

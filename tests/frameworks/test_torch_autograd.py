@@ -268,3 +268,10 @@ def test_scaled_refuses_to_cut_a_gradient():
         interop.scaled(torch.ones(2), scale)
     with torch.no_grad():
         assert interop.convert(interop.scaled(torch.ones(2), scale), "torch").tolist() == [1, 1]
+
+
+def test_a_round_trip_does_not_make_a_parameter_writable():
+    w = torch.ones(2, requires_grad=True)
+    with pytest.raises(interop.InteropError, match="requires grad"):
+        interop.copy(interop.convert(interop.asarray(w), "torch"), 5)
+    assert w.tolist() == [1, 1]

@@ -13,6 +13,7 @@ import torch
 
 import interop
 from interop.frameworks import torch_storage
+from tests.support import run_script
 
 SIZE = 4096
 
@@ -255,3 +256,21 @@ def test_round_trips_keep_no_chain(trip, start):
     assert x.tolist() == [[0, 1], [2, 3]]
     del x
     assert memory() is None
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_result_outlives_a_move_to_the_other_kind_of_shared_memory(step):
+    first, second = ("file_descriptor", "file_system")[::step]
+    printed = run_script(f"""
+        import interop, torch
+        torch.multiprocessing.set_sharing_strategy({first!r})
+        tensor = torch.full((1 << 20,), 7.0).share_memory_()
+        assert not interop.explain(tensor, "numpy").copies
+        torch.multiprocessing.set_sharing_strategy({second!r})
+        array = interop.convert(tensor, "numpy")
+        interop.copy(tensor[:1], 3)
+        assert tensor[0] == 3
+        tensor.share_memory_()
+        print(array.min(), array.max())
+    """)
+    assert printed.strip() == "7.0 7.0"

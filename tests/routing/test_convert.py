@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -134,3 +135,18 @@ def test_a_producer_is_told_not_to_copy(take):
     assert take(Copier()).tolist() == [1]
     with pytest.raises(BufferError, match="can only copy"):
         take(Copier(), copy=False)
+
+
+def test_ctrl_c_inside_a_check_of_an_abstract_class_reaches_the_caller():
+    class Bytes(bytearray):
+        pass
+
+    class Trap(Mapping):
+        @classmethod
+        def __subclasshook__(cls, other):
+            if other is Bytes:
+                raise KeyboardInterrupt
+            return NotImplemented
+
+    with pytest.raises(KeyboardInterrupt):
+        interop.asarray(Bytes(4))

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -349,3 +350,31 @@ def test_arrow_chunks_that_cannot_go_in_bands():
 def test_a_list_of_tensors_is_never_taken_for_numbers():
     with pytest.raises(ArgumentTypeError, match=r"items\[1\].*nothing but numbers"):
         stack([[1.0], [torch.ones((), requires_grad=True)]], pad=0, to="torch")
+
+
+@pytest.mark.parametrize(
+    "values", [[Path(name) for name in "abcd"], ["a", None, "c", "d"], ["a", "b", "c", None]]
+)
+def test_batches_of_other_objects_concatenate_row_for_row(values):
+    samples = [{"x": np.array(1), "c": value} for value in values]
+    assert concat([stack(samples[:2]), stack(samples[2:])])["c"] == values
+
+
+def test_none_does_not_stand_for_one_row():
+    with pytest.raises(ArgumentError, match=r"items\[0\] has None"):
+        concat([{"x": np.ones(2), "c": None}, {"x": np.ones(2), "c": ["c", "d"]}])
+
+
+def test_named_tuples_are_matched_by_name():
+    first, second = (collections.namedtuple("Layer", names) for names in ("w b", "b w"))
+    batch = stack([first(w=1, b=2), second(w=1, b=2)])
+    assert (type(batch), batch.w.tolist(), batch.b.tolist()) == (first, [1, 1], [2, 2])
+    interop.copy(filled := second(b=np.ones(2), w=np.ones(2) * 9), batch)
+    assert (filled.w.tolist(), filled.b.tolist()) == ([1, 1], [2, 2])
+
+
+def test_frames_whose_columns_are_in_another_order_are_refused():
+    frame = pd.DataFrame({"a": [1], "b": [2]})
+    assert concat([frame, frame]).tolist() == [[1, 2], [1, 2]]
+    with pytest.raises(ArgumentError, match="another order"):
+        concat([frame, frame[["b", "a"]]])

@@ -237,3 +237,16 @@ def check_bad_placements(world):
     ]:
         with pytest.raises(interop.InteropError, match=message):
             action()
+
+
+def check_sharded_items_stack_with_no_device_given(world):
+    for spec in (P(), P("x")):
+        array = jax.device_put(VALUES, world.on(spec))
+        assert np.array_equal(interop.stack([array, array]), np.stack([VALUES, VALUES]))
+
+
+def check_what_is_no_device_is_refused(world):
+    np.save(path := world.folder / "refused.npy", VALUES)
+    for device in (NamedSharding(world.mesh.abstract_mesh, P("x")), lambda *_: lambda *_: "cpu"):
+        with pytest.raises(interop.InteropError, match=r"abstract|not a device"):
+            interop.checkpoint.load(path, "jax", device=device)
