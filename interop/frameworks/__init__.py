@@ -28,6 +28,7 @@ PACKAGES = {
     "pandas": ["pandas"],
     "keras": ["keras"],
 }
+_ONLY_SOURCES = ("pillow", "pandas", "keras")
 
 
 def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
@@ -40,7 +41,7 @@ def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
 
 
 for _name, _packages in PACKAGES.items():
-    declare_framework(_name, _packages, _loader(_name))
+    declare_framework(_name, _packages, _loader(_name), _name not in _ONLY_SOURCES)
 declare_framework("pyarrow.Array", [], _loader("pyarrow", "COLUMNS"))
 add_finder(find_container)
 

@@ -70,7 +70,10 @@ class Framework:
 DLPACK_PRODUCERS: Framework
 
 def declare_framework(
-    name: str, top_level_packages: Iterable[str], load: Callable[[], Framework]
+    name: str,
+    top_level_packages: Iterable[str],
+    load: Callable[[], Framework],
+    is_target: bool = True,
 ) -> None: ...
 def declare_container(cls: type) -> None: ...
 def declare_protocol(protocol: Framework) -> None: ...

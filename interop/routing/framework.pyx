@@ -40,6 +40,7 @@ cdef dict loaders = {}      # name -> function that imports the adapter
 cdef dict packages = {}     # top-level package -> name
 cdef dict loaded = {}       # name -> Framework
 cdef dict by_type = {}      # type -> Framework or None
+cdef set only_sources = set()
 cdef list protocols = []
 cdef tuple container_types = ()
 cdef object last_type = None
@@ -276,13 +277,15 @@ cdef Framework capsules = Capsules("a capsule")
 loaded["interop"] = tensors
 
 
-def declare_framework(str name, top_level_packages, load):
+def declare_framework(str name, top_level_packages, load, bint is_target=True):
     """`load()` gives the adapter. It is called when `name` is a target, or one of these packages
     turns up among an object's classes, so that no framework is imported before it is needed."""
     global last_type
     if name in loaders or name in loaded:
         raise ArgumentError(f"a framework named {name!r} is registered already")
     loaders[name] = load
+    if not is_target:
+        only_sources.add(name)
     for package in top_level_packages:
         packages.setdefault(package, []).insert(0, name)
     by_type.clear()
@@ -316,7 +319,7 @@ cdef Framework adapter(str name):
 
 cpdef Framework target_named(object name):
     cdef Framework target = loaded.get(name) if type(name) is str else None
-    if target is None and isinstance(name, str) and name in loaders:
+    if target is None and isinstance(name, str) and name in loaders and name not in only_sources:
         target = adapter(str(name))
     if target is None or not target.accepts.dtypes:
         raise ArgumentError(f"cannot convert to {name!r}; the targets are 'numpy', 'cupy', "
