@@ -5,6 +5,7 @@ and can repeat each of its steps until the last, which takes the item and has no
 two sides talk through attributes, and wake each other through queues whose contents mean nothing.
 """
 
+import _thread
 import atexit
 import contextlib
 import contextvars
@@ -181,7 +182,16 @@ class _Worker:
         for variable, value in contextvars.copy_context().items():
             variables.run(variable.set, value)
         arguments = self._run, current_modes()
-        threading.Thread(None, variables.run, "interop-prefetch", arguments, daemon=True).start()
+        thread = threading.Thread(None, variables.run, "interop-prefetch", arguments, daemon=True)
+        # Ctrl-C inside `Thread.start` can leave the thread stuck, and lands only on the main one.
+        _thread.start_new_thread(self._launch, (thread,))
+
+    def _launch(self, thread: threading.Thread) -> None:
+        try:
+            thread.start()
+        except RuntimeError as error:  # No room for another, or Python is closing.
+            self.ready.append(error)
+            _wake(self.arrivals)
 
     def allow(self, count: int) -> None:
         self.limit = count

@@ -6,6 +6,7 @@ import itertools
 import queue
 import random
 import signal
+import sys
 import threading
 import time
 
@@ -222,6 +223,27 @@ def test_interrupts_at_any_moment_lose_no_item():
         signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, before)
     assert numbers(seen) == list(range(1500)) and interrupts > 10
+
+
+def test_an_interrupt_as_the_thread_starts_leaves_no_thread():
+    """Each pass is interrupted one line later than the one before."""
+
+    def interrupt(frame, event, argument):
+        nonlocal lines
+        if frame.f_code.co_filename != threading.__file__:
+            return None
+        if (lines := lines - 1) == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for count in range(1, 150):
+        lines, items, before = count, prefetch(iter(numbered(2)), "numpy"), sys.gettrace()
+        seen = []
+        sys.settrace(interrupt)
+        with contextlib.suppress(KeyboardInterrupt):
+            seen.append(next(items))
+        sys.settrace(before)
+        assert numbers([*seen, *items]) == [0, 1]
 
 
 def test_threads_may_share_one_prefetcher():
