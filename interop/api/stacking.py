@@ -230,7 +230,7 @@ def _join(
             "out= decides the result's framework, dtype and memory, so it cannot "
             "go with to=, dtype=, device= or allocator="
         )
-    is_leaf = _is_batch if not new_axis else None if pad is None else is_plain_list
+    is_leaf = (None if pad is None else is_plain_list) if new_axis else _is_batch
     leaves, structure = flatten(items[0], expand=True, is_leaf=is_leaf)
     columns = structure.columns(items, "items[{}]")
     outs = [None] * len(leaves) if out is None else [c[0] for c in structure.columns([out], "out")]
@@ -288,9 +288,9 @@ def _as_list(column: list[object], new_axis: bool) -> list[object] | None:
         return None
     if kinds == {str}:
         return column
+    is_whole = is_plain_list if new_axis else _is_batch
     for index, value in enumerate(column):
-        is_whole = is_plain_list(value) if new_axis else _is_batch(value)
-        if container_of(value) is not None and not is_whole:
+        if container_of(value) is not None and not is_whole(value):
             raise ArgumentTypeError(
                 f"items[{index}] has a {type(value).__name__}, "
                 f"where items[0] has {reprlib.repr(column[0])}"

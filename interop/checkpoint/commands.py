@@ -2,7 +2,7 @@
 
 import sys
 
-from interop.checkpoint.contents import Contents, is_entry, leaves_of, name_of
+from interop.checkpoint.contents import Contents, first_few, is_entry, leaves_of, name_of
 from interop.checkpoint.discovery import index_of, read_contents
 from interop.checkpoint.loading import readable
 from interop.checkpoint.opening import Checkpoint
@@ -56,8 +56,11 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
         others = [_shown(name) for name, leaf in leaves if not isinstance(leaf, Tensor)]
         if len(tensors) + len(others) != len(leaves):
             raise ArgumentError(f"two tensors of {source} have one name once keys are joined")
-        if lost := _replaces(destination, contents) and [*others, *map(_shown, contents.unlisted)]:
-            raise ArgumentError(f"converting in place would lose {_some(lost)}; name another path")
+        unlisted = list(map(_shown, contents.unlisted))
+        if _replaces(destination, contents) and (lost := others + unlisted):
+            raise ArgumentError(
+                f"converting in place would lose {first_few(lost)}; name another path"
+            )
         for entry in entries.values():
             if isinstance(entry, Stored) and isinstance(entry.source, Checksummed):
                 entry.source.verify()  # Its map is not checked, and the result would look sound.
@@ -74,15 +77,11 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
         )
     if others:
         print(
-            f"Left out {len(others):,} values that are not tensors: {_some(others)}",
+            f"Left out {len(others):,} values that are not tensors: {first_few(others)}",
             file=sys.stderr,
         )
-    if unlisted := list(map(_shown, contents.unlisted)):
-        print(f"Left out what the index does not list: {_some(unlisted)}", file=sys.stderr)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
+    if unlisted:
+        print(f"Left out what the index does not list: {first_few(unlisted)}", file=sys.stderr)
 
 
 def _replaces(destination: str, contents: Contents) -> bool:

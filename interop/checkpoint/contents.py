@@ -134,8 +134,12 @@ class Selection:
         return {} if selected is DROP else selected
 
 
+def first_few(names: list[str]) -> str:
+    return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
+
+
 def no_such_keys(absent: list[Any], names: Iterable[object]) -> MissingKeyError:
-    shown = ", ".join(map(repr, absent[:8])) + ", ..." * (len(absent) > 8)
+    shown = first_few(list(map(repr, absent)))
     some = [str(name) for name, _ in zip(names, range(2000), strict=False)]
     close = difflib.get_close_matches(str(absent[0]), some, 1)
     return MissingKeyError(f"there is no {shown}" + "".join(f"; there is {n!r}" for n in close))
