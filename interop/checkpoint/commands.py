@@ -1,12 +1,15 @@
 """`python -m interop inspect` and `python -m interop convert`."""
 
 import sys
+from pathlib import Path
 
 from interop.checkpoint.contents import Contents, first_few, is_entry, leaves_of, name_of
-from interop.checkpoint.discovery import index_of, read_contents
+from interop.checkpoint.destinations import file_for, file_in
+from interop.checkpoint.discovery import read_contents
 from interop.checkpoint.loading import readable
 from interop.checkpoint.opening import Checkpoint
-from interop.checkpoint.saving import file_for, save
+from interop.checkpoint.paths import SAFETENSORS, indexes_of, suffix_of
+from interop.checkpoint.saving import save
 from interop.checkpoint.stored import Stored, Unreadable
 from interop.checkpoint.zips import Checksummed
 from interop.core.tensor import Tensor
@@ -57,7 +60,9 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
         if len(tensors) + len(others) != len(leaves):
             raise ArgumentError(f"two tensors of {source} have one name once keys are joined")
         unlisted = list(map(_shown, contents.unlisted))
-        if _replaces(destination, contents) and (lost := others + unlisted):
+        file, is_folder = file_for(destination)
+        file = file_in(file.parent, tensors.keys()) if is_folder else file
+        if _replaces(file, contents) and (lost := others + unlisted):
             raise ArgumentError(
                 f"converting in place would lose {first_few(lost)}; name another path"
             )
@@ -66,7 +71,7 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
                 entry.source.verify()  # Its map is not checked, and the result would look sound.
         if unreadable and not tensors:
             readable((), entries[unreadable.pop()])
-        keeps_metadata = not destination.endswith((".npy", ".npz"))
+        keeps_metadata = suffix_of(file) == SAFETENSORS
         save(
             destination,
             tensors,
@@ -82,8 +87,10 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
         )
     if unlisted:
         print(f"Left out what the index does not list: {first_few(unlisted)}", file=sys.stderr)
+    if not keeps_metadata and (keys := [_shown(k) for k in contents.metadata if k != "format"]):
+        print(f"Left out the metadata: {first_few(keys)}", file=sys.stderr)
 
 
-def _replaces(destination: str, contents: Contents) -> bool:
-    file, _ = file_for(destination)
-    return any(path.exists() and path.samefile(contents.path) for path in (file, index_of(file)))
+def _replaces(file: Path, contents: Contents) -> bool:
+    replaced = [path for path in (file, *indexes_of(file)) if path.exists()]
+    return any(path.samefile(source.path) for path in replaced for source in contents.files)

@@ -42,6 +42,10 @@ class Contents:
             return dict(_items(self.tree))
         return {self.path.stem: self.tree}
 
+    def are_shards_replaced(self) -> bool:
+        """Whether it is sharded, and a save has taken the place of its index."""
+        return len(self.files) > 1 and self.files[0].is_replaced()
+
     def release(self) -> None:
         for file in self.files:
             file.release()

@@ -9,11 +9,20 @@ import numpy as np
 
 from interop.api import convert, empty
 from interop.checkpoint import limits
-from interop.checkpoint.contents import Keys, Selection, Steps, is_entry, map_leaves, name_of
-from interop.checkpoint.discovery import PathLike, read_contents
+from interop.checkpoint.contents import (
+    Contents,
+    Keys,
+    Selection,
+    Steps,
+    is_entry,
+    map_leaves,
+    name_of,
+)
+from interop.checkpoint.discovery import read_contents
 from interop.checkpoint.files import File, naming
 from interop.checkpoint.mapping import map_file
-from interop.checkpoint.progress import Progress, reporter
+from interop.checkpoint.paths import PathLike
+from interop.checkpoint.progress import Progress, Report, reporter
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import Stored, Unreadable
 from interop.core.allocator import Allocator
@@ -25,6 +34,7 @@ from interop.errors import (
     FormatError,
     InteropError,
     LayoutError,
+    MissingFileError,
     locate,
 )
 from interop.routing import router
@@ -34,6 +44,7 @@ from interop.routing.request import Request, cast_for, is_placement, request_for
 from interop.routing.shards import Box
 from interop.routing.tree_conversion import check_kinds
 
+_MOST_RESTARTS = 3
 _zeros = np.zeros(2, np.int64)
 _ZERO = Buffer.wrap(_zeros.ctypes.data, _zeros.nbytes, owner=_zeros, readonly=True)
 
@@ -102,7 +113,19 @@ def load(
     if copy is not None and not isinstance(copy, bool | np.bool_):
         raise ArgumentTypeError(f"copy must be None, True or False, not {copy!r}")
     report = reporter(progress, "Loaded")
-    contents = read_contents(path, None if keys is None else Selection(keys))
+    selection, restarts = None if keys is None else Selection(keys), 0
+    while True:
+        contents = read_contents(path, selection)
+        try:
+            return _load(contents, request, to, copy, report)
+        except (MissingFileError, FormatError):
+            # Shards are not held open, so a save can remove one before its turn comes.
+            if restarts == _MOST_RESTARTS or not contents.are_shards_replaced():
+                raise
+            restarts += 1
+
+
+def _load(contents: Contents, request: Request, to: str, copy: bool | None, report: Report) -> Any:
     request.in_tree = not is_entry(contents.tree)
     loader = _Loader(request, to, copy)
     try:

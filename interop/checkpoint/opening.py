@@ -8,14 +8,21 @@ from interop.api import copy, register_container
 from interop.api.tree_copy import declare_reader
 from interop.checkpoint import limits
 from interop.checkpoint.contents import Contents, Steps, is_entry, map_leaves
-from interop.checkpoint.discovery import PathLike, read_contents
+from interop.checkpoint.discovery import read_contents
 from interop.checkpoint.files import naming
 from interop.checkpoint.loading import readable, reserve
 from interop.checkpoint.mapping import map_file, stored_under, view_of
+from interop.checkpoint.paths import PathLike
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import PLAIN
 from interop.core.tensor import Tensor
-from interop.errors import ArgumentError, ArgumentTypeError, MissingKeyError
+from interop.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    FormatError,
+    MissingFileError,
+    MissingKeyError,
+)
 from interop.routing.framework import mark_immutable, target_named
 from interop.routing.request import request_for_new
 
@@ -134,7 +141,13 @@ def open(path: PathLike) -> Checkpoint:
     ...         checkpoint["w"][1:].T.tolist()
     [[2, 4], [3, 5]]
     """
-    return Checkpoint(read_contents(path))
+    while True:
+        contents = read_contents(path)
+        try:
+            return Checkpoint(contents)
+        except (MissingFileError, FormatError):
+            if not contents.are_shards_replaced():
+                raise
 
 
 class _FileReader:
@@ -151,7 +164,14 @@ class _FileReader:
                 copy(destination, source, saturate=saturate)
             else:
                 fills.append(Fill(stored, destination))
-        read_tensors(fills, saturate=saturate)
+        try:
+            read_tensors(fills, saturate=saturate)
+        except (MissingFileError, FormatError):
+            if all(
+                fill.stored.source.file.is_readable() for fill in fills if fill.stored.source.file
+            ):
+                raise
+            self.write(pairs, saturate)  # A save has removed a shard, which its map still has.
 
 
 declare_reader(_FileReader())

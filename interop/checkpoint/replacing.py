@@ -17,9 +17,10 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from interop.checkpoint.discovery import index_of, read_index
-from interop.checkpoint.files import File
-from interop.errors import FormatError, MissingFileError
+from interop.checkpoint import superseding
+from interop.checkpoint.indexes import shards_of
+from interop.checkpoint.paths import SAFETENSORS, indexes_of, suffix_of
+from interop.errors import MissingFileError
 
 _LOCK, _SHARDS = "lock", "shards.json"
 
@@ -32,12 +33,12 @@ class Replacement:
     """One save. Other processes may write into `folder` too, before `commit`."""
 
     def __init__(self, path: Path, *, fsync: bool | None) -> None:
-        self._path, self._index = path, index_of(path)
-        self._shardable = path.suffix == ".safetensors"
-        is_replacing = path.exists() or (self._shardable and self._index.exists())
+        self._path = path
+        self._indexes = indexes_of(path) if suffix_of(path) == SAFETENSORS else []
+        is_replacing = any(file.exists() for file in (path, *self._indexes))
         self.fsync = is_replacing if fsync is None else fsync
         # The path's own name may be as long as a name can be.
-        self._prefix = f".saving-{zlib.crc32(os.fsencode(path.name)):08x}-"
+        self._prefix = f"{superseding.FOLDER_PREFIX}{zlib.crc32(os.fsencode(path.name)):08x}-"
         self.folder = path.with_name(self._prefix + secrets.token_hex(8))
         self._lock = -1
 
@@ -69,10 +70,7 @@ class Replacement:
     def commit_file(self) -> None:
         with self._turn():
             self._note_shards([])
-            self._move(self.part(0), self._path, self._old_mode())
-            self._sync_folder()
-            if self._shardable:  # Some libraries would take a stale index, and some a stale file.
-                self._index.unlink(missing_ok=True)
+            self._switch_to(self.part(0), self._path, self._old_mode())
 
     def commit_shards(self, names_in: Sequence[Sequence[str]], total_bytes: int) -> None:
         """`names_in` has the tensors of each part."""
@@ -85,9 +83,22 @@ class Replacement:
             for number, shard in enumerate(shards):
                 self._move(self.part(number), self._path.with_name(shard), mode)
             self._sync_folder()
-            self._move(self.part(len(shards)), self._index, mode)
-            self._sync_folder()
-            self._path.unlink(missing_ok=True)
+            self._switch_to(self.part(len(shards)), self._indexes[0], mode)
+
+    def _switch_to(self, part: Path, path: Path, mode: int | None) -> None:
+        """Some libraries would take a stale index, and some a stale file, so only `path` stays."""
+        others = [file for file in (self._path, *self._indexes) if file != path]
+        if note := superseding.note_of(part, others):
+            self._write_json(self.folder / superseding.NOTE, note)
+        self._move(part, path, mode)
+        self._sync_folder()
+        self._remove_superseded(self.folder)
+
+    def _remove_superseded(self, folder: Path) -> None:
+        for file in (self._path, *self._indexes):
+            if file.name in superseding.superseded_by(folder):
+                file.unlink(missing_ok=True)
+        (folder / superseding.NOTE).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -118,10 +129,7 @@ class Replacement:
             stem = f"{self._path.stem}-{secrets.token_hex(4)}"
 
     def _live_shards(self) -> set[str]:
-        try:
-            return set(read_index(File(self._index)).values()) if self._shardable else set()
-        except (FileNotFoundError, FormatError):
-            return set()
+        return {shard for index in self._indexes for shard in shards_of(index)}
 
     def _note_shards(self, new: list[str]) -> None:
         """Whichever of these the index does not name in the end is removed, even after a kill."""
@@ -136,7 +144,7 @@ class Replacement:
                 os.fsync(file.fileno())
 
     def _old_mode(self) -> int | None:
-        for path in (self._path, self._index):
+        for path in (self._path, *self._indexes):
             with contextlib.suppress(OSError):
                 return stat.S_IMODE(path.stat().st_mode) & 0o777
         return None
@@ -166,6 +174,7 @@ class Replacement:
                 self._clean_up(folder)
 
     def _clean_up(self, folder: Path) -> None:
+        self._remove_superseded(folder)
         with contextlib.suppress(FileNotFoundError, ValueError):
             noted = json.loads((folder / _SHARDS).read_bytes())
             # An index may name any file. Only what is named as this checkpoint's shard is removed.

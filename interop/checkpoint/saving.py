@@ -4,13 +4,13 @@ import numbers
 import os
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 
 from interop.api.functions import source_or_shards, source_view
 from interop.checkpoint import limits, numpy_format, safetensors_format
-from interop.checkpoint.discovery import DEFAULT_NAME, PathLike, as_path
+from interop.checkpoint.destinations import check_shardable, file_for, file_in
 from interop.checkpoint.groups import as_group
 from interop.checkpoint.joint_saving import Item, JointSave, Plan
+from interop.checkpoint.paths import NPY, NPZ, SAFETENSORS, PathLike, suffix_of
 from interop.checkpoint.progress import Meter, Progress, reporter
 from interop.checkpoint.replacing import Replacement
 from interop.checkpoint.writing import file_writer, write_tensors
@@ -24,8 +24,6 @@ from interop.routing.request import cast_for, request_for_new
 from interop.routing.shards import Sharded
 from interop.routing.tree_conversion import check_kinds
 from interop.routing.trees import leaves_by_name
-
-_SAFETENSORS, _NPY, _NPZ = ".safetensors", ".npy", ".npz"
 
 
 def save(
@@ -46,7 +44,8 @@ def save(
     Parameters
     ----------
     path : str or path
-        A name that ends in .safetensors, .npy or .npz, or a folder, which gets model.safetensors.
+        A name that ends in .safetensors, .npy or .npz, or a folder. A folder gets
+        model.safetensors, or the name that diffusers or PEFT reads if the folder is one of theirs.
     tree : container of tensors
         Nested keys are joined with dots, and None is left out. For .npy, one tensor.
     dtype : optional
@@ -70,7 +69,8 @@ def save(
     DTypeError
         If the format cannot hold a type.
     ArgumentError, ArgumentTypeError
-        If two leaves have one name, or a leaf is not a tensor.
+        If two leaves have one name, a leaf is not a tensor, or it is unclear which file of a
+        folder to replace.
     PeerError
         If another process of the group fails.
     OSError
@@ -88,13 +88,16 @@ def save(
 
     def plan() -> Plan:
         file, is_folder = file_for(path)
-        _check_options(file, metadata, max_shard_bytes, group)
-        items, report = _items_of(tree, dtype, file.suffix), reporter(progress, "Saved")
+        _check_options(suffix_of(file), metadata, max_shard_bytes, group)
+        items, report = _items_of(tree, dtype, suffix_of(file)), reporter(progress, "Saved")
+        if is_folder and ranks.rank == 0:  # Only rank 0 names the files.
+            file = file_in(file.parent, items.keys())
+        check_shardable(file, [item.nbytes for item in items.values()], max_shard_bytes)
         with_format = {"format": "pt", **(metadata or {})}
         return Plan(file, is_folder, items, with_format, max_shard_bytes, fsync, report)
 
     try:
-        if group is None and file_for(path)[0].suffix != _SAFETENSORS:
+        if group is None and suffix_of(file_for(path)[0]) != SAFETENSORS:
             return _save_for_numpy(plan())
         # Even the checks are inside a step, so that a rank that fails one leaves no other waiting.
         with JointSave(ranks) as joint:
@@ -112,41 +115,28 @@ def _save_for_numpy(plan: Plan) -> None:
     meter = Meter(plan.report, sum(item.nbytes for item in plan.items.values()))
     items = {name: (item.pieces[0].view, item.dtype) for name, item in plan.items.items()}
     with Replacement(plan.file, fsync=plan.fsync) as replacement:
-        (_save_npy if plan.file.suffix == _NPY else _save_npz)(replacement, items, meter)
+        (_save_npy if suffix_of(plan.file) == NPY else _save_npz)(replacement, items, meter)
         replacement.commit_file()
     meter.finish()
 
 
-def file_for(named: PathLike) -> tuple[Path, bool]:
-    """The file to write, and whether its folder was named."""
-    path = as_path(named)
-    if path.is_dir() or not path.suffix or os.fsdecode(named).endswith("/"):
-        return path / DEFAULT_NAME, True
-    if path.suffix not in (_SAFETENSORS, _NPY, _NPZ):
-        raise ArgumentError(
-            f"cannot save as {path.suffix}; end the name with {_SAFETENSORS}, {_NPY} or {_NPZ}, "
-            "or with / for a folder"
-        )
-    return path, False
-
-
-def _check_options(file: Path, metadata: object, max_shard_bytes: object, group: object) -> None:
+def _check_options(suffix: str, metadata: object, max_shard_bytes: object, group: object) -> None:
     if metadata is not None and not safetensors_format.is_metadata(metadata):
         raise ArgumentTypeError("metadata must map strings to strings")
     if max_shard_bytes is not None and not (
         isinstance(max_shard_bytes, numbers.Real) and float(max_shard_bytes) >= 1
     ):
         raise ArgumentError(f"max_shard_bytes must be a positive number, not {max_shard_bytes!r}")
-    if file.suffix != _SAFETENSORS and (metadata or max_shard_bytes or group is not None):
-        raise ArgumentError(f"{file.suffix} has neither metadata nor shards; use {_SAFETENSORS}")
+    if suffix != SAFETENSORS and (metadata or max_shard_bytes or group is not None):
+        raise ArgumentError(f"{suffix} has neither metadata nor shards; use {SAFETENSORS}")
 
 
 def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, Item]:
     request = request_for_new(target_named("interop"), dtype, None, None, label="save")
     request.in_tree = framework_of(tree) is None
-    if not request.in_tree and suffix != _NPY:
-        raise ArgumentTypeError(f"tensors in {suffix} have names; pass a dict, or save as {_NPY}")
-    check = (safetensors_format if suffix == _SAFETENSORS else numpy_format).check_writable
+    if not request.in_tree and suffix != NPY:
+        raise ArgumentTypeError(f"tensors in {suffix} have names; pass a dict, or save as {NPY}")
+    check = (safetensors_format if suffix == SAFETENSORS else numpy_format).check_writable
     items, dtypes = {}, []
     for name, (value, framework, _) in leaves_by_name(tree).items():
         if value is None and name:
@@ -157,7 +147,7 @@ def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, Item]:
                     f"a {type(value).__name__} is not a tensor; make an array of it, put it in "
                     "metadata= as text, or leave it out"
                 )
-            source = (source_or_shards if suffix == _SAFETENSORS else source_view)(value)
+            source = (source_or_shards if suffix == SAFETENSORS else source_view)(value)
             tensor = (pieces := local_pieces(source))[0].view
             is_sharded = isinstance(source, Sharded)
             items[name] = item = Item(
@@ -172,8 +162,8 @@ def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, Item]:
         dtypes.append(tensor.dtype)
     check_kinds(dtypes, request)
     limits.check_tensor_count(len(items))
-    if suffix == _NPY and len(items) != 1:
-        raise ArgumentError(f"{_NPY} holds one tensor, not {len(items)}; save as {_NPZ}")
+    if suffix == NPY and len(items) != 1:
+        raise ArgumentError(f"{NPY} holds one tensor, not {len(items)}; save as {NPZ}")
     return items
 
 
@@ -195,7 +185,7 @@ def _save_npz(
         with zipfile.ZipFile(file, "w") as archive:
             for name, (tensor, dtype) in items.items():
                 header, place = numpy_format.lay_out(dtype, tensor.shape)
-                with archive.open(name + _NPY, "w", force_zip64=True) as member:
+                with archive.open(name + NPY, "w", force_zip64=True) as member:
                     member.write(header)
                     write_tensors([(place, tensor)], lambda data, _: member.write(data), meter)
         if replacement.fsync:

@@ -83,3 +83,10 @@ def test_convert_keeps_shards_that_hold_more_than_their_index_lists(tmp_path, ca
     with pytest.raises(SystemExit):
         main(["convert", str(tmp_path), str(tmp_path)])
     assert "would lose extra" in capsys.readouterr().err and shard.exists()
+
+
+def test_convert_names_the_metadata_that_numpys_files_cannot_hold(tmp_path, capsys):
+    checkpoint.save(tmp_path, {"w": np.ones(2)}, metadata={"step": "7"})
+    main(["convert", str(tmp_path), str(tmp_path / "W.NPZ")])
+    assert np.load(tmp_path / "W.NPZ")["w"].tolist() == [1, 1]
+    assert capsys.readouterr().err == "Left out the metadata: step\n"

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch.distributed.checkpoint
 
 from interop import checkpoint, errors
 from tests.checkpoint import support
@@ -37,24 +38,75 @@ def test_the_index_decides_each_name_and_a_stray_file_is_ignored(tmp_path):
     assert_equal(checkpoint.load(tmp_path), {"a": one, "b": two})
 
 
-def test_one_of_several_copies_is_chosen_and_never_a_mixture(tmp_path):
-    names = ["model.safetensors", "pytorch_model.bin", "consolidated.safetensors", "a.pt", "a.npz"]
-    for name in [*names, "model.fp16.safetensors"]:
-        support.write_safetensors(tmp_path / name, {name: np.ones(1)})
-    write_shards(tmp_path, {"stale": np.ones(1)})
-    assert list(checkpoint.load(tmp_path)) == [names[0]]
-    for file in tmp_path.glob("model-*"):
-        file.unlink()
-    (tmp_path / INDEX).unlink()
-    for name in names:
-        if name == "consolidated.safetensors":
-            with pytest.raises(errors.ArgumentError, match=r"consolidated.*fp16.*name one"):
-                checkpoint.load(tmp_path)
-            (tmp_path / "model.fp16.safetensors").unlink()
-        assert list(checkpoint.load(tmp_path)) == [name]
-        (tmp_path / name).unlink()
+def folder_of(folder, names):
+    for name in names.split():
+        support.write_safetensors(folder / name, {name: np.ones(1)})
+    return folder
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "model.safetensors pytorch_model.bin consolidated.safetensors model.fp16.safetensors",
+        "pytorch_model.bin optimizer.safetensors training_args.bin",
+        "diffusion_pytorch_model.safetensors diffusion_pytorch_model.bin",
+        "adapter_model.safetensors optimizer.pt",
+        "adapter_model.bin optimizer.safetensors",
+        "a.safetensors a.pt a.npz",
+        "A.PT notes.txt ._A.PT",
+    ],
+)
+def test_the_first_of_these_files_is_the_folders_checkpoint(names, tmp_path):
+    assert list(checkpoint.load(folder_of(tmp_path, names))) == names.split()[:1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "model.pt optimizer.safetensors",
+        "model.npz optimizer.pt",
+        "a.pt a.npz",
+        "consolidated.safetensors model.fp16.safetensors",
+        "model.safetensors adapter_model.safetensors",
+        "pytorch_model.bin diffusion_pytorch_model.safetensors",
+        "model-00001-of-00002.bin optimizer.safetensors",
+    ],
+)
+def test_an_ambiguous_folder_names_its_candidates(names, tmp_path):
+    with pytest.raises(errors.ArgumentError, match="name one of them") as caught:
+        checkpoint.open(folder_of(tmp_path, names))
+    assert all(name in str(caught.value) for name in names.split())
+
+
+def test_a_file_beside_an_index_of_its_name(tmp_path):
     with pytest.raises(errors.MissingFileError, match="No checkpoint in the folder"):
         checkpoint.load(tmp_path)
+    places = write_shards(folder_of(tmp_path, "model.safetensors"), {"sharded": np.ones(1)})
+    with pytest.raises(errors.ArgumentError, match=f"model.safetensors, {INDEX}; name one"):
+        checkpoint.load(tmp_path)
+    assert list(checkpoint.load(tmp_path / INDEX)) == ["sharded"]
+    assert list(checkpoint.load(tmp_path / "model.safetensors")) == ["model.safetensors"]
+    write_index(tmp_path, both := places | {"model.safetensors": "model.safetensors"})
+    assert list(checkpoint.load(tmp_path)) == list(both)
+    write_index(tmp_path, places)
+    (tmp_path / places["sharded"]).unlink()  # An index with no shards left is no checkpoint.
+    assert list(checkpoint.load(tmp_path)) == ["model.safetensors"]
+
+
+def test_shards_of_any_name_are_no_candidates(tmp_path):
+    places = {name: name for name in ("x.pt", "y.pt")}
+    write_index(folder_of(tmp_path, "x.pt y.pt"), places, "weights.pt")
+    assert list(checkpoint.load(tmp_path)) == list(places)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("count", [1, 3])
+def test_torchs_distributed_checkpoint_is_refused_by_name(count, tmp_path):
+    state = {str(i): torch.ones(2) for i in range(count)}
+    torch.distributed.checkpoint.save(state, checkpoint_id=tmp_path, no_dist=True)
+    for path in (tmp_path, tmp_path / "__0_0.distcp"):
+        with pytest.raises(errors.FormatError, match=r"torch\.distributed\.checkpoint"):
+            checkpoint.load(path)
 
 
 def test_the_hubs_cache_of_links(tmp_path):

@@ -328,8 +328,27 @@ def test_ctrl_c_stops_a_load_and_its_threads_and_frees_its_memory(path, small_pi
     assert "interop-read" not in [thread.name for thread in threading.enumerate()]
 
 
-def test_more_shards_than_descriptors(tmp_path):
-    arrays = {f"w{i}": np.full(2, i) for i in range(150)}
+def test_a_save_that_replaces_the_shards_during_a_load_or_a_fill(tmp_path, monkeypatch):
+    old, new = ({name: np.full(9, value) for name in "abc"} for value in (1, 2))
+    pending = []
+
+    def replace(offset):
+        if offset > 8 and pending:
+            checkpoint.save(tmp_path, pending.pop(), max_shard_bytes=1, fsync=False)
+
+    checkpoint.save(tmp_path, old, max_shard_bytes=1)
+    with recorded_reads(monkeypatch, replace):
+        pending.append(new)
+        assert_equal(checkpoint.load(tmp_path), new)
+        pending.append(old)
+        interop.copy(filled := {name: np.zeros(9, int) for name in old}, checkpoint.open(tmp_path))
+    assert_equal(filled, new)
+    assert_equal(checkpoint.load(tmp_path), old)
+
+
+@pytest.mark.parametrize("count", [30, 150])
+def test_more_shards_than_descriptors(count, tmp_path):
+    arrays = {f"w{i}": np.full(2, i) for i in range(count)}
     checkpoint.save(tmp_path, arrays, max_shard_bytes=1)
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
     highest = max(map(int, os.listdir("/proc/self/fd")))  # noqa: PTH208

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from interop import checkpoint
+from interop import checkpoint, errors
 from tests.checkpoint.support import assert_equal, weights, write_index, write_safetensors
 
 SHARDS = {"one file": None, "shards": 1500}
@@ -203,3 +203,15 @@ def test_a_save_does_not_wait_for_a_users_own_lock_on_the_folder(tmp_path):
         finally:
             os.close(descriptor)
     assert version_in(tmp_path) == 1
+
+
+def test_a_killed_saves_note_does_not_hide_a_file_that_was_written_since(folder, monkeypatch):
+    checkpoint.save(folder, version(1))
+    with monkeypatch.context() as patch:
+        patch.setattr("interop.checkpoint.replacing.Replacement._remove_superseded", lambda *_: 0)
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)
+        checkpoint.save(folder, version(2), max_shard_bytes=1500)
+    assert (folder / "model.safetensors").exists() and version_in(folder) == 2
+    write_safetensors(folder / "model.safetensors", {"other": np.ones(1)})
+    with pytest.raises(errors.ArgumentError, match="name one of them"):
+        checkpoint.load(folder)

@@ -1,0 +1,96 @@
+"""Which file to read, given a folder or the name of a sharded checkpoint."""
+
+import errno
+import os
+import re
+from pathlib import Path
+
+from interop.checkpoint.contents import first_few
+from interop.checkpoint.indexes import shards_of
+from interop.checkpoint.paths import SAFETENSORS, USUAL_NAMES, indexes_of, suffix_of, unsharded_name
+from interop.checkpoint.superseding import superseded_in
+from interop.errors import ArgumentError, FormatError, MissingFileError
+
+DISTRIBUTED = (
+    "a checkpoint of torch.distributed.checkpoint, which is not supported; make one file of it "
+    "with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch`"
+)
+_SUFFIXES = (SAFETENSORS, ".bin", ".pt", ".pth", ".ckpt", ".npz", ".npy")
+_SHARD = re.compile(r"-\d+-of-\d+\.")
+
+
+def find(path: Path) -> Path:
+    """A file or an index. Where there is a doubt, it names the candidates and takes none."""
+    if path.is_dir():
+        return _find_in(path)
+    if os.path.lexists(path):
+        return path
+    indexes = [index.name for index in indexes_of(path) if os.path.lexists(index)]
+    return _one_form(path.parent, indexes) if indexes else path
+
+
+def checkpoints_in(folder: Path) -> dict[str, list[str]]:
+    """The name of each checkpoint, with the file and the indexes that go by that name."""
+    found: dict[str, list[str]] = {}
+    for name in _checkpoint_files(folder):
+        if not _SHARD.search(name):
+            found.setdefault(unsharded_name(name), []).append(name)
+    return found
+
+
+def _checkpoint_files(folder: Path) -> list[str]:
+    names = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
+    return [name for name in names if unsharded_name(name).lower().endswith(_SUFFIXES)]
+
+
+def _find_in(folder: Path) -> Path:
+    found = checkpoints_in(folder)
+    usual = [found.get(name) or found.get(older) for name, older in USUAL_NAMES.items()]
+    candidates = [forms for forms in usual if forms] or _unusual_candidates(folder, found)
+    if len(candidates) > 1:
+        raise _ambiguous(folder, [name for forms in candidates for name in forms])
+    return _one_form(folder, candidates[0])
+
+
+def _unusual_candidates(folder: Path, found: dict[str, list[str]]) -> list[list[str]]:
+    if any(suffix_of(entry) == ".distcp" for entry in folder.iterdir()):
+        raise FormatError(f"{folder}: it is {DISTRIBUTED}")
+    indexes = [form for name, forms in found.items() for form in forms if form != name]
+    listed = {shard for index in indexes for shard in shards_of(folder / index)}
+    whole = {name: forms for name, forms in found.items() if forms != [name] or name not in listed}
+    shards = [name for name in _checkpoint_files(folder) if _SHARD.search(name)]
+    # Shards that have lost their index are still a candidate, unless a save is replacing them.
+    stems = tuple(Path(name).stem for name in whole)
+    if orphans := [name for name in shards if name not in listed and not name.startswith(stems)]:
+        if whole:
+            raise _ambiguous(folder, [*(forms[0] for forms in whole.values()), *orphans])
+        raise MissingFileError(errno.ENOENT, f"No index for shard {orphans[0]} in", str(folder))
+    if not whole:
+        raise MissingFileError(errno.ENOENT, "No checkpoint in the folder", str(folder))
+    safetensors = [forms for name, forms in whole.items() if suffix_of(Path(name)) == SAFETENSORS]
+    return safetensors if safetensors and len(set(stems)) == 1 else list(whole.values())
+
+
+def _one_form(folder: Path, forms: list[str]) -> Path:
+    """Given a file and an index of one name, transformers takes the file and diffusers the index."""
+    if len(forms) == 1:
+        return folder / forms[0]
+    stale = superseded_in(folder)
+    # After the notes, since a running save removes the old file and then its note.
+    forms = [
+        name for name in forms if name not in stale and os.path.lexists(folder / name)
+    ] or forms
+    shards = {name: shards_of(folder / name) for name in forms if unsharded_name(name) != name}
+
+    def is_whole(name: str) -> bool:
+        if name not in shards:
+            return not any(name in listed for listed in shards.values())
+        return not shards[name] or any(os.path.lexists(folder / shard) for shard in shards[name])
+
+    if len(whole := list(filter(is_whole, forms)) or forms) > 1:
+        raise _ambiguous(folder, whole)
+    return folder / whole[0]
+
+
+def _ambiguous(folder: Path, names: list[str]) -> ArgumentError:
+    return ArgumentError(f"{folder} holds {first_few(names)}; name one of them")

@@ -1,0 +1,34 @@
+"""The JSON index that ties a checkpoint's shards together."""
+
+from pathlib import Path, PurePosixPath
+
+from interop.checkpoint import limits, safetensors_format
+from interop.checkpoint.files import File
+from interop.errors import FormatError
+
+
+def read_index(file: File) -> dict[str, str]:
+    """The shard of each tensor."""
+    limits.check_header_size(file.nbytes, "the index")
+    text = file.read(0, file.nbytes)
+    shards = safetensors_format.parse_json(text, "the index").get("weight_map")
+    if type(shards) is not dict or not safetensors_format.is_metadata(shards):
+        raise FormatError(
+            "it is JSON, but not an index with a weight_map of names to files: it starts with "
+            f"{text[:80]!r}"
+        )
+    limits.check_tensor_count(len(shards))
+    # As text, since in the hub's cache every shard is a link to somewhere else.
+    paths = {shard: PurePosixPath(shard) for shard in set(shards.values())}
+    for shard, path in paths.items():
+        if path.is_absolute() or ".." in path.parts or not path.parts or not shard.isprintable():
+            raise FormatError(f"it names the shard {shard!r}, which is not a file in its folder")
+    return {name: str(paths[shard]) for name, shard in shards.items()}
+
+
+def shards_of(index: Path) -> set[str]:
+    """The files that an index names. It is empty if the index is missing or damaged."""
+    try:
+        return set(read_index(File(index)).values())
+    except (FileNotFoundError, FormatError):
+        return set()
