@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
@@ -67,8 +68,9 @@ def prefetch(
     read before the next is pulled, so the source may reuse its buffers. Each result is ready on the
     stream that is current when it is yielded.
 
-    The source runs in the loop's torch and JAX modes. If it keeps drawing from a global random
-    generator, or shares one with the loop, it is not read ahead, so seeded results stay the same.
+    The source runs in the loop's torch and JAX modes. Its first two items are pulled only when they
+    are asked for. If it keeps drawing from a global random generator, or shares one with the loop,
+    so are the rest, and seeded results stay the same.
 
     Parameters
     ----------
@@ -193,8 +195,8 @@ class Loop(Iterator[T_co]):
         item: T_co = self._pass.take()
         return item
 
-    def __del__(self) -> None:
-        if current := vars(self).get("_pass"):
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing() and (current := vars(self).get("_pass")):
             current.pause()
 
     def close(self) -> None:

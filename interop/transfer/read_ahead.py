@@ -18,14 +18,15 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
 
 from interop.core.device import Device
 from interop.errors import ExchangeError
 from interop.routing.request import Request
 from interop.routing.tree_conversion import CopiedTree
-from interop.transfer.thread_state import Mode, current_modes, random_states
+from interop.transfer.random_draws import DrawWatch
+from interop.transfer.thread_state import Mode, current_modes
 
 if TYPE_CHECKING:
     from interop.backends.cuda.streams import Event
@@ -69,8 +70,9 @@ class Pass:
         self._taken = 0
         self._has_run_out = False
 
-    def __del__(self) -> None:
-        if worker := vars(self).get("_worker"):
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # Late in Python's exit, this module's globals have gone, and the thread has been stopped.
+        if not is_finalizing() and (worker := vars(self).get("_worker")):
             worker.stop()
             worker.wait(worker.patience)
 
@@ -99,7 +101,8 @@ class Pass:
             worker.start()
         while not worker.stopping:
             worker.consumer = threading.get_ident()
-            worker.allow(self._taken + max(worker.ahead, 1))
+            worker.asked = self._taken + 1
+            worker.allow(self._taken + self._settings.depth)
             if (item := ready[0] if ready else None) is None:
                 with contextlib.suppress(queue.Empty):
                     worker.arrivals.get(timeout=_SIGNAL_SECONDS)
@@ -130,7 +133,7 @@ class Pass:
         except Exception:
             worker.stop()
             raise
-        worker.allow(self._taken + 1 + worker.ahead)
+        worker.allow(self._taken + 1 + settings.depth)
         return result
 
     def pause(self) -> None:
@@ -162,7 +165,7 @@ class _Worker:
         # The consumer's GPU work when it took each item, which the copies must not outrun.
         self.progress: dict[int, Event | None] = {}
         self.limit = 0  # How many items may have been pulled.
-        self.ahead = 0
+        self.asked = 0  # How many the consumer has taken, or is waiting for.
         self.stopping = False
         self.busy_since: float | None = None
         self.converting = threading.Lock()
@@ -174,7 +177,7 @@ class _Worker:
         # Unlike `__del__`, a callback in C cannot be interrupted.
         self._owner = weakref.ref(owner, self._wakes.put)
         self._claim = threading.Lock()
-        self._drawn: dict[str, object] = {}
+        self._draws = DrawWatch()
 
     def start(self) -> None:
         """May be called again if it was interrupted, since only the first thread does anything."""
@@ -211,7 +214,7 @@ class _Worker:
         is_consumer = (
             self.consumer == threading.get_ident() and self._settings.process == os.getpid()
         )
-        while is_consumer and self in _workers and not sys.is_finalizing():
+        while is_consumer and self in _workers:
             if (since := self.busy_since) is None:
                 if not self.stopping:  # Or else it has yet to wake, and drop the source.
                     return
@@ -253,7 +256,7 @@ class _Worker:
             for index, stream in enumerate(stack.enter_context(self._settings.streams())):
                 if not self._await_turn(index):
                     break
-                self._convert(self._pull(index), stream)
+                self._convert(self._pull(), stream)
             self.iterable = None
         finally:
             self.source = None
@@ -264,7 +267,7 @@ class _Worker:
             self.busy_since = time.monotonic()
             if self.stopping or self._owner() is None:
                 return False
-            if index >= self.limit:
+            if not self._may_pull(index):
                 self.busy_since = None
                 self._wakes.get()
             elif progress := self.progress.pop(index - self._settings.depth, None):
@@ -274,25 +277,14 @@ class _Worker:
             else:
                 return True
 
-    def _pull(self, index: int) -> object:
-        """The consumer waits for the first item, and for the second if the first was random.
+    def _may_pull(self, index: int) -> bool:
+        return index < self.limit and (index < self.asked or self._draws.allows_reading_ahead())
 
-        A generator that the source drew from, and that either side draws from again, is one whose
-        draws must keep their order. Nothing is read ahead then.
-        """
+    def _pull(self) -> object:
         assert self.source is not None
-        started, before = time.monotonic(), random_states() if index == 0 else {}
-        item = next(self.source)
+        started = time.monotonic()
+        item = self._draws.pull(self.source)
         self.patience = max(self.patience, 2 * (time.monotonic() - started))
-        if index == 0:
-            self._drawn = {
-                k: state for k, state in random_states().items() if state != before.get(k)
-            }
-            self.ahead = 0 if self._drawn else self._settings.depth
-        elif index == 1 and self._drawn:
-            states = random_states()
-            if all(states[name] == state for name, state in self._drawn.items()):
-                self.ahead = self._settings.depth
         return item
 
     def _convert(self, item: object, stream: object) -> None:

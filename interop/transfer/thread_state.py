@@ -1,8 +1,7 @@
-"""What a source shares with its loop, and would lose or race for on another thread."""
+"""The settings that a source shares with its loop, and would lose on another thread."""
 
 import contextlib
 import functools
-import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -37,6 +36,8 @@ def current_modes() -> list[Mode]:
             for name in _JAX_OPTIONS
             if hasattr(jax._src.config, name)
         ]
+        if hasattr(jax.sharding, "get_mesh") and not jax.sharding.get_abstract_mesh().empty:
+            modes.append(functools.partial(jax.set_mesh, jax.sharding.get_mesh()))
     return modes
 
 
@@ -59,16 +60,3 @@ def _jax_option(jax: Any, name: str, value: object) -> AbstractContextManager[ob
     is_global = getattr(jax.config, f"jax_{name}") == value
     # Before JAX 0.8, not all of them have a public name.
     return contextlib.nullcontext() if is_global else getattr(jax._src.config, name)(value)
-
-
-def random_states() -> dict[str, object]:
-    """For each global random generator, a value that changes whenever it is drawn from."""
-    states: dict[str, object] = {}
-    if random := sys.modules.get("random"):
-        states["random"] = random.getstate()
-    if numpy_random := sys.modules.get("numpy.random"):
-        states["numpy"] = pickle.dumps(numpy_random.get_state(legacy=False))
-    if torch := sys.modules.get("torch"):
-        for generator in (torch.default_generator, *torch.cuda.default_generators):
-            states[f"torch {generator.device}"] = generator.get_state().numpy().tobytes()
-    return states

@@ -155,12 +155,13 @@ def test_the_consumer_waits_only_for_its_own_item(a):
     all_made = threading.Event()
 
     def source():
-        for i in range(3):
+        for i in (0, 0, 1, 2):
             yield np.full(256, i, "u1")
         all_made.set()
 
     # Closing it returns its side streams now, and not in the middle of another test.
     with a, prefetch(source(), "cupy", depth=4) as items:
+        next(items)  # Reading ahead starts with the next.
         first = next(items)
         if not all_made.wait(240):
             raise TimeoutError

@@ -86,9 +86,9 @@ def test_a_source_may_reuse_its_buffer_and_its_container(to, dtype):
         finished.set()
 
     items = prefetch(source(), to, depth=7)
-    first = next(items)
+    first = [next(items), next(items)]
     assert finished.wait(WAIT)
-    found = [(item["i"], np.asarray(item["values"]).astype(int).sum()) for item in [first, *items]]
+    found = [(item["i"], np.asarray(item["values"]).astype(int).sum()) for item in [*first, *items]]
     assert found == [(i, 63 - i) for i in range(6)]
 
 
@@ -99,7 +99,10 @@ def test_it_runs_exactly_depth_items_ahead(depth):
         time.sleep(0.02)
         assert source.pulled == 0
         assert next(items)[0] == 1
-        for taken in range(1, 4):
+        time.sleep(0.02)
+        assert source.pulled == 1
+        assert next(items)[0] == 2
+        for taken in range(2, 5):
             eventually(lambda taken=taken: source.pulled >= taken + depth)
             time.sleep(0.02)
             assert source.pulled == taken + depth
@@ -216,9 +219,9 @@ def test_exit_and_fork_with_prefetchers_running():
         from interop.transfer import prefetch
         warnings.simplefilter("ignore", DeprecationWarning)
         busy = prefetch(itertools.repeat(np.ones((1024, 1024)).T), "numpy", depth=10)
-        stuck = prefetch(itertools.chain([np.ones(1)], iter(threading.Event().wait, None)), "numpy")
-        next(stuck)
-        next(busy)
+        stuck = prefetch(itertools.chain(np.eye(2), iter(threading.Event().wait, None)), "numpy")
+        next(stuck), next(stuck)
+        next(busy), next(busy)
         if os.fork() == 0:
             try:
                 next(busy)

@@ -43,13 +43,17 @@ def wrapped(source):
 
 
 @pytest.mark.parametrize("name", GENERATORS)
-@pytest.mark.parametrize("every", [1, 4], ids=["augmenting", "reshuffling"])
-def test_a_source_and_a_loop_that_share_a_generator_get_the_same_draws(name, every):
+@pytest.mark.parametrize(
+    "drawing",
+    [range(12), range(0, 12, 4), range(1, 12), range(1, 12, 4)],
+    ids=["augmenting", "reshuffling", "from the second", "the second and few others"],
+)
+def test_a_source_and_a_loop_that_share_a_generator_get_the_same_draws(name, drawing):
     seed, draw = GENERATORS[name]
 
     class Source:
         def __iter__(self):
-            return (np.array(draw() if i % every == 0 else i) for i in range(12))
+            return (np.array(draw() if i in drawing else i) for i in range(12))
 
     def train(wrap):
         loader, seen = wrap(Source()), []
@@ -59,6 +63,29 @@ def test_a_source_and_a_loop_that_share_a_generator_get_the_same_draws(name, eve
         return seen, draw()
 
     assert train(wrapped) == train(lambda source: source)
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_a_loop_that_starts_to_draw_later_stops_the_reading_ahead(name):
+    seed, draw = GENERATORS[name]
+
+    def train(wrap):
+        seed(0)
+        seen = []
+        for step, item in enumerate(wrap(np.array(i % 8 or draw()) for i in range(20))):
+            time.sleep(0.01)  # The thread gets as far ahead as it may.
+            seen.append((float(item), step > 1 and draw()))
+        return seen
+
+    assert train(wrapped) == train(lambda source: source)
+
+
+def test_a_source_that_alone_reshuffles_is_still_read_ahead():
+    pulled = []
+    source = (pulled.append(i) or np.array(i % 4 or random.random()) for i in range(20))
+    with wrapped(source) as items:
+        assert len([next(items) for _ in range(10)]) == 10
+        eventually(lambda: len(pulled) == 12)
 
 
 def test_a_seeded_shuffle_keeps_its_order_and_is_still_read_ahead():
@@ -83,6 +110,7 @@ def test_a_seeded_shuffle_keeps_its_order_and_is_still_read_ahead():
         lambda: torch.autocast("cpu", torch.float16),
         lambda: torch.device("meta"),
         jax.enable_x64,
+        lambda: jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], ("data",))),
         lambda: np.errstate(divide="raise"),
     ],
 )
@@ -95,7 +123,7 @@ def test_the_source_runs_in_the_loop_s_modes(mode):
                 product = weight @ weight
                 seen = product.dtype, product.requires_grad, product.is_inference()
                 others = torch.empty(()).device, jax.dtypes.canonicalize_dtype(float), np.geterr()
-                yield [repr((seen, others))]
+                yield [repr((seen, others, jax.sharding.get_mesh()))]
 
     loader = wrapped(Source())
     with mode():
@@ -262,11 +290,26 @@ def test_exit_while_the_source_is_inside_torch():
         from interop.transfer import prefetch
 
         def source():
-            yield torch.ones(1)
+            yield from torch.eye(2)
             while True:
                 torch.ones(300, 300) @ torch.ones(300, 300)
 
         items = prefetch(source(), "torch")
-        next(items)
+        next(items), next(items)
+    """
+    run_script(script, no_stderr=True)
+
+
+def test_exit_is_quiet_with_prefetchers_that_outlive_the_modules():
+    script = """
+        import numpy as np
+        from interop.transfer import prefetch
+
+        def source():
+            while True:
+                yield np.ones(4, "float32")
+
+        feed, loop = prefetch(source(), "jax"), iter(prefetch(source(), "jax"))
+        next(feed), next(loop)
     """
     run_script(script, no_stderr=True)
