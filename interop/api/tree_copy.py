@@ -5,15 +5,19 @@ import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from interop.api.batches import check_copy, copy_many, write_through
 from interop.api.functions import asarray, declare_tree_copy, source_or_shards
+from interop.api.plain_values import PlainFill, is_blank, is_plain_value, named_leaves, split_like
+from interop.api.ties import Fill, find_conflicts, memory_of, span_of
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentTypeError, MismatchError, ReadOnlyError, locate
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, is_plain
 from interop.routing.placing import local_pieces, pairs_between, view_or_shards
 from interop.routing.shards import Sharded
-from interop.routing.trees import Leaf, leaves_by_name
+from interop.routing.trees import Leaf
 
 _Pair = tuple[Tensor, Tensor]
 _MOST_SHOWN = 10
@@ -49,33 +53,55 @@ def copy_trees(
             f"the destination is a {type(dst).__name__} and not a tensor, so the source must be a "
             f"container of tensors too, not a {type(src).__name__}"
         )
-    destinations, sources = _destinations_in(dst, stream), leaves_by_name(src)
+    if is_plain_value(dst) and dst:
+        source_or_shards(dst)  # A bare list of numbers is refused, as it was meant as a tensor.
+    leaves, sources = named_leaves(dst), named_leaves(src)
+    leaves, sources = split_like(leaves, sources), split_like(sources, leaves)
+    destinations = _destinations_in(dst, leaves, stream)
+    plain = PlainFill(dst, stream)
     pairs: dict[str, list[_Pair]] = {}
-    misfits = []
-    for name, destination in destinations.items():
+    matched, misfits = set(), plain.misfits
+    for name, leaf in leaves.items():
         try:
-            source = _source_view(sources.get(name), destination, stream)
-            if source is not None and source.shape != destination.shape:
+            if name not in sources:
+                continue
+            if name not in destinations:
+                if plain.add(name, leaf, sources[name]):
+                    matched.add(name)
+                continue
+            destination = destinations[name]
+            if (source := _source_view(sources[name], destination, stream)) is None:
+                continue
+            matched.add(name)
+            if source.shape != destination.shape:
                 misfits.append(f"{name} is {source.shape}, and must be {destination.shape}")
-            elif source is not None:
+                pairs[name] = []
+            else:
                 pairs[name] = _local_pairs(destination, source, stream)
         except Exception as error:
             locate(error, f"at {name!r}")
             raise
-        if source is not None:
-            pairs.setdefault(name, [])
     filled = {_identity_of(destinations[name]) for name in pairs}
+    tied = {name for name, tensor in destinations.items() if _identity_of(tensor) in filled}
+    wanted = [name for name, leaf in leaves.items() if not is_blank(leaf)]
+    offered = [name for name, leaf in sources.items() if not is_blank(leaf)]
     unmatched = Unmatched(
-        [name for name, tensor in destinations.items() if _identity_of(tensor) not in filled],
-        [name for name, leaf in sources.items() if leaf.framework and name not in destinations],
+        [name for name in wanted if name not in matched and name not in tied],
+        [n for n in offered if n not in matched and (n not in leaves or is_blank(leaves[n]))],
     )
-    if misfits or (strict and any(unmatched)):
-        raise _mismatch(unmatched, misfits)
-    writes = _detached(list(itertools.chain(*pairs.values())), stream)
+    is_disjoint = any(unmatched) and matched.isdisjoint([*wanted, *offered])
+    if misfits or is_disjoint or (strict and any(unmatched)):
+        raise _mismatch(unmatched, plain.obstacles, misfits, [], is_disjoint)
+    fills = [Fill(name, *pair) for name, some in pairs.items() for pair in some]
+    conflicts = find_conflicts(fills, lambda some: _write(some, stream, False, saturate))
+    if conflicts or plain.conflicts:
+        raise _mismatch(unmatched, plain.obstacles, [], conflicts + plain.conflicts, False)
+    writes = _detached([(fill.dst, fill.src) for fill in fills], stream)
     for name in pairs:
         if isinstance(sharded := destinations[name], Sharded):
             sharded.begin_write()
     _write(writes, stream, non_blocking, saturate)
+    plain.write()
     return None if strict else unmatched
 
 
@@ -89,18 +115,18 @@ def _local_pairs(dst: Tensor | Sharded, src: Tensor | Sharded, stream: object) -
     return pairs
 
 
-def _destinations_in(tree: object, stream: object) -> dict[str, Tensor | Sharded]:
-    leaves, again, views = leaves_by_name(tree), leaves_by_name(tree), {}
+def _destinations_in(
+    tree: object, leaves: dict[str, Leaf], stream: object
+) -> dict[str, Tensor | Sharded]:
+    again, views = named_leaves(tree), {}
     for name, (value, framework, _) in leaves.items():
         try:
-            if framework is not None:
+            if framework is not None and not is_plain_value(value):
                 views[name] = view_or_shards(framework.read_destination, value, stream)
                 _check_kept(views[name], value, again[name].value, stream)
         except Exception as error:
             locate(error, f"at {name!r}")
             raise
-    if leaves and not views:
-        source_or_shards(tree)  # It holds no tensor, so it is refused as any other object is.
     return views
 
 
@@ -142,48 +168,53 @@ def _place_of(tensor: Tensor) -> Hashable:
 
 
 def _source_view(
-    leaf: Leaf | None, destination: Tensor | Sharded, stream: object
+    leaf: Leaf, destination: Tensor | Sharded, stream: object
 ) -> Tensor | Sharded | None:
-    if leaf is not None and leaf.framework is not None:
+    if leaf.framework is not None:
         return source_or_shards(leaf.value, stream)
-    if leaf is not None and isinstance(leaf.value, int | float | complex):
+    if isinstance(leaf.value, int | float | complex | np.number | np.bool_):
         return asarray(leaf.value, dtype=local_pieces(destination)[0].view.dtype)
     return None
 
 
 def _identity_of(destination: Tensor | Sharded) -> Hashable:
     if isinstance(destination, Tensor):
-        return _memory_of(destination)
+        return memory_of(destination)
     local = local_pieces(destination)[0].view
     # A rank whose shards are empty cannot see a tie, and must not fail where the others succeed.
-    return _memory_of(local) if local.size else ("empty", destination.shape)
+    return memory_of(local) if local.size else ("empty", destination.shape)
 
 
-def _memory_of(tensor: Tensor) -> Hashable:
-    """Equal for tied tensors, even if one is the other's transpose, or a reshape of it."""
-    if not tensor.size or tensor.dtype.is_object:
-        return id(tensor)
-    runs: list[tuple[int, int]] = []
-    for stride, size in sorted(zip(tensor.strides, tensor.shape, strict=True)):
-        if runs and stride == runs[-1][0] * runs[-1][1]:
-            runs[-1] = runs[-1][0], runs[-1][1] * size
-        elif size > 1:
-            runs.append((stride, size))
-    return tensor.device, tensor.data_ptr, tensor.dtype, tuple(runs)
-
-
-def _mismatch(unmatched: Unmatched, misfits: list[str]) -> MismatchError:
+def _mismatch(
+    unmatched: Unmatched,
+    obstacles: dict[str, str],
+    misfits: list[str],
+    conflicts: list[str],
+    is_disjoint: bool,
+) -> MismatchError:
     faults = {
-        "missing from the source": unmatched.missing,
+        "missing from the source": [name for name in unmatched.missing if name not in obstacles],
         "unexpected in the source": unmatched.unexpected,
+        "that cannot be filled": [f"{name}, as {why}" for name, why in obstacles.items()],
         "of the wrong shape": misfits,
+        "tied in the destination, with different values in the source": conflicts,
     }
     lines = ["the trees do not match, and nothing was written"]
     for fault, names in faults.items():
         if names:
             more = f"; and {len(names) - _MOST_SHOWN:,} more" * (len(names) > _MOST_SHOWN)
             lines.append(f"  {len(names):,} {fault}: {'; '.join(names[:_MOST_SHOWN])}{more}")
-    if not misfits:
+    if conflicts:
+        lines.append(
+            "Untie the destinations, or leave all but one of their names out of the source"
+        )
+    elif obstacles:
+        lines.append("Pass an object's state_dict(), use register_container, or leave these out")
+    elif is_disjoint:
+        lines.append(
+            "No name is in both trees; rename the source's keys, or nest it to add a prefix"
+        )
+    elif not misfits:
         lines.append("Rename the source's keys, or pass strict=False to copy those that match")
     error = MismatchError("\n".join(lines))
     error.missing, error.unexpected = unmatched
@@ -200,8 +231,8 @@ def _write(pairs: list[_Pair], stream: object, non_blocking: bool, saturate: boo
         return write_in_order(pairs)
     taken: list[_Pair] = []
     others: list[_Pair] = []
-    # Of tied destinations, the last one's source wins, as it would one by one.
-    for pair in {_memory_of(dst): (dst, src) for dst, src in pairs}.values():
+    # The sources of tied destinations agree, so one of them is enough.
+    for pair in {memory_of(dst): (dst, src) for dst, src in pairs}.values():
         (taken if _reader.takes(*pair) else others).append(pair)
     if not taken or _any_overlap(dst for dst, _ in taken + others):
         return write_in_order(pairs)
@@ -215,14 +246,8 @@ def _is_simple(tensor: Tensor) -> bool:
 
 
 def _any_overlap(tensors: Iterable[Tensor]) -> bool:
-    """Whether their ranges of addresses meet. A process's devices share one address space."""
-    ranges = []
-    for tensor in tensors:
-        if tensor.size:
-            axes = zip(tensor.shape, tensor.strides, strict=True)
-            count = 1 + sum((size - 1) * stride for size, stride in axes)
-            ranges.append((tensor.data_ptr, tensor.data_ptr + count * tensor.dtype.itemsize))
-    return any(end > start for (_, end), (start, _) in itertools.pairwise(sorted(ranges)))
+    spans = sorted(span_of(tensor) for tensor in tensors if tensor.size)
+    return any(end > start for (_, end), (start, _) in itertools.pairwise(spans))
 
 
 declare_tree_copy(copy_trees)

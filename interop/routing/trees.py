@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from interop.errors import ArgumentError, ArgumentTypeError, locate
 from interop.routing.columns import split_plain
@@ -58,6 +58,16 @@ class Structure:
         """
         return list(_columns(self._root, trees, name))
 
+    def make_tuples(self, unless: Callable[[int], bool]) -> None:
+        """Has each list rebuilt as a tuple, unless that is true of the place of a leaf in it."""
+        waiting = [self._root]
+        while waiting:
+            if isinstance(node := waiting.pop(), _Branch):
+                waiting += node.children.values()
+                is_list = node.container is container_of([]) and node.children
+                if is_list and not any(map(unless, _places_under(node))):
+                    node.container = cast(Container, container_of(()))
+
 
 def flatten(
     tree: object, *, expand: bool = False, is_leaf: Callable[[object], bool] | None = None
@@ -79,13 +89,19 @@ def name_of(path: Path | None) -> str:
     return ".".join(reversed(keys))
 
 
-def leaves_by_name(tree: object) -> dict[str, Leaf]:
+def leaves_by_name(
+    tree: object, is_leaf: Callable[[object], bool] | None = None
+) -> dict[str, Leaf]:
     """Each leaf by its name, as in a `state_dict`."""
     named: dict[str, Leaf] = {}
-    for leaf in flatten(tree, expand=True)[0]:
+    for leaf in flatten(tree, expand=True, is_leaf=is_leaf)[0]:
         if named.setdefault(name := name_of(leaf.path), leaf) is not leaf:
             raise ArgumentError(f"two leaves have the name {name!r} once their keys are joined")
     return named
+
+
+def keys_of(path: Path | None) -> tuple[Hashable, ...]:
+    return () if path is None else (*keys_of(path.parent), path.key)
 
 
 def locate_at(error: Exception, path: Path | None) -> None:

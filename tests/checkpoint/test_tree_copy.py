@@ -1,6 +1,10 @@
 """`copy` between two trees."""
 
+import collections
+import dataclasses
 import os
+from argparse import Namespace
+from types import MappingProxyType
 
 import jax
 import numpy as np
@@ -11,6 +15,7 @@ import torch
 
 import interop
 from interop import checkpoint, errors
+from interop.api import ties
 from tests.checkpoint.support import assert_equal, flip_a_bit, random_array, recorded_reads
 from tests.support import assert_same
 
@@ -106,18 +111,158 @@ def test_only_a_destination_over_the_same_elements_counts_as_filled(as_source):
     assert result.missing == ["rest", "all", "empty too"]
 
 
-@pytest.mark.parametrize("second", [slice(None), slice(1000, None)])
-def test_destinations_that_overlap_are_written_in_order(second, as_source):
-    memory = np.zeros(3000)
-    dst = {"b": memory, "a": memory[second]}
-    interop.copy(dst, as_source({"a": np.ones_like(dst["a"]), "b": np.full(3000, 2.0)}))
-    assert set(memory[second]) == {1} and set(memory[: second.start or 0]) <= {2}
+VIEWS = {
+    "itself": lambda w: w,
+    "transposed": lambda w: w.T,
+    "flat": lambda w: w.reshape(-1),
+    "reversed": lambda w: w[::-1],
+    "last rows": lambda w: w[20:],
+    "last column": lambda w: w[:, -1],
+    "last element": lambda w: w[-1, -1, ...],
+    "as integers": lambda w: w.view("i4"),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_destinations_that_share_memory_need_sources_that_agree(view, as_source, monkeypatch):
+    monkeypatch.setattr(ties, "_COMPARED_BYTES", 1000)
+    values, weight = np.arange(1500, dtype="f4").reshape(30, 50), np.zeros((30, 50), "f4")
+    values[0, 0] = np.nan
+    (other := values.copy())[-1, -1] += 1
+    dst = {"first": np.zeros(1), "emb": weight, "head": view(weight)}
+    src = {"first": np.ones(1), "emb": values.astype("f8")}
+    for strict in (True, False):
+        with pytest.raises(errors.MismatchError, match=r"different values.*: emb and head"):
+            interop.copy(dst, as_source(src | {"head": view(other)}), strict=strict)
+    assert not weight.any() and not dst["first"].any()
+    interop.copy(dst, as_source(src | {"head": view(values).copy()}))
+    assert_same(weight, values)
+
+
+def test_an_untied_checkpoint_does_not_fill_a_tied_model(as_source):
+    state = {name: value.clone() for name, value in tied_model(0).state_dict().items()}
+    interop.copy((model := tied_model(1)).state_dict(), as_source(state))
+    assert model[2].weight.equal(state["0.weight"])
+    state["2.weight"] += 1
+    with pytest.raises(errors.MismatchError, match=r"0\.weight and 2\.weight"):
+        interop.copy(model.state_dict(), as_source(state))
+
+
+def test_interleaved_destinations_are_not_tied(as_source):
+    matrix = np.zeros((3, 2))
+    interop.copy(list(matrix.T), as_source({"0": np.ones(3), "1": np.full(3, 2)}))
+    assert matrix.tolist() == [[1, 2]] * 3
+
+
+def test_scaled_sources_of_tied_destinations_are_compared_as_decoded(monkeypatch):
+    monkeypatch.setattr(ties, "_COMPARED_BYTES", 16)
+    weight, codes = np.zeros((4, 2)), np.arange(8, dtype="i1").reshape(4, 2)
+    scale = np.array([[1], [2]], "f4")
+    dst, first = {"a": weight, "b": weight.T}, interop.scaled(codes, scale, block=(2, 2))
+    with pytest.raises(errors.MismatchError, match="a and b"):
+        interop.copy(dst, {"a": first, "b": interop.scaled(codes.T, 1)})
+    with pytest.raises(errors.MismatchError, match="a and b"):
+        interop.copy({"a": weight, "b": weight}, {"a": first, "b": interop.scaled(codes, 1)})
+    interop.copy(dst, {"a": first, "b": interop.scaled(codes.T, scale.T, block=(2, 2))})
+    assert weight.tolist() == [[0, 1], [2, 3], [8, 10], [12, 14]]
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_trees_with_no_name_in_common_are_refused(strict, as_source):
+    with pytest.raises(errors.MismatchError, match="No name is in both") as caught:
+        interop.copy({"w": np.zeros(1)}, as_source({"module.w": np.ones(1)}), strict=strict)
+    assert (caught.value.missing, caught.value.unexpected) == (["w"], ["module.w"])
+    with pytest.raises(errors.MismatchError, match="No name is in both"):
+        interop.copy({"w": np.zeros(1), "b": None}, {"b": None}, strict=strict)
+    assert not any(interop.copy({}, {}, strict=strict) or ())
+
+
+@pytest.mark.parametrize("from_a_file", [False, True])
+def test_plain_values_are_filled(from_a_file, tmp_path):
+    def state(step):
+        weight = torch.nn.Parameter(torch.ones(2))
+        optimizer = torch.optim.Adam([weight], lr=0.1 + step, betas=(0.5, step / 10))
+        return {
+            "w": torch.full((2,), step),
+            "groups": optimizer.state_dict()["param_groups"],
+            "args": Namespace(step=step, name=f"run {step}"),
+            "losses": [0.5] * step,
+            "best": step or None,
+        }
+
+    torch.save(state(3), tmp_path / "last.pt")
+    with checkpoint.open(tmp_path / "last.pt") as stored:
+        src = stored if from_a_file else state(3)
+        assert interop.copy(dst := state(0), src) is None
+        assert dst["losses"] is not src["losses"]
+    assert dst.pop("w").tolist() == [3, 3]
+    assert dst == {name: value for name, value in state(3).items() if name != "w"}
+
+
+def test_numbers_and_tensors_of_no_axes_fill_each_other(as_source):
+    dst = {"step": 0, "loss": np.float32(0), "sizes": [0, 0]}
+    src = {"step": torch.tensor(2**60 + 1), "loss": np.array(0.5, "f4")}
+    src["sizes"] = [np.array(1), np.array(2)]
+    interop.copy(dst, as_source(src))
+    assert dst == {"step": 2**60 + 1, "loss": 0.5, "sizes": [1, 2]}
+    assert (type(dst["step"]), type(dst["loss"])) == (int, np.float32)
+    interop.copy({"sizes": (sizes := [np.zeros(()), np.zeros(())])}, {"sizes": [3, 4]})
+    assert sizes == [3, 4]
+    with pytest.raises(errors.MismatchError, match=r"step is \(2,\), and must be \(\)"):
+        interop.copy({"step": 0}, as_source({"step": np.ones(2)}))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        collections.namedtuple("State", "w step"),
+        dataclasses.make_dataclass("State", ["w", "step"], frozen=True),
+        lambda w, step: MappingProxyType({"w": w, "step": step}),
+    ],
+)
+def test_a_plain_value_that_cannot_be_changed_is_unmatched(make):
+    dst = make(np.zeros(1), 0)
+    with pytest.raises(errors.MismatchError, match=r"step, as its \w+ cannot be changed"):
+        interop.copy(dst, make(np.ones(1), 3))
+    assert interop.copy(dst, make(np.ones(1), 3), strict=False) == (["step"], [])
+    assert interop.copy(dst, make(np.ones(1), 0)) is None
+
+
+def test_a_plain_value_in_a_container_that_is_made_anew_is_unmatched():
+    class Trainer:
+        step = 0
+
+    interop.register_container(Trainer, lambda t: ({"state": {"step": t.step}}, None), max)
+    with pytest.raises(errors.MismatchError, match=r"state\.step"):
+        interop.copy(Trainer(), {"state.step": 3})
+
+
+def test_plain_values_are_written_only_if_all_is_well():
+    shared = dataclasses.make_dataclass("Counter", ["step"])(0)
+    with pytest.raises(errors.MismatchError, match=r"a\.step and b\.step"):
+        interop.copy({"a": shared, "b": shared}, {"a.step": 1, "b.step": 2})
+    with pytest.raises(errors.ReadOnlyError):
+        interop.copy({"a": shared, "w": jax.numpy.ones(1)}, {"a.step": 1, "w": np.ones(1)})
+    assert shared.step == 0
+    interop.copy({"a": shared, "b": shared}, {"a.step": 1, "b.step": 1})
+    assert shared.step == 1
+
+
+def test_an_object_that_is_not_walked_is_unmatched():
+    dst = {"w": np.zeros(1), "model": (model := torch.nn.Linear(1, 1))}
+    src = {"w": np.ones(1), "model": torch.nn.Linear(1, 1)}
+    with pytest.raises(errors.MismatchError, match=r"(?s)model, as a Linear.*state_dict"):
+        interop.copy(dst, src)
+    assert interop.copy(dst, src, strict=False) == (["model"], []) and dst["model"] is model
+    assert interop.copy(dst, {"w": np.ones(1)}, strict=False) == (["model"], [])
+    assert interop.copy({"w": np.zeros(1)}, src, strict=False) == ([], ["model"])
+    assert interop.copy(dst, src | {"model": model}) is None
 
 
 def test_leaves_that_are_no_tensors():
-    dst = {"step": np.zeros((), int), "name": "kept", "w": np.zeros(1)}
-    assert interop.copy(dst, {"step": 3, "w": None, "lr": 0.1}, strict=False) == (["w"], [])
-    assert (dst["step"], dst["name"]) == (3, "kept")
+    dst = {"step": np.zeros((), int), "name": "kept", "w": np.zeros(1), "bias": None}
+    result = interop.copy(dst, {"step": 3, "w": None, "lr": 0.1, "mask": None}, strict=False)
+    assert result == (["name", "w"], ["lr"]) and (dst["step"], dst["name"]) == (3, "kept")
     with pytest.raises(errors.ArgumentTypeError, match="source must be a container"):
         interop.copy(dst, np.ones(1))
     with pytest.raises(errors.ArgumentTypeError, match="list is not a tensor"):
