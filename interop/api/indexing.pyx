@@ -39,6 +39,8 @@ cdef class Positions:
     """An index, read once for all the tensors that it applies to. One on a GPU is waited for."""
 
     def __init__(self, obj, str name, stream):
+        if isinstance(obj, tuple):
+            obj = along_one_axis(obj, name)
         cdef Tensor tensor = from_plain_list(obj)
         self.name, self.given = name, obj
         if tensor is None:
@@ -52,6 +54,9 @@ cdef class Positions:
         self.flat = reshape(tensor, tensor.layout.size)
         self.least_extent = least_extent(index_over(tensor, 0), tensor.layout.size)
 
+    def check_range(self, int axis, int64_t extent):
+        self.check(axis, extent)
+
     cdef int check(self, int axis, int64_t extent) except -1:
         if self.least_extent <= <uint64_t>extent:
             return 0
@@ -61,6 +66,18 @@ cdef class Positions:
         value = self.given[place].item() if type(self.given) is Tensor else self.given[first]
         raise IndexingError(f"{self.name}{list(place) or ''} is {value}, which is out of range for "
                             f"axis {axis}, of size {extent}")
+
+
+# In `a[i, j]` a tuple has an index for each axis, and that is what `np.where(mask)` gives. Only
+# `take` reads a tuple of integers as a list, as `numpy.take` does.
+cdef object along_one_axis(object indices, str name):
+    if name == "index" and all([isinstance(each, (int, np.integer)) for each in indices]):
+        return indices
+    if len(indices) != 1:
+        raise IndexingError(
+            f"{name} is a tuple of {len(indices)} indices, one for each axis, but only one axis "
+            "can be indexed; pass a list or a tensor of positions along it")
+    return indices[0]
 
 
 # None for anything else. An integer that does not fit stays out of range.

@@ -294,7 +294,10 @@ cdef class Join:
         except Exception as error:
             locate(error, f"items[{i}]")
             raise
-        self.literal = plain_numbers(self.numbers)
+        if not self.numbers and isinstance(self.pad, NUMBERS):  # Only the pad has a type.
+            self.literal = from_literal([self.pad], None, True)[:0]
+        else:
+            self.literal = plain_numbers(self.numbers)
         if self.literal is None:
             self.literal = from_literal(self.numbers, hint, True)
         if self.first < 0 and not has_lists:
@@ -307,15 +310,51 @@ cdef class Join:
         cdef Tensor literal = self.literal
         cdef char* data = literal.data
         cdef Draft draft
-        # An empty list cannot say what shape its rows would have.
-        like = (self.parts[self.first].shape if self.first >= 0
-                else max(shapes, key=len))
         for i, shape in zip(self.written_out, shapes):
-            parse_dense((0, *like[1:]) if shape == (0,) else shape, literal.dtype.itemsize,
-                        start_draft(&draft))
+            parse_dense(shape, literal.dtype.itemsize, start_draft(&draft))
             self.parts[i] = new_view(literal, data, literal.dtype, &draft.layout, 0)
             data += draft.layout.size * literal.dtype.itemsize
         return 0
+
+    # `[]` and `torch.tensor([])` cannot say what their rows would be, so the other items decide.
+    cdef int fit_empty_items(self, bint new_axis, int64_t axis) except -1:
+        cdef Tensor part
+        cdef Draft draft
+        cdef Py_ssize_t i
+        cdef list empty = [i for i in range(len(self.parts))
+                           if not (<Tensor>self.parts[i]).layout.size]
+        if not empty:
+            return 0
+        cdef list like = list(max(self.parts, key=shape_evidence).shape)
+        if len(like) > 1:
+            like[axis if not new_axis and -len(like) <= axis < len(like) else 0] = 0
+        cdef Tensor typed = self.choose_typed_part()
+        for i in empty:
+            part = <Tensor>self.parts[i]
+            shape = tuple(like) if part.shape == (0,) and len(like) > 1 else part.shape
+            if shape == part.shape and (part.dtype is typed.dtype or self.is_number(part)):
+                continue
+            parse_dense(shape, typed.dtype.itemsize, start_draft(&draft))
+            self.parts[i] = (
+                new_view(typed, typed.data, typed.dtype, &draft.layout, 0) if self.is_number(typed)
+                else allocate_tensor(&draft.layout, typed.dtype, CPU, False, None))
+        return 0
+
+    # The part whose type the empty ones take. It becomes the first, unless it is Python's numbers.
+    cdef Tensor choose_typed_part(self):
+        if self.first < 0:
+            return self.literal
+        cdef list evidence = [() if self.is_number(part) else type_evidence(part)
+                              for part in self.parts]
+        cdef Py_ssize_t best = evidence.index(max(evidence))
+        cdef Tensor typed = <Tensor>self.parts[best]
+        if (typed.shape == (0,) and typed.dtype.kind == "float" and self.numbers
+                and self.literal.dtype.kind != "float"):
+            self.first = -1
+            return self.literal
+        if typed.dtype is not self.source_dtype or (<Tensor>self.parts[self.first]).shape == (0,):
+            self.first = best
+        return typed
 
     cdef bint is_number(self, Tensor part) noexcept:
         return self.literal is not None and part.buffer is self.literal.buffer
@@ -350,6 +389,17 @@ cdef class Join:
                 tracked.append((self.values[i], self.assembly.region_of(i, start)))
             start += 1 if self.assembly.new_axis else part.layout.shape[self.assembly.axis]
         return tracked
+
+
+def shape_evidence(Tensor part):
+    return part.layout.size > 0, part.layout.ndim
+
+
+# An empty tensor is float unless it is given a type, so any other type was meant.
+def type_evidence(Tensor part):
+    if part.layout.size:
+        return (True,)
+    return False, part.dtype.kind != "float", part.layout.ndim
 
 
 # The shape of nested lists, and their numbers in row-major order.
@@ -415,6 +465,12 @@ cdef class Joiner:
         if allocator is not None:
             self.placing.allocator = as_allocator(allocator)
 
+    def choose_target(self, tensor):
+        """The results' framework, which is that of `tensor` if none has been chosen yet."""
+        if not self.has_target:
+            self.placing.target, self.has_target = framework_of(tensor).target_like(tensor), True
+        return self.placing.target
+
     def read(self, list values not None, pad, out):
         cdef Join join = Join.__new__(Join)
         join.values, join.parts, join.first = values, [None], -1
@@ -422,6 +478,8 @@ cdef class Joiner:
         join.held, join.written_out, join.pad, join.out = [], [], pad, out
         join.literal = plain_numbers(values)
         cdef bint is_gathered = join.literal is None and join.read_tensors(self.new_axis, self.axis)
+        if join.first >= 0:
+            self.choose_target(values[join.first])
         if self.has_out:
             try:
                 join.destination = held(source_for(out).read_destination(out, None))
@@ -435,13 +493,11 @@ cdef class Joiner:
             join.assembly = plan_assembly(join.parts, False, 0, False)
         elif join.literal is None and (not join.written_out
                                        or join.read_numbers(hint, self.new_axis)):
+            join.fit_empty_items(self.new_axis, self.axis)
             join.assembly = plan_assembly(join.parts, self.new_axis, self.axis, pad is not None)
         else:  # In a tree, the axis is meant for the other leaves.
             join.assembly = plan_assembly(join.parts, False,
                                           0 if self.request.in_tree else self.axis, False)
-        if not self.has_target and join.first >= 0:
-            first = values[join.first]
-            self.placing.target, self.has_target = framework_of(first).target_like(first), True
         self.joins.append(join)
         return join
 

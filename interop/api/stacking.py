@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import operator
 import reprlib
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+import numpy as np
+
+from interop.api import rows
 from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
 from interop.api.joining import Join, Joiner, holds_numbers, is_plain_list, listed_items
 from interop.core.allocator import Allocator
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError
+from interop.routing import labels
 from interop.routing.containers import container_of
+from interop.routing.framework import framework_of
+from interop.routing.slots import Slots
 from interop.routing.tree_conversion import check_kinds
-from interop.routing.trees import Path, flatten, locate_at
+from interop.routing.trees import Leaf, Path, flatten, keys_of, locate_at
 
 if TYPE_CHECKING:
     import jax
@@ -101,7 +106,8 @@ def stack(
         What provides the result's memory, such as "shared" or "pinned".
     pad : number or mapping, optional
         The value that fills ragged items out to the largest shape, at the end of each axis. A
-        mapping gives a value for each key of the tree. With `pad`, a list of numbers is one tensor.
+        mapping gives a value for each key of the tree, and may have no other keys. With `pad`, a
+        list of numbers is one tensor.
     out : tensor or tree, optional
         Where to write, in place of `to`, `dtype`, `device` and `allocator`.
 
@@ -230,23 +236,50 @@ def _join(
             "out= decides the result's framework, dtype and memory, so it cannot "
             "go with to=, dtype=, device= or allocator="
         )
-    is_leaf = (None if pad is None else is_plain_list) if new_axis else _is_batch
-    leaves, structure = flatten(items[0], expand=True, is_leaf=is_leaf)
+    first = items[0]
+
+    def is_leaf(node: object) -> bool:
+        if new_axis:
+            return (pad is not None and is_plain_list(node)) or labels.is_non_tensor_data(node)
+        # An item that is itself a tuple or a list may be a record, with a field in each place.
+        return _is_batch(node) or (node is not first and _is_batch_of_labels(node))
+
+    leaves, structure = flatten(first, expand=True, is_leaf=is_leaf)
+    if isinstance(pad, Mapping):
+        _check_pad_keys(pad, [keys_of(leaf.path) for leaf in leaves], ())
     columns = structure.columns(items, "items[{}]")
     outs = [None] * len(leaves) if out is None else [c[0] for c in structure.columns([out], "out")]
     in_tree = not leaves or leaves[0].path is not None
     joiner = Joiner(new_axis, axis, to, dtype, device, allocator, in_tree, out is not None)
     results: list[object] = [None] * len(leaves)
     joins: dict[int, Join] = {}
+    texts, lists, puts = [], [], []
     index = 0
     try:
         for index, column in enumerate(columns):
-            if framework := leaves[index].framework:
+            _, framework, path = leaves[index]
+            if framework:
                 framework.check_alike(column)
-            if holds_numbers(column):
-                joins[index] = joiner.read(column, _pad_at(pad, leaves[index].path), outs[index])
+            fill = _pad_at(pad, path)
+            if framework and in_tree and out is None and _text_in(column) is not None:
+                texts.append(index)
+            elif holds_numbers(column) and not _is_empty_text(column, fill):
+                joins[index] = joiner.read(column, fill, outs[index])
             else:
                 results[index] = _as_list(column, new_axis)
+                lists.append(index)
+        # Now the numbers have chosen the framework, which may have no tensor for text.
+        for index in texts:
+            column, fill = columns[index], _pad_at(pad, leaves[index].path)
+            target = joiner.choose_target(text := _text_in(column))
+            name = target.name if labels.holds_strings(target) else _own_target(text)
+            results[index] = _join(column, new_axis, axis, name, None, None, None, fill, None)
+        if out is not None:
+            slots = Slots(out)
+            for index in lists:
+                if not (results[index] is outs[index] is None):
+                    place = Leaf(outs[index], None, leaves[index].path)
+                    puts.append(rows.column_writer(slots, place, results[index]))
     except Exception as error:
         locate_at(error, leaves[index].path)
         raise
@@ -261,8 +294,15 @@ def _join(
         raise
     for index, result in zip(joins, joiner.finish(), strict=True):
         results[index] = result
-    if out is not None and all(map(operator.is_, results, outs)):
+    if out is not None:
+        for put in puts:
+            put()
         return out
+    if joins and not in_tree and joins[0].source_dtype.is_object:
+        return labels.restore_text(results[0], items)
+    if new_axis and lists and in_tree:
+        # In a batch, a list with no tensor in it has one element for each row.
+        structure.make_tuples(unless={*joins, *texts}.__contains__)
     return structure.rebuild(results)
 
 
@@ -273,6 +313,49 @@ def _is_batch(node: object) -> bool:
     )
 
 
+def _is_batch_of_labels(node: object) -> bool:
+    """Any list with no tensor in it, or a tuple of text, such as `default_collate` makes."""
+    if type(node) is tuple:
+        return bool(node) and all(isinstance(each, str | bytes) for each in node)
+    return (type(node) is list and rows.is_rows(node)) or labels.is_non_tensor_data(node)
+
+
+def _text_in(column: list[Any]) -> object:
+    """The array of text that says what the column is, or None if that is one of numbers."""
+    typed = column[0]
+    if isinstance(typed, np.ndarray) and not typed.size:
+        typed = next((each for each in column if getattr(each, "size", 1)), typed)
+    return typed if framework_of(typed) and labels.is_text(typed) else None
+
+
+def _is_empty_text(column: list[object], pad: object) -> bool:
+    return isinstance(pad, str | bytes) and all(type(each) is list and not each for each in column)
+
+
+def _own_target(tensor: object) -> str:
+    framework = framework_of(tensor)
+    assert framework is not None
+    return framework.target_like(tensor).name
+
+
+def _check_pad_keys(
+    pad: Mapping[Any, object], paths: list[tuple[Hashable, ...]], above: tuple[Hashable, ...]
+) -> None:
+    """`paths` has the keys of each leaf, from those of `pad` on."""
+    for key, value in pad.items():
+        below = [path[1:] for path in paths if path[:1] == (key,)]
+        if not below:
+            known = list(dict.fromkeys(path[0] for path in paths if path))
+            raise ArgumentError(
+                f"pad{''.join(f'[{each!r}]' for each in above)} has the key {key!r}, which names "
+                "nothing; the items have "
+                + (f"the keys {reprlib.repr(known)}" if known else "no keys")
+                + " there" * bool(above)
+            )
+        if isinstance(value, Mapping):
+            _check_pad_keys(value, below, (*above, key))
+
+
 def _pad_at(pad: object, path: Path | None) -> object:
     """A mapping's value for a key covers all that lies under that key."""
     if path is None or pad is None:
@@ -281,16 +364,23 @@ def _pad_at(pad: object, path: Path | None) -> object:
     return outer.get(path.key) if isinstance(outer, Mapping) else outer
 
 
-def _as_list(column: list[object], new_axis: bool) -> list[object] | None:
+def _as_list(column: list[Any], new_axis: bool) -> list[object] | None:
     """The result for leaves that are neither tensors nor numbers."""
     kinds = set(map(type, column))
     if kinds == {type(None)}:
         return None
     if kinds == {str}:
         return column
-    is_whole = is_plain_list if new_axis else _is_batch
+    if any(map(labels.is_non_tensor_data, column)):
+        column = [each.tolist() if labels.is_non_tensor_data(each) else each for each in column]
+        if new_axis:
+            return column
+    if not new_axis:
+        column = [_rows_in(value) for value in column]
+        kinds = set(map(type, column))
     for index, value in enumerate(column):
-        if container_of(value) is not None and not is_whole(value):
+        is_whole = is_plain_list(value) if new_axis else _is_batch(value) or rows.is_rows(value)
+        if container_of(value) is not None and not is_whole:
             raise ArgumentTypeError(
                 f"items[{index}] has a {type(value).__name__}, "
                 f"where items[0] has {reprlib.repr(column[0])}"
@@ -303,6 +393,13 @@ def _as_list(column: list[object], new_axis: bool) -> list[object] | None:
             "a list; give it a list with one None for each row"
         )
     return [each for value in column for each in (value if type(value) is list else [value])]
+
+
+def _rows_in(value: object) -> object:
+    """A list of the rows of any column of labels. Any other value is one row."""
+    if labels.is_foreign_column(value):
+        return labels.as_python_list(value)
+    return list(value) if isinstance(value, tuple | range) and rows.is_rows(value) else value
 
 
 def _worker_allocate() -> WorkerAllocate | None:

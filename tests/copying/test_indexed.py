@@ -111,6 +111,28 @@ def test_a_bad_index_is_named_and_nothing_is_written(index, words):
     assert not dst.any()
 
 
+@pytest.mark.parametrize(
+    "index", [np.where(np.eye(3)), torch.where(torch.eye(3) > 0), ([0], [1]), (0, 1), ()], ids=len
+)
+def test_a_tuple_with_an_index_for_each_axis_is_refused(index):
+    dst = np.zeros((3, 3))
+    for side in ("dst_index", "src_index"):
+        with pytest.raises(IndexingError, match=f"{side} is a tuple of {len(index)} indices"):
+            interop.copy(dst, np.ones((3, 3)), **{side: index})
+        with pytest.raises(IndexingError, match="is a tuple"):
+            interop.copy_many([dst], [np.ones((3, 3))], **{side: index})
+    assert not dst.any()
+
+
+def test_the_positions_of_a_mask_of_one_axis_are_an_index():
+    mask, dst = np.array([True, False, True, False, False]), np.zeros_like(TABLE)
+    interop.copy(dst, 1, dst_index=np.where(mask))
+    assert dst.all(axis=(1, 2)).tolist() == mask.tolist()
+    assert np.array_equal(interop.take(TABLE, np.where(mask)), TABLE[mask])
+    with pytest.raises(IndexingError, match="index is a tuple of 2"):
+        interop.take(TABLE, np.where(np.eye(3)))
+
+
 def test_every_pair_is_checked_before_the_first_is_written():
     dsts = [np.zeros((2, 4, 3)), np.zeros((2, 4, 3))]
     with pytest.raises(IndexError, match=r"srcs\[1\].*src_index\[0\] is 4"):

@@ -138,6 +138,51 @@ def test_a_tokenizers_lists_are_padded_with_a_value_for_each_key():
         stack(samples)
 
 
+@pytest.mark.parametrize("join", [stack, concat], ids=["stack", "concat"])
+def test_a_key_of_pad_that_names_nothing_is_refused(join):
+    items = [{"ids": np.ones(2), "inner": {"mask": np.ones(2)}}] * 2
+    with pytest.raises(ArgumentError, match=r"pad has the key 'id'.*\['ids', 'inner'\]"):
+        join(items, pad={"id": 0})
+    with pytest.raises(ArgumentError, match=r"pad\['inner'\] has the key 'ids'"):
+        join(items, pad={"inner": {"ids": 0}})
+    with pytest.raises(ArgumentError, match=r"pad\['ids'\] has the key 0.*no keys"):
+        join(items, pad={"ids": {0: 0}})
+    with pytest.raises(ArgumentError, match="no keys"):
+        join([np.ones(2)], pad={"ids": 0})
+
+
+@pytest.mark.parametrize(("pad", "dtype"), [(0, "int64"), (0.0, "float64"), (False, "bool")])
+def test_lists_that_are_all_empty_take_the_type_of_the_pad(pad, dtype):
+    batch = stack([{"ids": []}, {"ids": []}], pad={"ids": pad}, to="numpy")
+    assert (batch["ids"].shape, batch["ids"].dtype) == ((2, 0), dtype)
+    assert stack([np.ones(0, "int16"), []], pad=pad).dtype == "int16"
+    assert stack([{"words": []}] * 2, pad="") == {"words": [[], []]}
+
+
+@pytest.mark.parametrize("empty", [[], torch.tensor([]), np.array([])], ids=type)
+@pytest.mark.parametrize("place", [0, 1])
+@pytest.mark.parametrize(
+    "other", [[1, 2], [[1, 2]], torch.tensor([1, 2]), torch.ones(2, 3).half()], ids=str
+)
+def test_an_empty_item_takes_the_type_and_rank_of_the_others(empty, place, other):
+    items, values = [other], torch.as_tensor(other)
+    items.insert(place, empty)
+    padded = stack(items, pad=-1, to="torch")
+    assert padded.dtype == values.dtype and padded[1 - place].equal(values)
+    assert padded[place].equal(torch.full_like(values, -1))
+    for axis in (0, -1):
+        joined = concat(items, axis=axis, to="torch")
+        assert joined.dtype == values.dtype and joined.equal(values)
+
+
+def test_items_that_are_all_empty_keep_the_type_and_rank_that_one_has():
+    batch = stack([torch.tensor([]), torch.zeros(0, 4, dtype=torch.int32)], pad=0)
+    assert (batch.shape, batch.dtype) == ((2, 0, 4), torch.int32)
+    boxes = torch.ones(1, 4, requires_grad=True)
+    concat([torch.tensor([], requires_grad=True), boxes]).sum().backward()
+    assert boxes.grad.tolist() == [[1] * 4]
+
+
 def test_batches_concatenate_to_the_batch_of_all_their_samples():
     samples = [sample(i) for i in range(5)]
     joined, whole = concat([stack(samples[:2]), stack(samples[2:])]), stack(samples)
