@@ -1,23 +1,20 @@
-"""Two simulated CUDA devices, under the real ``cuda.bindings`` and the real CuPy.
+"""Two simulated CUDA devices, under the real ``cuda.bindings``, CuPy, torch and JAX.
 
-``libcuda/`` stands in for the driver and ``device/`` runs kernels on the host. CuPy's memory,
-streams, events, graphs and DLPack work; its own kernels do not.
+``libcuda/`` stands in for the driver, ``libcudart/`` for the runtime, and ``device/`` runs our
+kernels on the host. The frameworks' allocators, copies, streams, events, graphs and DLPack work.
+Their own kernels do not: see ``libcudart/torch_kernels.cpp`` and ``xla/``.
 """
 
 import contextlib
 import ctypes
 import functools
 import os
+import sys
 import traceback
-from pathlib import Path
 
-from cuda.pathfinder import find_nvidia_header_directory
+from tests.cudasim import device, libraries, xla
+from tests.cudasim.libraries import driver as _double
 
-from tests.cudasim import device
-from tests.cudasim.device import toolchain
-
-_SOURCES = Path(__file__).parent / "libcuda"
-_FLAGS = ["-O1", "-Wall", "-Wextra", "-Werror", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic"]
 _Address = ctypes.POINTER(ctypes.c_size_t)
 
 
@@ -33,47 +30,26 @@ def _resolve_kernel(image, size, name, run, argument_size):
     return 0
 
 
-def _functions(library):
-    symbols = map(str.split, toolchain._run("nm", "--defined-only", library).splitlines())
-    return {name: int(offset, 16) for offset, kind, name in symbols if kind in "tT"}
+@functools.cache
+def install():
+    """Makes this process see the simulated devices. Its subprocesses do not inherit them.
 
-
-def _redirect_cupy(double, path):
-    """CuPy links the CUDA runtime statically, so its entry points are replaced in memory."""
+    Call it before a CUDA build of torch is imported, and before JAX looks for its devices.
+    """
+    if "torch" in sys.modules and sys.modules["torch"].version.cuda:
+        raise RuntimeError("torch has loaded the real runtime; install the simulator first")
+    _double().cudasim_set_resolver(_resolve_kernel)
+    doubled_runtime = libraries.runtime()
     from cupy_backends.cuda.api import runtime
 
-    offsets = _functions(runtime.__file__)
-    anchor = ctypes.cast(ctypes.CDLL(runtime.__file__).PyInit_runtime, ctypes.c_void_p)
-    base = anchor.value - offsets["PyInit_runtime"]
-    for name in _functions(path):
-        if name.startswith("cudasim_cuda") and "." not in name:
-            original = ctypes.c_void_p(base + offsets[name.removeprefix("cudasim_")])
-            if double.cudasim_redirect(original, double[name]):
-                raise OSError(f"cannot redirect CuPy's runtime to {name}")
-
-
-@functools.cache
-def _double():
-    source = "".join(f'#include "{path.name}"\n' for path in sorted(_SOURCES.glob("*.cpp")))
-    headers = find_nvidia_header_directory("cudart")
-    path = toolchain._build(source, [*_FLAGS, f"-isystem{headers}"], _SOURCES)
-    double = ctypes.CDLL(path)
-    if ctypes.CDLL("libcuda.so.1")._handle != double._handle:
-        raise RuntimeError("the real driver is already loaded; install the simulator first")
-    double.cudasim_count.restype = ctypes.c_long
-    double.cudasim_set_resolver(_resolve_kernel)
-    _redirect_cupy(double, path)
+    # CuPy links the runtime statically.
+    libraries.redirect(runtime.__file__, "PyInit_runtime", doubled_runtime, "cuda")
+    xla.install()
     device.install()
     if os.environ.get("CUDASIM_SANITIZE") == "1":
         import cupy
 
         cupy.cuda.set_allocator(None)  # A pool would hide overruns in its own slack.
-    return double
-
-
-def install():
-    """Makes this process see the simulated devices. Its subprocesses do not inherit them."""
-    _double()
 
 
 def count(name):
@@ -87,7 +63,10 @@ def count(name):
 
 @contextlib.contextmanager
 def failing(name, error, *, skip=0, times=1):
-    """Lets `skip` calls of a driver function through, then fails the next `times` calls."""
+    """Lets `skip` calls of a driver function through, then fails the next `times` calls.
+
+    XLA's own waits and queries are never among them.
+    """
     _double().cudasim_inject(name.encode(), int(error), skip, times)
     try:
         yield

@@ -58,6 +58,7 @@ Resolver resolver;
 // The bottom entry stands for an empty stack.
 thread_local std::array<CUcontext, 32> context_stack;
 thread_local size_t depth;
+thread_local bool is_exempt;  // From injected failures.
 
 const int at_fork = pthread_atfork([] { lock.lock(); }, [] { lock.unlock(); },
                                    [] {
@@ -86,7 +87,7 @@ CUresult call(const char* name, const std::function<void()>& body) {
   tally(name);
   tally("all");
   if (forked || (!initialised && std::strcmp(name, "cuInit"))) return CUDA_ERROR_NOT_INITIALIZED;
-  if (auto found = injections.find(name); found != injections.end()) {
+  if (auto found = injections.find(name); found != injections.end() && !is_exempt) {
     Injection& injection = found->second;
     if (injection.skip-- <= 0 && injection.times-- > 0) return injection.error;
   }
@@ -125,6 +126,8 @@ void cudasim_inject(const char* name, CUresult error, int skip, int times) {
   injections[name] = {skip, times, error};
 }
 
+void cudasim_exempt_thread(bool exempt) { is_exempt = exempt; }
+
 void cudasim_set_concurrent_managed_access(int has) { concurrent_managed_access = has; }
 
 void cudasim_set_resolver(Resolver function) { resolver = function; }
@@ -158,12 +161,18 @@ CUresult cuGetErrorString(CUresult, const char** text) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuGetErrorName(CUresult error, const char** text) { return cuGetErrorString(error, text); }
+
 CUresult cuInit(unsigned) { return SIM_CALL(initialised = true); }
 CUresult cuDeviceGetCount(int* count) { return SIM_CALL(*count = kDevices); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return SIM_CALL(*device = valid(ordinal)); }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   return SIM_CALL(std::snprintf(name, size, "Simulated device %d", valid(device)));
+}
+
+CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice device) {
+  return SIM_CALL(std::snprintf(id, size, "0000:f%d:00.0", valid(device)));
 }
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
@@ -178,14 +187,34 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
+      {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 1024},
+      {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y, 1024},
+      {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z, 64},
+      {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 0x7fffffff},
+      {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, 65535},
+      {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, 65535},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 48 << 10},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 48 << 10},
+      {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, 64 << 10},
+      {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, 64 << 10},
+      {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1000000},
+      {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 1000000},
+      {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 1024},
+      {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
+      {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1},
       {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 1 << 20},
       {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32}};
-  return SIM_CALL(valid(device); require(values.count(attribute)); *value = values.at(attribute));
+  // The rest are features that this device lacks.
+  return SIM_CALL(valid(device); *value = values.count(attribute) ? values.at(attribute) : 0);
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return SIM_CALL(*context = context_of(device); (*context)->active = true);
 }
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return SIM_CALL(valid(device)); }
+CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned) { return SIM_CALL(valid(device)); }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
   return SIM_CALL(*flags = 0; *active = context_of(device)->active);

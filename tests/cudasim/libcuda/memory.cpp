@@ -1,6 +1,7 @@
 // Device, pinned and managed memory, and the copies between them.
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -14,7 +15,7 @@ extern "C" __attribute__((weak)) void __asan_poison_memory_region(const volatile
 namespace sim {
 namespace {
 
-constexpr size_t kArenaBytes = size_t{1} << 38;
+constexpr size_t kArenaBytes = size_t{1} << 40;
 constexpr size_t kPage = 64 << 10;  // The largest that Linux uses.
 constexpr size_t kRedZone = 512;
 constexpr size_t kLargestFilled = size_t{1} << 30;  // Larger blocks cost only what is touched.
@@ -27,6 +28,7 @@ struct Block {
   size_t size;
   Kind kind;
   int device;
+  bool is_reservation = false;  // Addresses, of which only the mapped parts take up memory.
 };
 
 // Addresses are never reused, so that the use of freed memory is always seen.
@@ -45,6 +47,7 @@ struct Arena {
 Arena device_arenas[kDevices] = {Arena(PROT_NONE), Arena(PROT_NONE)};
 Arena host_arena(PROT_READ | PROT_WRITE);
 auto& blocks = *new std::map<char*, Block>;
+auto& physical_blocks = *new std::map<CUmemGenericAllocationHandle, Block>;
 
 char* bytes(CUdeviceptr pointer) { return reinterpret_cast<char*>(pointer); }
 CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
@@ -58,22 +61,36 @@ void poison(char* start, size_t size) {
   if (__asan_poison_memory_region) __asan_poison_memory_region(start, size);
 }
 
-char* allocate(size_t size, Kind kind) {
-  const Block block{size, kind, current_device()};
+char* place(const Block& block) {
   Arena& arena = arena_of(block);
-  refuse_during_capture();
-  require(size > 0);
-  require(size <= kCapacity - arena.live && arena.used + footprint(size) <= kArenaBytes,
+  require(block.size > 0);
+  require(block.size < kArenaBytes && arena.used + footprint(block.size) <= kArenaBytes,
           CUDA_ERROR_OUT_OF_MEMORY);
   char* start = arena.base + arena.used + kRedZone;
-  arena.used += footprint(size);
-  arena.live += size;
+  arena.used += footprint(block.size);
   blocks[start] = block;
-  if (kind == Kind::Device) expose_memory(block.device, true);
-  if (size <= kLargestFilled) std::memset(start, kPattern, size);
-  if (kind == Kind::Device) expose_memory(block.device, false);
   poison(start - kRedZone, kRedZone);
-  poison(start + size, footprint(size) - kRedZone - size);
+  poison(start + block.size, footprint(block.size) - kRedZone - block.size);
+  return start;
+}
+
+void set_bytes(const Block& block, char* start, size_t size, int value) {
+  if (block.kind == Kind::Device) expose_memory(block.device, true);
+  if (size <= kLargestFilled) std::memset(start, value, size);
+  if (block.kind == Kind::Device) expose_memory(block.device, false);
+}
+
+void take_room(Arena& arena, size_t size) {
+  require(size <= kCapacity - arena.live, CUDA_ERROR_OUT_OF_MEMORY);
+  arena.live += size;
+}
+
+char* allocate(size_t size, Kind kind) {
+  const Block block{size, kind, current_device()};
+  refuse_during_capture();
+  take_room(arena_of(block), size);
+  char* start = place(block);
+  set_bytes(block, start, size, kPattern);
   return start;
 }
 
@@ -82,7 +99,7 @@ void discard(char* start) {
   const Block block = blocks.at(start);
   blocks.erase(start);
   if (block.kind == Kind::Registered) return;
-  arena_of(block).live -= block.size;
+  if (!block.is_reservation) arena_of(block).live -= block.size;
   madvise(start - kRedZone, footprint(block.size), MADV_DONTNEED);
   if (block.size <= kLargestFilled) poison(start, block.size);
 }
@@ -155,6 +172,13 @@ void fill(char* dst, unsigned char value, size_t size, CUstream stream) {
   if (!size) return;
   require(!is_pageable(dst, size));
   enqueue(stream, [=] { return std::memset(dst, value, size), CUDA_SUCCESS; });
+}
+
+// Mapping gives a range the pattern of new memory. Work that uses it once unmapped reads zeros.
+void remap(char* start, size_t size, int value) {
+  const auto* found = locate(start, size);
+  require(found && found->second.is_reservation);
+  set_bytes(found->second, start, size, value);
 }
 
 template <typename Value>
@@ -230,6 +254,53 @@ CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
   });
 }
 
+CUresult cuMemGetAllocationGranularity(size_t* size, const CUmemAllocationProp*,
+                                       CUmemAllocationGranularity_flags) {
+  return SIM_CALL(*size = kRedZone);
+}
+
+// A real reservation has no device. This one takes only memory of the current one.
+CUresult cuMemAddressReserve(CUdeviceptr* pointer, size_t size, size_t, CUdeviceptr,
+                             unsigned long long) {
+  return SIM_CALL(*pointer = address(place({size, Kind::Device, current_device(), true})));
+}
+
+CUresult cuMemAddressFree(CUdeviceptr pointer, size_t) {
+  return SIM_CALL(require(blocks.count(bytes(pointer))); discard(bytes(pointer)));
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
+                     const CUmemAllocationProp* properties, unsigned long long) {
+  static CUmemGenericAllocationHandle last = 0;
+  return SIM_CALL({
+    require(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
+    const Block block{size, Kind::Device, properties->location.id};
+    take_room(arena_of(block), size);
+    physical_blocks[*handle = ++last] = block;
+  });
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+  return SIM_CALL({
+    const auto released = physical_blocks.extract(handle);
+    require(!released.empty());
+    arena_of(released.mapped()).live -= released.mapped().size;
+  });
+}
+
+CUresult cuMemMap(CUdeviceptr pointer, size_t size, size_t, CUmemGenericAllocationHandle handle,
+                  unsigned long long) {
+  return SIM_CALL(require(physical_blocks.count(handle)); remap(bytes(pointer), size, kPattern));
+}
+
+CUresult cuMemUnmap(CUdeviceptr pointer, size_t size) {
+  return SIM_CALL(remap(bytes(pointer), size, 0));
+}
+
+CUresult cuMemSetAccess(CUdeviceptr pointer, size_t size, const CUmemAccessDesc*, size_t) {
+  return SIM_CALL(require(locate(bytes(pointer), size)));
+}
+
 CUresult cuMemAllocManaged(CUdeviceptr* pointer, size_t size, unsigned) {
   return SIM_CALL(*pointer = address(allocate(size, Kind::Managed)));
 }
@@ -267,6 +338,10 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
                       describe(out[i], attributes[i], bytes(pointer)));
 }
 
+CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute, CUdeviceptr pointer) {
+  return SIM_CALL(require(locate(bytes(pointer), 0)); describe(out, attribute, bytes(pointer)));
+}
+
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream) {
   return SIM_CALL(copy(bytes(dst), bytes(src), size, stream));
 }
@@ -274,6 +349,14 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream) {
   return SIM_CALL(require(!is_pageable(bytes(dst), size) && !is_pageable(bytes(src), size));
                   copy(bytes(dst), bytes(src), size, stream));
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void* src, size_t size, CUstream stream) {
+  return SIM_CALL(copy(bytes(dst), bytes(address(src)), size, stream));
+}
+
+CUresult cuMemcpyDtoHAsync(void* dst, CUdeviceptr src, size_t size, CUstream stream) {
+  return SIM_CALL(copy(bytes(address(dst)), bytes(src), size, stream));
 }
 
 CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t size) {
@@ -286,6 +369,14 @@ CUresult cuMemcpyHtoD(CUdeviceptr dst, const void* src, size_t size) {
 
 CUresult cuMemcpyDtoH(void* dst, CUdeviceptr src, size_t size) {
   return SIM_CALL(copy_and_wait(bytes(address(dst)), bytes(src), size));
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr dst, unsigned value, size_t count, CUstream stream) {
+  return SIM_CALL({
+    require(dst % 4 == 0 && !is_pageable(bytes(dst), 4 * count));
+    auto* words = reinterpret_cast<unsigned*>(dst);
+    enqueue(stream, [=] { return std::fill_n(words, count, value), CUDA_SUCCESS; });
+  });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t size, CUstream stream) {

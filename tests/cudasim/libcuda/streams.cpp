@@ -282,6 +282,15 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   });
 }
 
+// Priorities change nothing here.
+CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  return SIM_CALL(*least = 0; *greatest = -5);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream* handle, unsigned flags, int) {
+  return cuStreamCreate(handle, flags);
+}
+
 CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
   return SIM_CALL({
     const Stream& stream = resolve(handle);
@@ -385,12 +394,17 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
   });
 }
 
-CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t*,
+CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
                                 CUgraph* graph, const CUgraphNode**, const CUgraphEdgeData**,
                                 size_t* dependencies) {
   if (CUresult error = cuStreamIsCapturing(handle, status)) return error;
   if (dependencies) *dependencies = 0;
-  return SIM_CALL(if (*status) * graph = resolve(handle).capture->graph);
+  if (!*status) return CUDA_SUCCESS;
+  return SIM_CALL({
+    const CUgraph captured = resolve(handle).capture->graph;
+    if (graph) *graph = captured;
+    if (id) *id = reinterpret_cast<uintptr_t>(captured);  // A graph's handle is never reused.
+  });
 }
 
 CUresult cuUserObjectCreate(CUuserObject* object, void* data, CUhostFn destroy, unsigned references,
@@ -433,6 +447,11 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     require(joined, CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
     *graph = capture->graph;
   });
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  return SIM_CALL(require(!nodes, CUDA_ERROR_NOT_SUPPORTED);
+                  *count = unfinished(find(graphs, graph).root).size());
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
