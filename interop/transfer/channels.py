@@ -23,17 +23,16 @@ _ANY = 0xFFFFFFFF
 _REQUEST = struct.Struct("=IHH8x B3xIIIII")
 _REPLY = struct.Struct("=4xH10x i12x 2xHI")
 
-# A child that inherited the writer which tests a pipe would keep its reader from seeing the end.
-_no_forks = threading.RLock()
+no_forks = threading.RLock()  # No thread forks while this is held.
 
 
 def _after_fork() -> None:
     with contextlib.suppress(RuntimeError):  # This module may be imported during the fork.
-        _no_forks.release()
+        no_forks.release()
 
 
 os.register_at_fork(
-    before=_no_forks.acquire, after_in_parent=_after_fork, after_in_child=_after_fork
+    before=no_forks.acquire, after_in_parent=_after_fork, after_in_child=_after_fork
 )
 
 
@@ -53,7 +52,8 @@ class Channel:
         try:
             if self.pipe is None:
                 return _peer_of(self.inode) is None
-            with _no_forks, open(f"/proc/self/fd/{self.pipe}", "wb", 0, opener=_at_once) as writer:
+            # A child that inherited this writer would keep the reader from seeing the end.
+            with no_forks, open(f"/proc/self/fd/{self.pipe}", "wb", 0, opener=_at_once) as writer:
                 poller = select.poll()
                 poller.register(writer, select.POLLERR)
                 return bool(poller.poll(0))

@@ -16,6 +16,7 @@ from multiprocessing.reduction import ForkingPickler
 from types import CodeType, FrameType
 from typing import Any
 
+from interop.core.allocator import Allocator
 from interop.core.host_memory import trim_caches
 from interop.core.tensor import Tensor
 from interop.transfer import channels, shared_memory, worker_exit
@@ -48,12 +49,33 @@ class _Pickling(threading.local):
 
 
 _pickling = _Pickling()
-_pickler_dump = ForkingPickler.dump
+_pickler_dump: Callable[[ForkingPickler, object], None] | None = None  # Set by `install`.
 _watched: dict[int, Channel] = {}  # By the inode of the end that is written.
 _next_collection = 0.0
 
 
+def install() -> None:
+    """Teaches `multiprocessing` to send handles, once the program has asked for shared memory.
+
+    Importing this module must not do it, since a fork may import it.
+    """
+    global _pickler_dump
+    with channels.no_forks:
+        if _pickler_dump is None:
+            ForkingPickler.register(Tensor, shared_memory.reduce_tensor)
+            ForkingPickler.register(shared_memory.Mapping, _reduce_mapping)
+            worker_exit.install(_watched)
+            _pickler_dump = ForkingPickler.dump
+            ForkingPickler.dump = _dump  # type: ignore[method-assign, assignment]
+
+
+def allocator() -> Allocator:
+    install()
+    return shared_memory.ALLOCATOR
+
+
 def receive(handle: dict[str, int], inode: int) -> shared_memory.Mapping:
+    install()  # The tensor may be sent on.
     try:
         mapping = shared_memory.attach(handle, inode)
     except MemoryError:
@@ -77,6 +99,7 @@ def collect(now: bool) -> None:
 
 
 def _dump(pickler: ForkingPickler, obj: object) -> None:
+    assert _pickler_dump is not None
     outer, message = _pickling.message, _Message(sys._getframe().f_back)
     try:
         _pickling.message = message
@@ -132,10 +155,5 @@ def _cancel_on_closed_channels() -> None:
         _watched.pop(key, None)
 
 
-ALLOCATOR = shared_memory.ALLOCATOR
-ForkingPickler.register(Tensor, shared_memory.reduce_tensor)
-ForkingPickler.register(shared_memory.Mapping, _reduce_mapping)
-ForkingPickler.dump = _dump  # type: ignore[method-assign, assignment]
 shared_memory.set_collector(collect)
 os.register_at_fork(after_in_child=_watched.clear)
-worker_exit.install(_watched)

@@ -19,7 +19,10 @@ def allocate(target: str, like: Tensor) -> tuple[object, Tensor] | None:
     if target not in ("numpy", "interop"):
         return None
     tensor = empty(like.shape, like.dtype, allocator="shared", label=_LABEL)
-    return (tensor.numpy() if target == "numpy" else tensor), tensor
+    if target == "interop":
+        return tensor, tensor
+    ForkingPickler.register(np.ndarray, _reduce_array)
+    return tensor.numpy(), tensor
 
 
 def _allocate_in_torch(like: Tensor) -> tuple[object, Tensor]:
@@ -46,6 +49,3 @@ def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
     if is_batch and array.dtype == np.asarray(owner).dtype:
         return Tensor.numpy, (asarray(array),)
     return array.__reduce_ex__(4)  # A reducer is not told the protocol.
-
-
-ForkingPickler.register(np.ndarray, _reduce_array)

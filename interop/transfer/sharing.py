@@ -36,6 +36,7 @@ def share(obj: object) -> Any:
     [7.0, 7.0]
     """
     # These load multiprocessing, which `import interop` should not pay for.
-    from interop.transfer import handles, shared_memory  # noqa: F401 (importing it registers them)
+    from interop.transfer import handles, shared_memory
 
+    handles.install()
     return map_tensors(obj, shared_memory.new_share_request(), shared_memory.share_tensor)

@@ -230,6 +230,33 @@ def test_a_pool_whose_workers_end_after_each_task():
     assert [values(tensor) for tensor in results] == [{value} for value in range(8)]
 
 
+@pytest.mark.parametrize(
+    "first_use", ["interop.transfer.share([1])", "interop.empty(1, 'int8', allocator='shared')"]
+)
+def test_multiprocessing_is_left_alone_until_memory_is_shared(first_use):
+    run_script(f"""
+        import os, pickle, threading, warnings
+        from multiprocessing import connection, util
+        from multiprocessing.reduction import ForkingPickler
+
+        def state():
+            hooks = len(util._afterfork_registry), len(util._finalizer_registry)
+            return ForkingPickler.dump, dict(ForkingPickler._extra_reducers), hooks
+
+        before = state()
+        import interop
+        warnings.simplefilter("ignore", DeprecationWarning)
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        if os.fork() == 0:
+            os._exit(state() != before)
+        assert os.wait()[1] == 0
+        assert pickle.loads(ForkingPickler.dumps(interop.asarray(3))).tolist() == 3
+        assert state() == before
+        {first_use}
+        assert ForkingPickler.dump is not before[0]
+    """)
+
+
 @pytest.mark.parametrize("module", ["pickling", "shared_memory"])
 def test_a_fork_while_another_thread_loads_its_first_tensor(module):
     """A pool that replaces a worker does this."""
