@@ -34,6 +34,13 @@ def without_open_sizes(content):
     return Interpreter(model_content=_packed(model))
 
 
+def with_one_name_for_all_tensors(content, name):
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    for tensor in model.subgraphs[0].tensors:
+        tensor.name = name
+    return Interpreter(model_content=_packed(model))
+
+
 def _packed(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")

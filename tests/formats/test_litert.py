@@ -11,7 +11,7 @@ import interop
 from interop import InteropError
 from interop.formats import FlatbufferType
 from interop.formats.tflite import Quantization, Runner
-from tests.formats.models import pass_through, without_open_sizes
+from tests.formats.models import pass_through, with_one_name_for_all_tensors, without_open_sizes
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(4, 3)).astype(np.float32)
@@ -93,16 +93,26 @@ def test_arrays_kept_in_a_loop_keep_their_values(runner):
         ("INT64", "uint64", 2**63 - 1, 2**63),
         ("INT4", "int8", -8, 8),
         ("UINT4", "int4", 7, -1),
+        ("UINT8", "float32", 255, 0.5),
+        ("UINT8", "bfloat16", 255, 256),
+        ("INT32", ">f8", -3, np.nan),
+        ("INT32", "float32", -(2**31), 2**31),
     ],
 )
 @pytest.mark.parametrize("shape", [(), (2,)])
-def test_an_integer_that_does_not_fit_is_refused(kind, given, fits, wraps, shape):
+def test_a_number_that_an_integer_input_cannot_hold_is_refused(kind, given, fits, wraps, shape):
     runner = Runner(pass_through(kind, shape))
     runner.set_inputs([np.full(shape, fits, given)])
     with pytest.raises(InteropError, match=f"cannot hold {wraps}"):
         runner.set_inputs([np.full(shape, wraps, given)])
     runner.invoke()
     assert runner.output().tolist() == np.full(shape, fits).tolist()
+
+
+def test_a_name_of_two_inputs_is_refused(static_model):
+    runner = Runner(with_one_name_for_all_tensors(static_model, "same"))
+    with pytest.raises(InteropError, match=r"'same' names the tensors at \[0, 1\]"):
+        runner.set_inputs({"same": X})
 
 
 def test_a_forgotten_view_neither_stops_a_run_nor_dangles(static_model):

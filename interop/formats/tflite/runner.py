@@ -339,14 +339,20 @@ class Runner:
 
 
 def _find(slots: tuple[Slot, ...], key: object) -> Slot:
-    for position, slot in enumerate(slots):
-        if isinstance(key, int | np.integer | str) and key in (
-            position,
-            slot.name,
-            slot.tensor_name,
-        ):
-            return slot
-    raise ArgumentError(f"{key!r} is neither a position in nor one of {[s.name for s in slots]}")
+    found = [
+        slot
+        for position, slot in enumerate(slots)
+        if isinstance(key, int | np.integer | str)
+        and key in (position, slot.name, slot.tensor_name)
+    ]
+    if not found:
+        raise ArgumentError(
+            f"{key!r} is neither a position in nor one of {[s.name for s in slots]}"
+        )
+    if len({slot.index for slot in found}) > 1:
+        positions = [slots.index(slot) for slot in found]
+        raise ArgumentError(f"{key!r} names the tensors at {positions}; pass a position")
+    return found[0]
 
 
 def _check_reachable(slot: Slot) -> None:
@@ -378,7 +384,7 @@ def _source(slot: Slot, obj: object, quantize: bool, stream: object) -> Tensor:
         )
     check_cast(value.dtype, slot.dtype)
     check_repack(value, slot.dtype, False)
-    _check_range(slot, value, stream)
+    _check_values(slot, value, stream)
     if slot.dtype.name == "string":
         check_string_size(value.size)
         check_string_size(value.size, sum(map(len, elements_of(value))))
@@ -387,18 +393,27 @@ def _source(slot: Slot, obj: object, quantize: bool, stream: object) -> Tensor:
     return value
 
 
-def _check_range(slot: Slot, value: Tensor, stream: object) -> None:
-    """Refuses integers that the cast to the slot's type would wrap."""
-    if not (value.size and _is_integer(value.dtype) and _is_integer(slot.dtype)):
+def _check_values(slot: Slot, value: Tensor, stream: object) -> None:
+    """Refuses numbers that the cast to an integer input would wrap, clamp or cut short."""
+    is_float = "float" in value.dtype.name
+    if not (value.size and _is_integer(slot.dtype) and (is_float or _is_integer(value.dtype))):
         return
-    given, held = map(ml_dtypes.iinfo, (value.dtype.name, slot.dtype.name))
-    if held.min <= given.min and given.max <= held.max:
-        return
-    wide = "int8" if value.dtype.bits < 8 else None
+    held = ml_dtypes.iinfo(slot.dtype.name)
+    if is_float:
+        wide = "float32" if value.dtype.bits < 32 else None
+    else:
+        given = ml_dtypes.iinfo(value.dtype.name)
+        if held.min <= given.min and given.max <= held.max:
+            return
+        wide = "int8" if value.dtype.bits < 8 else None
     numbers = asarray(value, dtype=wide, device="cpu", stream=stream).numpy()
-    for number in int(numbers.min()), int(numbers.max()):
-        if not held.min <= number <= held.max:
-            raise DTypeError(f"the input {slot.name!r} is {slot.dtype}, which cannot hold {number}")
+    unfit = [
+        n for n in (numbers.min().item(), numbers.max().item()) if not held.min <= n <= held.max
+    ]
+    if is_float and not unfit:
+        unfit = numbers[numbers != np.trunc(numbers)][:1].tolist()
+    if unfit:
+        raise DTypeError(f"the input {slot.name!r} is {slot.dtype}, which cannot hold {unfit[0]}")
 
 
 def _is_integer(dtype: DType) -> bool:
