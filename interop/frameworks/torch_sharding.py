@@ -1,6 +1,8 @@
 """torch's DTensors. Nothing here communicates."""
 
 import itertools
+import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +30,61 @@ def _chunk(runs: Runs, count: int, index: int) -> Runs:
     return [run for run in kept if run]
 
 
+def _cut_order(factors: list[int], counts: list[int]) -> list[int] | None:
+    """The order in which several mesh axes cut one tensor axis, or None if there is none.
+
+    FSDP2 cuts what tensor parallelism has cut already, though its mesh axis comes first. It marks
+    that with a `_StridedShard`, whose split factor is the number of parts before its own cut.
+    """
+    order: list[int] = []
+    for axis in reversed(range(len(factors))):
+        parts_before = [math.prod(counts[i] for i in order[:n]) for n in range(len(order) + 1)]
+        if factors[axis] not in parts_before:
+            return None
+        order.insert(parts_before.index(factors[axis]), axis)
+    return order
+
+
+def _local_runs(size: int, cuts: list[tuple[Any, int, int]]) -> Runs:
+    """Each cut is a placement, the size of its mesh axis, and this rank's index along that."""
+    runs = [range(size)]
+    factors = [getattr(placement, "split_factor", 1) for placement, _, _ in cuts]
+    order = _cut_order(factors, [count for _, count, _ in cuts])
+    if order is not None:
+        for _, count, index in (cuts[i] for i in order):
+            runs = _chunk(runs, count, index)
+        return runs
+    # A reshape can leave other split factors. The rank then has a chunk of each of that many parts.
+    for parts, (_, count, index) in zip(factors, cuts, strict=True):
+        runs = [run for i in range(parts) for run in _chunk(_chunk(runs, parts, i), count, index)]
+    return runs
+
+
+class Offloaded(tuple[Any, ...]):
+    """The placements of a DTensor whose mesh is of GPUs, but whose shards are kept on the CPU."""
+
+    def __repr__(self) -> str:
+        return f"offloaded {tuple(self)}"
+
+
+def device_of(tensor: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The `device=` that gives a DTensor like this one."""
+    mesh, placements = tensor.device_mesh, tensor.placements
+    is_offloaded = tensor.device.type == "cpu" and mesh.device_type != "cpu"
+    return mesh, Offloaded(placements) if is_offloaded else placements
+
+
+def _from_offloaded(local: Any, mesh: Any, placements: Any, shape: Any, strides: Any) -> Any:
+    """`DTensor.from_local`, without its move to the mesh's device. torch has no public way."""
+    wrap = getattr(sys.modules[DTensor.from_local.__module__], "_FromTorchTensor", None)
+    if wrap is None:
+        raise UnsupportedSourceError(
+            f"torch {torch.__version__} cannot make a DTensor whose shards are offloaded to the "
+            "CPU; convert its .to_local(), or pass device=(mesh, placements) to move it"
+        )
+    return wrap.apply(local, mesh, placements, False, shape, strides)
+
+
 class TorchPlacement(Placement):
     needs_row_major = True  # A DTensor has one set of strides for every rank.
 
@@ -44,28 +101,28 @@ class TorchPlacement(Placement):
                     f"the placement Partial ({each!r}) stands for sums that are still pending; "
                     "redistribute to Replicate() or Shard() first"
                 )
-            if not (each.is_replicate() or hasattr(each, "dim")):
+            if not (each.is_replicate() or each.is_shard() or hasattr(each, "split_factor")):
                 raise UnsupportedSourceError(f"the placement {each!r} is not supported")
         self._mesh, self._placements = mesh, tuple(placements)
+        self._is_offloaded = isinstance(placements, Offloaded)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TorchPlacement) and vars(self) == vars(other)
 
     def local_boxes(self, shape: Shape) -> list[tuple[Box, Any]]:
-        kind, coordinate = self._mesh.device_type, self._mesh.get_coordinate()
+        kind = "cpu" if self._is_offloaded else self._mesh.device_type
+        coordinate = self._mesh.get_coordinate()
         device = f"cuda:{torch.cuda.current_device()}" if kind == "cuda" else kind
         if coordinate is None:
             raise ArgumentError("this rank is not in the device mesh")
-        axes = [[range(size)] for size in shape]
+        cuts: list[list[tuple[Any, int, int]]] = [[] for _ in shape]
         for each, count, index in zip(self._placements, self._mesh.shape, coordinate, strict=True):
             if each.is_replicate():
                 continue
             if not -len(shape) <= each.dim < len(shape):
                 raise LayoutError(f"shape {shape} has no axis for {each!r}")
-            # FSDP2 over tensor parallelism cuts within each of the parts that the latter will take.
-            parts = getattr(each, "split_factor", 1)
-            cuts = (_chunk(_chunk(axes[each.dim], parts, i), count, index) for i in range(parts))
-            axes[each.dim] = list(itertools.chain(*cuts))
+            cuts[each.dim].append((each, count, index))
+        axes = list(map(_local_runs, shape, cuts))
         if any(a.stop != b.start for runs in axes for a, b in itertools.pairwise(runs)):
             raise UnsupportedSourceError(f"{self._placements} gives this rank scattered slices")
         box = tuple(range(runs[0].start, runs[-1].stop) if runs else range(0) for runs in axes)
@@ -73,6 +130,10 @@ class TorchPlacement(Placement):
 
     def assemble(self, shape: Shape, parts: list[Any]) -> Any:
         strides = torch.empty(shape, device="meta").stride()
+        if self._is_offloaded:
+            return _from_offloaded(
+                parts[0], self._mesh, self._placements, torch.Size(shape), strides
+            )
         return DTensor.from_local(
             parts[0],
             self._mesh,
@@ -84,7 +145,7 @@ class TorchPlacement(Placement):
 
 
 def shards_of(tensor: Any) -> Sharded:
-    placement = TorchPlacement(tensor.device_mesh, tensor.placements)
+    placement = TorchPlacement(*device_of(tensor))
     local = tensor.to_local()
     if hasattr(local, "wait"):  # The result of a collective that the user started.
         local = local.wait()
