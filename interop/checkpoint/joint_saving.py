@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
+import itertools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ from interop.checkpoint import safetensors_format
 from interop.checkpoint.groups import Group, share_work
 from interop.checkpoint.progress import Meter, Report
 from interop.checkpoint.replacing import Replacement, part_in
+from interop.checkpoint.shared_folders import Sample, Sampler, await_folder, holds, refresh
 from interop.checkpoint.writing import file_writer, write_box, write_tensors
 from interop.core.dtype import DType
-from interop.errors import ArgumentError, UnsupportedSourceError
+from interop.errors import ArgumentError, PeerError, UnsupportedSourceError
 from interop.routing.shards import Box, Piece, Shape, shape_of, whole
 
 
@@ -41,7 +43,16 @@ class Plan(NamedTuple):
     report: Report
 
 
-class JointSave(contextlib.ExitStack):
+def save_jointly(group: Group, make_plan: Callable[[], Plan]) -> None:
+    # Even the checks are inside a step, so that a rank that fails one leaves no other waiting.
+    with _JointSave(group) as joint:
+        messages = group.step(lambda: joint.start(make_plan()))
+        samples = group.step(lambda: joint.write(messages))
+        group.step(lambda: joint.commit(samples))
+    joint.report_end()
+
+
+class _JointSave(contextlib.ExitStack):
     """Rank 0 makes the files and commits them. In between, each rank writes its own pieces."""
 
     def __init__(self, group: Group) -> None:
@@ -63,9 +74,12 @@ class JointSave(contextlib.ExitStack):
             for name, item in plan.items.items()
             if item.is_sharded
         }
-        message: dict[str, Any] = {"headers": headers.hexdigest(), "boxes": boxes}
+        name = "the folder" if plan.is_folder else plan.file.name  # Only rank 0 looks inside one.
+        message: dict[str, Any] = {"headers": headers.hexdigest(), "boxes": boxes, "name": name}
         if self._group.rank == 0:
             message |= {"folder": self._make_files().name, "fsync": self._replacement.fsync}
+        else:
+            self.callback(refresh, plan.file.parent)  # So that this host finds the new files.
         return message
 
     def _make_files(self) -> Path:
@@ -77,13 +91,14 @@ class JointSave(contextlib.ExitStack):
             path = self._replacement.part(number)
             nbytes = len(header) + sum(place.nbytes for place in places.values())
             with file_writer(path, fsync=False, nbytes=nbytes) as write:
+                # The size comes first. An NFS client fills out a page past a file's end with zeros,
+                # and would later write those over another host's bytes.
+                if self._group.size > 1:
+                    os.truncate(path, nbytes)
                 write(memoryview(header), 0)
-            # Past a file's end, an NFS client would fill out a page with zeros over others' bytes.
-            if self._group.size > 1:
-                os.truncate(path, nbytes)
         return self._replacement.folder
 
-    def write(self, messages: list[dict[str, Any]]) -> None:
+    def write(self, messages: list[dict[str, Any]]) -> list[Sample]:
         for rank, message in enumerate(messages):
             if message["headers"] != messages[0]["headers"] or (
                 message["boxes"].keys() != messages[0]["boxes"].keys()
@@ -91,15 +106,18 @@ class JointSave(contextlib.ExitStack):
                 raise ArgumentError(
                     f"ranks 0 and {rank} are saving different names, shapes, dtypes or metadata"
                 )
+            if (other := message["name"]) != (first := messages[0]["name"]):
+                raise ArgumentError(f"rank 0 is saving to {first}, and rank {rank} to {other}")
         folder = self._plan.file.with_name(messages[0]["folder"])
-        if not folder.is_dir():
+        if not await_folder(folder):
             raise ArgumentError(f"{folder.parent} is not a folder that rank 0 shares with this one")
         mine = self._own_pieces([message["boxes"] for message in messages])
         items = self._plan.items
         total = sum(p.view.size * items[n].dtype.bits // 8 for n in mine for p in mine[n])
-        self._meter = Meter(self._plan.report, total)
+        self._meter, sampler = Meter(self._plan.report, total), Sampler()
         for number, (_, places) in enumerate(self._layouts):
-            with file_writer(part_in(folder, number), fsync=messages[0]["fsync"]) as write:
+            with file_writer(part_in(folder, number), fsync=messages[0]["fsync"]) as to_file:
+                write = sampler.watching(number, to_file) if self._group.size > 1 else to_file
                 entire = []
                 for name, place in places.items():
                     for piece in mine.get(name, ()):
@@ -108,6 +126,7 @@ class JointSave(contextlib.ExitStack):
                         else:
                             write_box(place, piece.box, piece.view, write, self._meter)
                 write_tensors(entire, write, self._meter)
+        return sampler.samples()
 
     def _own_pieces(self, boxes_by_rank: list[dict[str, Any]]) -> dict[str, list[Piece]]:
         """Every rank works out the same division. A tensor that is not sharded is rank 0's."""
@@ -122,6 +141,8 @@ class JointSave(contextlib.ExitStack):
                 for bounds in boxes[name]:
                     if all(box := tuple(range(*axis) for axis in bounds)):
                         found.setdefault(box, []).append(rank)
+            if not _lie_on_one_grid(list(found)):
+                raise ArgumentError(f"at {name!r}: the ranks have different placements for it")
             if sum(math.prod(shape_of(box)) for box in found) != math.prod(item.shape):
                 raise UnsupportedSourceError(
                     f"at {name!r}: some shards are in other processes; call save on every rank "
@@ -137,9 +158,17 @@ class JointSave(contextlib.ExitStack):
                 mine.setdefault(name, []).append(piece)
         return mine
 
-    def commit(self) -> None:
+    def commit(self, samples: list[list[Sample]]) -> None:
         if self._group.rank != 0:
             return
+        for rank, sampled in enumerate(samples):
+            for number, offset, data in sampled:
+                if not holds(self._replacement.part(number), offset, bytes.fromhex(data)):
+                    raise PeerError(
+                        f"what rank {rank} wrote in {self._plan.file.parent} was lost. Its file "
+                        "system does not let several hosts write to one file, as a mounted bucket "
+                        "does not; save to one that does, such as NFS or Lustre"
+                    )
         if len(self._shards) == 1:
             self._replacement.commit_file()
         else:
@@ -149,6 +178,15 @@ class JointSave(contextlib.ExitStack):
 
     def report_end(self) -> None:
         self._meter.finish()
+
+
+def _lie_on_one_grid(boxes: list[Box]) -> bool:
+    """If distinct boxes do, they cannot overlap, so their sizes tell whether any is missing."""
+    for along_axis in zip(*boxes, strict=True):
+        ranges = sorted(set(along_axis), key=lambda each: each.start)
+        if any(first.stop > second.start for first, second in itertools.pairwise(ranges)):
+            return False
+    return True
 
 
 def _split(items: dict[str, Item], max_bytes: int | None) -> list[dict[str, Item]]:

@@ -23,6 +23,8 @@ from interop.checkpoint.paths import SAFETENSORS, indexes_of, suffix_of
 from interop.errors import MissingFileError
 
 _LOCK, _SHARDS = "lock", "shards.json"
+# What chmod gives on a file system that has no modes.
+_NO_MODES = (errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.ENOSYS)
 
 
 def part_in(folder: Path, number: int) -> Path:
@@ -151,8 +153,11 @@ class Replacement:
 
     def _move(self, part: Path, path: Path, mode: int | None) -> None:
         if mode is not None:
-            with contextlib.suppress(PermissionError):  # Some file systems have no modes.
+            try:
                 part.chmod(mode)
+            except OSError as error:
+                if error.errno not in _NO_MODES:
+                    raise
         part.replace(path)
 
     def _sync_folder(self) -> None:

@@ -9,7 +9,7 @@ from interop.api.functions import source_or_shards, source_view
 from interop.checkpoint import limits, numpy_format, safetensors_format
 from interop.checkpoint.destinations import check_shardable, file_for, file_in
 from interop.checkpoint.groups import as_group
-from interop.checkpoint.joint_saving import Item, JointSave, Plan
+from interop.checkpoint.joint_saving import Item, Plan, save_jointly
 from interop.checkpoint.paths import NPY, NPZ, SAFETENSORS, PathLike, suffix_of
 from interop.checkpoint.progress import Meter, Progress, reporter
 from interop.checkpoint.replacing import Replacement
@@ -99,12 +99,7 @@ def save(
     try:
         if group is None and suffix_of(file_for(path)[0]) != SAFETENSORS:
             return _save_for_numpy(plan())
-        # Even the checks are inside a step, so that a rank that fails one leaves no other waiting.
-        with JointSave(ranks) as joint:
-            messages = ranks.step(lambda: joint.start(plan()))
-            ranks.step(lambda: joint.write(messages))
-            ranks.step(joint.commit)
-        joint.report_end()
+        save_jointly(ranks, plan)
     except OSError as error:
         if error.errno is not None and error.filename is None:
             error.filename = str(file_for(path)[0])

@@ -173,6 +173,17 @@ def test_the_mode_is_the_umasks_or_the_old_files(tmp_path):
     assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o604}
 
 
+@pytest.mark.parametrize("code", [errno.EPERM, errno.ENOTSUP, errno.ENOSYS])
+def test_a_file_system_need_not_have_modes(tmp_path, monkeypatch, code):
+    def chmod(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    checkpoint.save(tmp_path, version(1))
+    monkeypatch.setattr(os, "chmod", chmod)
+    checkpoint.save(tmp_path, version(2))
+    assert version_in(tmp_path) == 2
+
+
 def test_a_save_removes_no_file_that_is_not_named_as_its_own_shard(tmp_path):
     for name in ("base.safetensors", "model.safetensors", "model-00001-of-00009.safetensors"):
         write_safetensors(tmp_path / name, {name: np.ones(1)})

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import errno
 import itertools
 import os
 import types
@@ -19,6 +20,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import interop
 from interop import checkpoint, convert
+from interop.checkpoint import writing
 from interop.errors import PeerError
 from interop.transfer import prefetch
 
@@ -231,6 +233,90 @@ def check_when_one_rank_fails_all_raise_and_the_old_checkpoint_stays(world):
         dist.barrier()
     with pytest.raises(interop.InteropError, match="pass group="):
         checkpoint.save(elsewhere, new)
+
+
+def check_ranks_that_disagree_are_refused(world):
+    folder, group = world.folder / "disagree", dist.group.WORLD
+    crossed = convert(numbers(8, 8), "torch", device=(world.line, [Shard(world.rank % 2)]))
+    with pytest.raises(interop.InteropError, match="different placements"):
+        checkpoint.save(folder, {"w": crossed}, group=group)
+    with pytest.raises(interop.InteropError, match=r"rank 1 to 1\.safetensors"):
+        checkpoint.save(folder / f"{world.rank}.safetensors", {"w": numbers(2)}, group=group)
+    dist.barrier()
+    assert not list(folder.iterdir())
+
+
+def check_a_file_has_its_size_before_any_byte_is_written(world):
+    """With no `fallocate`, as before NFS 4.2."""
+    path, sizes, pwrite = world.folder / "sized.safetensors", set(), os.pwrite
+
+    def noting_the_size(descriptor, data, offset):
+        sizes.add(os.fstat(descriptor).st_size)
+        return pwrite(descriptor, data, offset)
+
+    sharded = {"w": convert(numbers(8), "torch", device=(world.line, [Shard(0)]))}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(writing, "_fallocate", lambda *_: 0)
+        patch.setattr(os, "pwrite", noting_the_size)
+        checkpoint.save(path, sharded, group=dist.group.WORLD)
+    assert sizes == {path.stat().st_size}
+
+
+def check_a_rank_finds_a_folder_that_it_remembers_as_missing(world):
+    """NFS forgets once the parent is listed, and a FUSE cache only after some time."""
+    sharded = {"w": convert(numbers(8), "torch", device=(world.line, [Shard(0)]))}
+    real_stat, real_iterdir = os.stat, Path.iterdir
+    for listings_needed in (1, 3):
+        top, listed = world.folder / f"new {listings_needed}", []
+
+        def stat(path, *, top=top, listed=listed, needed=listings_needed, **options):
+            if Path(path).is_relative_to(top) and listed.count(top.parent) < needed:
+                raise FileNotFoundError(errno.ENOENT, "remembered", str(path))
+            return real_stat(path, **options)
+
+        def iterdir(path, listed=listed):
+            listed.append(path)
+            return real_iterdir(path)
+
+        with pytest.MonkeyPatch.context() as patch:
+            if world.rank:
+                patch.setattr(os, "stat", stat)
+                patch.setattr(Path, "iterdir", iterdir)
+            checkpoint.save(top / "step", sharded, group=dist.group.WORLD)
+        assert not world.rank or listed[-1] == top / "step"
+        assert torch.equal(checkpoint.load(top / "step", "torch")["w"], numbers(8))
+
+
+def check_writes_that_the_file_system_drops_are_noticed(world):
+    """A mounted bucket keeps the whole file of the host that closed it last."""
+    folder, group, pwrite = world.folder / "bucket", dist.group.WORLD, os.pwrite
+    checkpoint.save(folder, {"w": numbers(2)}, group=group)
+    sparse = torch.zeros(world.ranks, 1000)
+    sparse[:, 500] = 1
+
+    def dropping(descriptor, data, offset):
+        return len(data) if offset else pwrite(descriptor, data, offset)
+
+    cases = [(sparse, Shard(0)), (numbers(8, 8), Shard(1))]
+    for (whole, placement), loser in itertools.product(cases, (0, world.ranks - 1)):
+        sharded = {"w": convert(whole, "torch", device=(world.line, [placement]))}
+        with pytest.MonkeyPatch.context() as patch:
+            if world.rank == loser:
+                patch.setattr(os, "pwrite", dropping)
+            with pytest.raises(PeerError, match=f"what rank {loser} wrote .* was lost"):
+                checkpoint.save(folder, sharded, group=group)
+        assert torch.equal(checkpoint.load(folder, "torch")["w"], numbers(2))
+
+
+def check_uneven_shards_of_fsdp_over_tensor_parallelism_are_saved(world):
+    for rows in (5, 7):
+        layer = torch.nn.Linear(2, rows, bias=False)
+        layer.weight.data = numbers(rows, 2)
+        parallelize_module(layer, world.grid["tp"], ColwiseParallel())
+        fully_shard(layer, mesh=world.grid["dp"])
+        checkpoint.save(world.folder / "uneven", layer.state_dict(), group=dist.group.WORLD)
+        saved = safetensors.torch.load_file(world.folder / "uneven/model.safetensors")
+        assert torch.equal(saved["weight"], numbers(rows, 2))
 
 
 def check_stack_writes_only_this_ranks_rows(world):
