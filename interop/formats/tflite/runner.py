@@ -398,11 +398,12 @@ def _check_values(slot: Slot, value: Tensor, stream: object) -> None:
     is_float = "float" in value.dtype.name
     if not (value.size and _is_integer(slot.dtype) and (is_float or _is_integer(value.dtype))):
         return
-    held = ml_dtypes.iinfo(slot.dtype.name)
+    limits_of: Any = ml_dtypes.iinfo
+    held = limits_of(slot.dtype.name)
     if is_float:
         wide = "float32" if value.dtype.bits < 32 else None
     else:
-        given = ml_dtypes.iinfo(value.dtype.name)
+        given = limits_of(value.dtype.name)
         if held.min <= given.min and given.max <= held.max:
             return
         wide = "int8" if value.dtype.bits < 8 else None
