@@ -34,7 +34,7 @@ test-cuda: build
 	$(PY) -m pytest -n 2 tests/cuda tests/cudasim
 
 test-models: build $(INSTALLED)/models
-	$(PY) -m pytest tests/checkpoint/models.py tests/sharding/examples.py
+	$(PY) -m pytest tests/checkpoint/libraries.py tests/checkpoint/models.py tests/sharding/examples.py
 
 test-kernels-sanitized: build
 	$(PY) -m tests.cuda_kernels.sanitized

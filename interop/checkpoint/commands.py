@@ -11,7 +11,6 @@ from interop.checkpoint.opening import Checkpoint
 from interop.checkpoint.paths import SAFETENSORS, indexes_of, suffix_of
 from interop.checkpoint.saving import save
 from interop.checkpoint.stored import Stored, Unreadable
-from interop.checkpoint.zips import Checksummed
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError
 
@@ -38,6 +37,8 @@ def inspect(path: str) -> None:
     widths = [min(max(map(len, column)), 100) for column in zip(*rows, strict=True)]
     for *left, size in rows:
         print(*map(str.ljust, left, widths), size.rjust(widths[-1]), sep="  ")
+    for name in contents.unlisted:
+        print(f"{_shown(name)} is in a shard, but not in the index")
     for steps, leaf in entries:
         if not isinstance(leaf, Stored):
             print(f"{_shown(name_of(steps))} cannot be read: {_shown(leaf.reason)}")
@@ -66,9 +67,6 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
             raise ArgumentError(
                 f"converting in place would lose {first_few(lost)}; name another path"
             )
-        for entry in entries.values():
-            if isinstance(entry, Stored) and isinstance(entry.source, Checksummed):
-                entry.source.verify()  # Its map is not checked, and the result would look sound.
         if unreadable and not tensors:
             readable((), entries[unreadable.pop()])
         keeps_metadata = suffix_of(file) == SAFETENSORS

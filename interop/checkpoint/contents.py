@@ -10,7 +10,7 @@ from typing import Any
 from interop.checkpoint import limits
 from interop.checkpoint.files import File
 from interop.checkpoint.stored import Stored, Unreadable
-from interop.errors import ArgumentTypeError, LimitError, MissingKeyError
+from interop.errors import ArgumentTypeError, MissingKeyError
 
 Steps = tuple[Hashable, ...]
 Keys = str | Iterable[str] | Callable[[str], object]
@@ -84,10 +84,9 @@ class _Walk:
         if not isinstance(node, _CONTAINERS) or not (items := list(_items(node))):
             return self._change(steps, node)
         if len(steps) == limits.MAX_DEPTH:
-            raise LimitError(f"its containers nest deeper than the limit of {limits.MAX_DEPTH}")
+            raise limits.too_deep()
         self._count += len(items)
-        if self._count > limits.MAX_VALUES:
-            raise LimitError(f"it holds more than {limits.MAX_VALUES:,} values, which is the limit")
+        limits.check_value_count(self._count)
         children = {key: self.visit(child, (*steps, key)) for key, child in items}
         kept = {key: child for key, child in children.items() if child is not DROP}
         if not kept:

@@ -6,8 +6,9 @@ import io
 import os
 import stat
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,28 @@ from interop.errors import FormatError, InteropError, MissingFileError, locate
 
 ReadInto = Callable[[memoryview, int], None]  # Fills the memory from an offset, or raises.
 
+SEVERAL_SAVES = "it is several saves, one after another; save each to a file of its own"
+
+
+@dataclass(slots=True, eq=False)
+class Checksum:
+    """Of a range of a source. `initial` is the CRC of a header that comes before `start`."""
+
+    path: Path
+    member: str
+    start: int
+    end: int
+    expected: int
+    initial: int = 0
+    is_verified: bool = False
+
 
 class Source:
     """Bytes that tensors are stored in."""
 
     file: "File | None" = None  # The file that has the same bytes at the same offsets, if any.
     is_sequential = False  # Whether it must be read in order, by one thread.
+    checksums: Sequence[Checksum] = ()  # In the order of their ranges.
 
     def reader(self) -> AbstractContextManager[ReadInto]:
         raise NotImplementedError
@@ -102,7 +119,7 @@ class File(Source):
 
     def _check(self, status: os.stat_result) -> None:
         if version_of(status) != self._version:
-            raise FormatError(f"{self.path}: the file changed while it was being read")
+            raise FormatError(f"{self.path}: the file changed while it was in use")
 
     @contextlib.contextmanager
     def reader(self) -> Iterator[ReadInto]:

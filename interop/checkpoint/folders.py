@@ -72,22 +72,20 @@ def _unusual_candidates(folder: Path, found: dict[str, list[str]]) -> list[list[
 
 
 def _one_form(folder: Path, forms: list[str]) -> Path:
-    """Given a file and an index of one name, transformers takes the file and diffusers the index."""
+    """Of a file and an index of one name, transformers takes the file and diffusers the index."""
     if len(forms) == 1:
         return folder / forms[0]
     stale = superseded_in(folder)
     # After the notes, since a running save removes the old file and then its note.
-    forms = [
-        name for name in forms if name not in stale and os.path.lexists(folder / name)
-    ] or forms
-    shards = {name: shards_of(folder / name) for name in forms if unsharded_name(name) != name}
+    current = [name for name in forms if name not in stale and os.path.lexists(folder / name)]
+    shards = {name: shards_of(folder / name) for name in current if unsharded_name(name) != name}
 
     def is_whole(name: str) -> bool:
         if name not in shards:
             return not any(name in listed for listed in shards.values())
         return not shards[name] or any(os.path.lexists(folder / shard) for shard in shards[name])
 
-    if len(whole := list(filter(is_whole, forms)) or forms) > 1:
+    if len(whole := list(filter(is_whole, current)) or forms) > 1:
         raise _ambiguous(folder, whole)
     return folder / whole[0]
 

@@ -21,6 +21,15 @@ def check_tensor_count(count: int) -> None:
         raise LimitError(f"there are more than {MAX_TENSORS:,} tensors, which is the limit")
 
 
+def check_value_count(count: int) -> None:
+    if count > MAX_VALUES:
+        raise LimitError(f"it holds more than {MAX_VALUES:,} values, which is the limit")
+
+
+def too_deep() -> LimitError:
+    return LimitError(f"its containers nest deeper than the limit of {MAX_DEPTH}")
+
+
 def check_growth(loaded_bytes: int, stored_bytes: int) -> None:
     if loaded_bytes > MAX_GROWTH * stored_bytes + FREE_BYTES:
         raise LimitError(

@@ -59,6 +59,7 @@ def load(
     keys: Keys | None = None,
     allocator: Allocator | str | None = None,
     progress: Progress = None,
+    verify: bool = True,
 ) -> Any:
     """Read a checkpoint into any framework and device, in one pass.
 
@@ -84,6 +85,9 @@ def load(
         a container selects all that is in it.
     progress : True or function, optional
         True prints a line on stderr. A function is called with the bytes done and the total.
+    verify : bool
+        Whether to check the checksums of torch's zip files and of .npz files. A tensor's whole
+        storage is read for that, even if it is mapped or only a part of it is wanted.
 
     Returns
     -------
@@ -117,7 +121,7 @@ def load(
     while True:
         contents = read_contents(path, selection)
         try:
-            return _load(contents, request, to, copy, report)
+            return _load(contents, request, to, copy, report, verify)
         except (MissingFileError, FormatError):
             # Shards are not held open, so a save can remove one before its turn comes.
             if restarts == _MOST_RESTARTS or not contents.are_shards_replaced():
@@ -125,7 +129,9 @@ def load(
             restarts += 1
 
 
-def _load(contents: Contents, request: Request, to: str, copy: bool | None, report: Report) -> Any:
+def _load(
+    contents: Contents, request: Request, to: str, copy: bool | None, report: Report, verify: bool
+) -> Any:
     request.in_tree = not is_entry(contents.tree)
     loader = _Loader(request, to, copy)
     try:
@@ -136,7 +142,7 @@ def _load(contents: Contents, request: Request, to: str, copy: bool | None, repo
                 distinct = {stored.key(): stored.nbytes for _, stored in entries}
                 limits.check_growth(sum(distinct.values()), contents.stored_bytes)
             slots = [loader.plan(steps, stored) for steps, stored in entries]
-        read_tensors(loader.fills, report)
+        read_tensors(loader.fills, report, verified=[s for _, s in entries] if verify else ())
     finally:
         contents.release()
     loader.fills.clear()  # Where a target takes a type only by copying, each tensor goes in turn.

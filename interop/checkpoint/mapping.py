@@ -4,14 +4,14 @@ import ctypes
 import errno
 import mmap
 import os
-import weakref
 
-from interop.checkpoint.files import File, Source
+from interop.checkpoint.files import File
 from interop.checkpoint.stored import Stored
 from interop.core.buffer import Buffer
 from interop.core.tensor import Tensor
 from interop.errors import OutOfMemoryError
 from interop.routing.framework import is_plain
+from interop.routing.mapped_files import file_under, note_map
 
 # Python's own mmap keeps a descriptor for as long as any tensor lives.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -25,11 +25,10 @@ _HUGE_PAGE = 2 << 20
 
 class _Mapped:
     def __init__(self, file: File) -> None:
-        self.file = file
-        self.checked: dict[int, Source] = {}  # By offset: what checks the bytes as it reads them.
+        self.file, self.nbytes = file, file.nbytes
 
-
-_read_only: weakref.WeakValueDictionary[int, _Mapped] = weakref.WeakValueDictionary()
+    def check_unchanged(self) -> None:
+        self.file.check_unchanged()
 
 
 def map_file(file: File, *, writable: bool = False) -> Buffer:
@@ -43,23 +42,15 @@ def map_file(file: File, *, writable: bool = False) -> Buffer:
         raise OSError(code, f"Cannot map the file ({os.strerror(code)})", str(file.path))
     owner = _Mapped(file)
     if not writable:
-        _read_only[address] = owner
+        note_map(address, owner)
     return Buffer.wrap(
         address, file.nbytes, owner=owner, deallocator=_MUNMAP, readonly=not writable
     )
 
 
-def view_of(stored: Stored, memory: Buffer) -> Tensor:
-    """A tensor in the read-only map of its file."""
-    if stored.source is not stored.source.file:
-        _read_only[memory.ptr].checked[stored.offset] = stored.source
-    return stored.view(memory)
-
-
 def _mapped_under(tensor: Tensor) -> _Mapped | None:
-    mapped = _read_only.get(tensor.buffer.ptr)
-    is_whole = mapped is not None and mapped.file.nbytes == tensor.buffer.nbytes
-    return mapped if is_whole and tensor.device == "cpu" else None
+    mapped = file_under(tensor)
+    return mapped if isinstance(mapped, _Mapped) else None
 
 
 def stored_under(tensor: Tensor) -> Stored | None:
@@ -73,8 +64,7 @@ def stored_under(tensor: Tensor) -> Stored | None:
     if min(tensor.strides, default=0) < 0 or not mapped.file.is_readable():
         return None
     offset = tensor.data_ptr - tensor.buffer.ptr
-    source = mapped.checked.get(offset, mapped.file)
-    return Stored(source, offset, tensor.dtype, tensor.shape, tensor.strides)
+    return Stored(mapped.file, offset, tensor.dtype, tensor.shape, tensor.strides)
 
 
 class PageTrimmer:

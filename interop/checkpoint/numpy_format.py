@@ -1,6 +1,7 @@
 """NumPy's .npy, and .npz, which is a zip file of those."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -8,43 +9,53 @@ from numpy.lib import format as npy
 
 from interop.checkpoint import limits
 from interop.checkpoint.contents import Contents
-from interop.checkpoint.files import File, Source, naming
+from interop.checkpoint.files import SEVERAL_SAVES, File, Source, naming
 from interop.checkpoint.stored import Axes, Encoding, Stored, Unreadable, checked_shape, row_major
-from interop.checkpoint.zips import Archive, Checksummed
+from interop.checkpoint.zips import Archive
 from interop.core.dtype import DType
 from interop.errors import ArgumentError, DTypeError, FormatError
 
 SUFFIX = ".npy"
 _LONGEST_HEADER = 12 + 10_000  # NumPy's own limit.
 _NOT_DAMAGE = ("descr is not a valid dtype", "Header info length")  # float8, or a long record.
+_CLUTTER = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")  # Folders, and what macOS adds.
 _LONGEST_NAME = 16_000
 _NUMPYS_OWN = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
 
 def read_npy(file: File) -> Contents:
-    entry, _ = _read_array(file.read(0, _LONGEST_HEADER), file, 0, file.nbytes)
+    entry, length = _read_array(file.read(0, _LONGEST_HEADER), file, 0, file.nbytes)
+    if isinstance(entry, Stored) and (end := length + entry.nbytes) < file.nbytes:
+        if file.read(end, len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
+            raise FormatError(SEVERAL_SAVES)
+        raise FormatError(f"{file.nbytes - end:,} bytes follow the array that its header describes")
     return Contents(entry, [file], file.nbytes)
 
 
 def read_npz(archive: Archive) -> Contents:
-    members = [
-        member
-        for name, member in archive.members.items()
-        if name.endswith(SUFFIX) and not name.startswith("__MACOSX/")
-    ]
-    if archive.members and not members:
-        raise FormatError("it is a zip file with neither torch's data.pkl nor any .npy file in it")
+    """As in `np.load`, a member's content decides if it is an array, and any other gives bytes."""
+    members = {
+        name: member for name, member in archive.members.items() if not _CLUTTER.search(name)
+    }
     limits.check_tensor_count(len(members))
-    arrays = {}
-    for member in members:
-        source, start = archive.locate(member)
+    entries: dict[str, object] = {}
+    others = {}
+    for name, member in members.items():
+        key = name if name.removesuffix(SUFFIX) in members else name.removesuffix(SUFFIX)
         head = archive.read(member, _LONGEST_HEADER)
-        with naming(f"member {member.filename!r}"):
-            entry, length = _read_array(head, source, start, member.file_size)
-        if isinstance(entry, Stored) and source is archive.file:
-            entry = entry.moved(Checksummed(archive.file, member, start, head[:length]), 0)
-        arrays[member.filename.removesuffix(SUFFIX)] = entry
-    return Contents(arrays, [archive.file], archive.stored_bytes)
+        if not (name.endswith(SUFFIX) or head.startswith(npy.MAGIC_PREFIX)):
+            entries[key] = Unreadable("it is no array, and is too large to give as bytes")
+            others[key] = member
+            continue
+        source, start = archive.locate(member)
+        with naming(f"member {name!r}"):
+            entries[key], length = _read_array(head, source, start, member.file_size)
+        archive.note_checksum(member, source, start, head[:length])
+    if archive.members and len(others) == len(entries):
+        raise FormatError("it is a zip file with neither torch's data.pkl nor any .npy file in it")
+    if sum(member.file_size for member in others.values()) <= limits.MAX_HEADER_BYTES:
+        entries |= {key: archive.read_whole(member) for key, member in others.items()}
+    return Contents(entries, [archive.file], archive.stored_bytes)
 
 
 def _read_array(

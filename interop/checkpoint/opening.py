@@ -7,14 +7,14 @@ from typing import Any, NoReturn, Self
 from interop.api import copy, register_container
 from interop.api.tree_copy import declare_reader
 from interop.checkpoint import limits
-from interop.checkpoint.contents import Contents, Steps, is_entry, map_leaves
+from interop.checkpoint.contents import Contents, Steps, is_entry, leaves_of, map_leaves
 from interop.checkpoint.discovery import read_contents
 from interop.checkpoint.files import naming
 from interop.checkpoint.loading import readable, reserve
-from interop.checkpoint.mapping import map_file, stored_under, view_of
+from interop.checkpoint.mapping import map_file, stored_under
 from interop.checkpoint.paths import PathLike
 from interop.checkpoint.reading import Fill, read_tensors
-from interop.checkpoint.stored import PLAIN
+from interop.checkpoint.stored import PLAIN, Stored
 from interop.core.tensor import Tensor
 from interop.errors import (
     ArgumentError,
@@ -23,7 +23,7 @@ from interop.errors import (
     MissingFileError,
     MissingKeyError,
 )
-from interop.routing.framework import mark_immutable, target_named
+from interop.routing.framework import mark_immutable, mark_readonly, target_named
 from interop.routing.request import request_for_new
 
 
@@ -47,9 +47,10 @@ class Checkpoint(Mapping[Any, Any]):
     (['w'], '7')
     """
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, *, verify: bool = True) -> None:
         self.metadata: Mapping[str, str] = MappingProxyType(contents.metadata)
-        self._contents = contents
+        self._contents, self._verify = contents, verify
+        self._has_checks = verify and any(file.checksums for file in contents.files)
         self._entries = contents.as_dict()
         # Now, so that every tensor is of one version even if a save replaces the files.
         self._maps = {file: map_file(file) for file in contents.files}
@@ -60,18 +61,24 @@ class Checkpoint(Mapping[Any, Any]):
         if not self._maps:
             raise ArgumentError(f"{self._contents.path} has been closed")
         with naming(self._contents.path):
-            return map_leaves({key: self._entries[key]}, self._look_up)[key]
+            entry = {key: self._entries[key]}
+            if self._has_checks:
+                leaves = [leaf for _, leaf in leaves_of(entry) if isinstance(leaf, Stored)]
+                read_tensors([], verified=filter(_is_mappable, leaves))
+            return map_leaves(entry, self._look_up)[key]
 
     def _look_up(self, steps: Steps, leaf: Any) -> object:
         if not is_entry(leaf):
             return leaf
         stored = readable(steps, leaf)
-        if stored.source.file is not None and stored.encoding == PLAIN and stored.nbytes:
-            return mark_immutable(view_of(stored, self._maps[stored.source.file]))
+        if _is_mappable(stored):
+            assert stored.source.file is not None
+            stored.source.file.check_unchanged()
+            return mark_readonly(stored.view(self._maps[stored.source.file]))
         limits.check_growth(stored.nbytes, self._contents.stored_bytes)
         request = request_for_new(target_named("interop"), None, None, None, label="open")
         _, deferred = reserve(request, stored)
-        read_tensors([Fill(stored, deferred.result)])
+        read_tensors([Fill(stored, deferred.result)], verified=[stored] if self._verify else ())
         return mark_immutable(deferred.result)
 
     def __contains__(self, key: object) -> bool:
@@ -111,19 +118,27 @@ class Checkpoint(Mapping[Any, Any]):
         return f"<Checkpoint {str(self._contents.path)!r}, {len(self):,} keys>"
 
 
-def open(path: PathLike) -> Checkpoint:
+def _is_mappable(stored: Stored) -> bool:
+    return stored.source.file is not None and stored.encoding == PLAIN and stored.nbytes > 0
+
+
+def open(path: PathLike, *, verify: bool = True) -> Checkpoint:
     """Read a checkpoint's headers, and map its tensors without reading them.
 
     Parameters
     ----------
     path : str or path
         A safetensors, .npy, .npz or torch file, the index of a sharded one, or a model's folder.
+    verify : bool
+        Whether to check the checksums of torch's zip files and of .npz files. A tensor's whole
+        storage is read for that, once, when it is first looked up.
 
     Returns
     -------
     Checkpoint
         Its values are read-only tensors. A view of one, such as `checkpoint["w"][:8].T`, reads
         only the pages that it needs. An entry that cannot be mapped is read when it is looked up.
+        `convert` copies them unless `copy` is False, since their file could be rewritten.
 
     Raises
     ------
@@ -144,7 +159,7 @@ def open(path: PathLike) -> Checkpoint:
     while True:
         contents = read_contents(path)
         try:
-            return Checkpoint(contents)
+            return Checkpoint(contents, verify=verify)
         except (MissingFileError, FormatError):
             if not contents.are_shards_replaced():
                 raise
@@ -167,9 +182,8 @@ class _FileReader:
         try:
             read_tensors(fills, saturate=saturate)
         except (MissingFileError, FormatError):
-            if all(
-                fill.stored.source.file.is_readable() for fill in fills if fill.stored.source.file
-            ):
+            files = filter(None, (fill.stored.source.file for fill in fills))
+            if all(file.is_readable() for file in files):
                 raise
             self.write(pairs, saturate)  # A save has removed a shard, which its map still has.
 

@@ -4,14 +4,13 @@ It takes any part of a stored tensor, and any destination of that shape. No page
 a map, so a file that shrinks is an error and a network file system sees few requests.
 """
 
-import collections
-import contextlib
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from interop.api import copy, empty
 from interop.backends.cpu.engine import num_threads
+from interop.checkpoint.checksums import Verification
+from interop.checkpoint.crew import Crew
 from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
 from interop.checkpoint.files import ReadInto, Source
 from interop.checkpoint.progress import Meter, Report
@@ -43,25 +42,38 @@ class _Job(NamedTuple):
 
 
 def read_tensors(
-    fills: Sequence[Fill], report: Report | None = None, saturate: bool = False
+    fills: Sequence[Fill],
+    report: Report | None = None,
+    saturate: bool = False,
+    verified: Iterable[Stored] = (),
 ) -> None:
+    """It also checks the checksums that cover `verified`, which need not be among the fills."""
     groups: dict[tuple[Source, Any], list[Pair]] = {}
     streams: dict[object, Any] = {}
     for stored, destination, named in fills:
         stream = None if is_on_host(destination) else _stream_for(destination, named, streams)
         groups.setdefault((stored.source, stream), []).append((stored, destination))
     total = sum([fill.stored.nbytes for fill in fills])
-    threads = min(num_threads(), _MOST_THREADS, 1 + total // _BYTES_PER_THREAD)
+    threads = _threads_for(total)
     if streams:
         from interop.backends.cuda import ring
 
         threads = min(threads, ring.CHUNKS - 2)  # The other chunks are crossing the link.
     meter = Meter(report, total)
-    _Crew(_jobs(groups), meter, saturate).run(threads)
-    for file in dict.fromkeys(source.file for source, _ in groups):
+    reader = _Reader(verification := Verification(verified), saturate)
+    Crew(_jobs(groups), reader.work).run(threads, meter)
+    if gaps := verification.gaps():
+        threads = _threads_for(sum(len(gap) for ranges in gaps.values() for gap in ranges))
+        Crew(_gap_jobs(gaps), reader.work).run(threads, Meter(None, 0))
+    for file in dict.fromkeys(source.file for source in [*gaps, *(key[0] for key in groups)]):
         if file is not None:
             file.check_unchanged()
+    verification.finish()
     meter.finish()
+
+
+def _threads_for(nbytes: int) -> int:
+    return min(num_threads(), _MOST_THREADS, 1 + nbytes // _BYTES_PER_THREAD)
 
 
 def _stream_for(destination: Tensor, named: object, known: dict[object, Any]) -> Any:
@@ -86,6 +98,20 @@ def _jobs(groups: dict[tuple[Source, Any], list[Pair]]) -> Iterator[_Job]:
             yield from (_Job(source, stream, run) for run in _runs(cut))
 
 
+def _gap_jobs(gaps: dict[Source, list[range]]) -> Iterator[_Job]:
+    """Spans with no pieces, which are read only for their checksums."""
+    for source, ranges in gaps.items():
+        cut = [
+            Span(start, min(start + BUFFER_BYTES, gap.stop), [])
+            for gap in ranges
+            for start in gap[::BUFFER_BYTES]
+        ]
+        if source.is_sequential:
+            yield _Job(source, None, cut)
+        else:
+            yield from (_Job(source, None, [span]) for span in cut)
+
+
 def _runs(cut: Iterator[Span]) -> Iterator[list[Span]]:
     """Threads that took turns at small spans would both fault, and clear, the same huge page."""
     run, nbytes = [], 0
@@ -98,60 +124,17 @@ def _runs(cut: Iterator[Span]) -> Iterator[list[Span]]:
         yield run
 
 
-class _Crew:
-    """The caller works too, so that it sees Ctrl-C. It alone reports progress."""
+class _Reader:
+    """What each thread does with its jobs."""
 
-    def __init__(self, jobs: Iterator[_Job], meter: Meter, saturate: bool) -> None:
-        self._jobs, self._meter, self._saturate = jobs, meter, saturate
-        self._lock = threading.Lock()
-        self._finished: collections.deque[int] = collections.deque()
-        self._errors: list[BaseException] = []
+    def __init__(self, verification: Verification, saturate: bool) -> None:
+        self._verification, self._saturate = verification, saturate
 
-    def run(self, threads: int) -> None:
-        helpers = [
-            threading.Thread(target=self._help, name="interop-read") for _ in range(threads - 1)
-        ]
-        try:
-            with contextlib.suppress(RuntimeError):  # No room for another, or Python is closing.
-                for helper in helpers:
-                    helper.start()
-            for _ in self._steps(is_helper=False):
-                self._report()
-            for helper in helpers:
-                while helper.is_alive():
-                    helper.join(0.05)
-                    self._report()
-            self._report()
-        except BaseException as error:
-            self._errors.insert(0, error)
-            for helper in filter(threading.Thread.is_alive, helpers):
-                helper.join()
-        if self._errors:
-            try:
-                raise self._errors[0]
-            finally:
-                self._errors.clear()  # A cycle through its traceback would keep every result.
-
-    def _report(self) -> None:
-        while self._finished:
-            self._meter.add(self._finished.popleft())
-
-    def _help(self) -> None:
-        try:
-            collections.deque(self._steps(is_helper=True), maxlen=0)
-        except BaseException as error:
-            self._errors.append(error)
-
-    def _steps(self, *, is_helper: bool) -> Iterator[None]:
+    def work(self, jobs: Iterator[_Job], is_helper: bool) -> Iterator[int]:
         buffer = None
-        while not self._errors:
-            with self._lock:
-                if (job := next(self._jobs, None)) is None:
-                    return
-            with job.source.reader() as read_into:
+        for job in jobs:
+            with self._verification.reader(job.source) as read_into:
                 for span in job.spans:
-                    if self._errors:
-                        return
                     if job.stream is not None:
                         self._upload(read_into, span, job.stream, is_helper)
                     elif span.is_direct:
@@ -160,8 +143,7 @@ class _Crew:
                         buffer = buffer or empty(BUFFER_BYTES, "uint8", allocator="aligned").buffer
                         _fill(read_into, span, buffer)
                         self._scatter(span, buffer, None)
-                    self._finished.append(span.payload)
-                    yield
+                    yield span.payload
 
     def _upload(self, read_into: ReadInto, span: Span, stream: Any, is_helper: bool) -> None:
         """The chunk goes back to the ring while it is still crossing, and the next read starts."""

@@ -6,8 +6,8 @@ from functools import partial
 from typing import IO, Any
 
 from interop.checkpoint import limits, plain_data
-from interop.checkpoint.contents import Contents, Steps, map_leaves
-from interop.checkpoint.files import Cursor, File, Source
+from interop.checkpoint.contents import Contents, Steps, first_few, map_leaves
+from interop.checkpoint.files import SEVERAL_SAVES, Cursor, File, Source
 from interop.checkpoint.plain_data import expect
 from interop.checkpoint.safetensors_format import cut_off
 from interop.checkpoint.stored import (
@@ -63,6 +63,8 @@ def _tensor(
         raise FormatError("a tensor in it has a bad offset, or more strides or fewer than axes")
     assert isinstance(offset, int)
     bits = {} if bits is None else expect(bits, dict)
+    for bit in bits.keys() - {"conj", "neg"}:
+        raise FormatError(f"a tensor in it is marked {str(bit)[:40]!r}, whose meaning is unknown")
     conjugate = bool(bits.get("conj")) and dtype.kind == "complex"
     encoding = Encoding(conjugate=conjugate, negate=bool(bits.get("neg")))
     if encoding.negate and dtype.kind == "bool":
@@ -191,11 +193,12 @@ class _Pickle:
 
 def folder_in(archive: Archive) -> str | None:
     """The folder that torch wrote, or None if the zip file is not torch's."""
-    for name in archive.members:
-        folder, _, rest = name.partition("/")
-        if rest == "data.pkl":
-            return folder
-    return None
+    folders = [
+        name.split("/")[0] for name in archive.members if name.split("/")[1:] == ["data.pkl"]
+    ]
+    if len(folders) > 1:
+        raise FormatError(f"it holds several of torch's archives: {first_few(folders)}")
+    return folders[0] if folders else None
 
 
 def read_zip(archive: Archive, folder: str) -> Contents:
@@ -208,7 +211,7 @@ def read_zip(archive: Archive, folder: str) -> Contents:
         raise FormatError(f"its byte order {byte_order!r} is unknown")
     data = members[f"{folder}/data.pkl"]
     limits.check_header_size(data.file_size, "its pickle")
-    saved = _Pickle(io.BytesIO(archive.read(data, data.file_size)))
+    saved = _Pickle(io.BytesIO(archive.read_whole(data)))
     places = {}
     for key, storage in saved.storages.items():
         if (member := members.get(f"{folder}/data/{key}")) is None:
@@ -219,6 +222,7 @@ def read_zip(archive: Archive, folder: str) -> Contents:
                 f"{storage.nbytes:,}"
             )
         places[key] = archive.locate(member)
+        archive.note_checksum(member, *places[key])
     return Contents(saved.tree(places, byte_order == b"big"), [archive.file], archive.stored_bytes)
 
 
@@ -249,4 +253,8 @@ def read_legacy(file: File) -> Contents:
         places[key], reached = (file, reached + 8), end
     for key in saved.storages.keys() - places.keys():
         raise FormatError(f"storage {key!r} is missing")
+    if reached < file.nbytes:
+        if LEGACY_MAGIC.to_bytes(10, "little") in file.read(reached, 32):
+            raise FormatError(SEVERAL_SAVES)
+        raise FormatError(f"{file.nbytes - reached:,} bytes follow its last storage")
     return Contents(saved.tree(places, False), [file], file.nbytes)

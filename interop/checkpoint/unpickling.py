@@ -8,8 +8,9 @@ import pickle
 import struct
 from argparse import Namespace
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any, ClassVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from interop.errors import FormatError, InteropError, LimitError
 
 _SIMPLE_KEYS = (str, bytes, float, complex, type(None), np.generic, DType)
 _LONGEST_KEY = 64
+_BYTES_BETWEEN_CHECKS = 1 << 16
 _FAULTS = (pickle.UnpicklingError, struct.error, LookupError, TypeError, ValueError)
 
 
@@ -60,16 +62,21 @@ def _is_simple(value: object) -> bool:
 
 
 class _Bounded:
-    """A stream that ends in an error, at its own end or at the limit on headers."""
+    """A stream that ends in an error, at its own end or at the limit on headers.
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self.count = 0
+    Every so often, it calls `check`.
+    """
+
+    def __init__(self, stream: IO[bytes], check: Callable[[], None]) -> None:
+        self._stream, self._check = stream, check
+        self.count = self._next_check = 0
 
     def read(self, size: int) -> bytes:
         self.count += size
-        if self.count > limits.MAX_HEADER_BYTES:
+        if self.count > self._next_check:
             limits.check_header_size(self.count, "its pickle")
+            self._check()
+            self._next_check = min(self.count + _BYTES_BETWEEN_CHECKS, limits.MAX_HEADER_BYTES)
         if len(data := self._stream.read(size)) != size:
             raise EOFError
         return data
@@ -85,13 +92,45 @@ class _Bounded:
 
 class _Unpickler(pickle._Unpickler):
     stack: list[Any]
-    pop_mark: Callable[[], list[Any]]
+    metastack: list[list[Any]]
     read: Callable[[int], bytes]
 
     def __init__(self, stream: IO[bytes], names: Mapping[str, object]) -> None:
-        self._input, self._names, self._copied = _Bounded(stream), names, 0
+        self._input, self._names = _Bounded(stream, self._check_size), names
+        self._copied = 0
+        self._contained = 0  # Values that have left the stack for a container.
         # Python 2 kept text and bytes in one type. This decoding loses neither.
         super().__init__(self._input, encoding="utf-8", errors="surrogateescape")
+
+    def _check_size(self) -> None:
+        """Refuses a pickle that is over the limits now, before the rest of it takes any memory."""
+        if len(self.metastack) > 2 * limits.MAX_DEPTH:  # A call's arguments are marked too.
+            raise limits.too_deep()
+        waiting = len(self.stack) + sum(map(len, self.metastack))
+        limits.check_value_count(self._contained + waiting // 2)  # Half may be keys.
+
+    def pop_mark(self) -> list[Any]:
+        items: list[Any] = super().pop_mark()  # type: ignore[misc]
+        self._contained += len(items)
+        return items
+
+    def _use_up(self, arguments: Sequence[Any]) -> None:
+        """What describes a tensor, such as its shape, is no value of the checkpoint."""
+        self._contained -= len(arguments) + sum([len(a) for a in arguments if type(a) is tuple])
+
+    def _storage(self) -> None:
+        if type(identity := self.stack.pop()) is tuple:
+            self._use_up(identity)
+        self.stack.append(self.persistent_load(identity))
+
+    def _append(self) -> None:
+        self._contained += 1
+        value = self.stack.pop()
+        self.stack[-1].append(value)
+
+    def _short_tuple(self, length: int) -> None:
+        self._contained += length
+        self.stack[-length:] = [tuple([self.stack[i] for i in range(-length, 0)])]
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}"
@@ -111,6 +150,7 @@ class _Unpickler(pickle._Unpickler):
         if not isinstance(arguments, tuple | list):
             raise TypeError("the arguments of a call are not a tuple")
         self._charge([arguments, *arguments])
+        self._use_up(arguments)
         return function.call(*arguments)
 
     def _charge(self, values: Iterable[object]) -> None:
@@ -149,11 +189,13 @@ class _Unpickler(pickle._Unpickler):
     def _update(self, items: list[Any]) -> None:
         if not isinstance(target := self.stack[-1], dict):
             raise TypeError(f"it sets an item of a {type(target).__name__}")
+        self._contained -= len(items) // 2  # The keys.
         for key, value in zip(checked_keys(items[::2]), items[1::2], strict=True):
             target[key] = value
 
     def _set_item(self) -> None:
         value, key = self.stack.pop(), self.stack.pop()
+        self._contained += 2
         self._update([key, value])
 
     def _set_items(self) -> None:
@@ -176,6 +218,11 @@ class _Unpickler(pickle._Unpickler):
         self.stack.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
 
     dispatch: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch | {
+        pickle.BINPERSID[0]: _storage,
+        pickle.APPEND[0]: _append,
+        pickle.TUPLE1[0]: partial(_short_tuple, length=1),
+        pickle.TUPLE2[0]: partial(_short_tuple, length=2),
+        pickle.TUPLE3[0]: partial(_short_tuple, length=3),
         pickle.REDUCE[0]: _reduce,
         pickle.NEWOBJ[0]: _reduce,
         pickle.NEWOBJ_EX[0]: _new_with_keywords,
@@ -204,3 +251,5 @@ def unpickle(
         raise FormatError("its pickle is cut off") from None
     except (*_FAULTS, AttributeError, OverflowError) as error:
         raise FormatError(f"its pickle is damaged: {type(error).__name__}: {error}") from None
+    finally:
+        vars(unpickler).clear()  # Its stream refers back to it, and the cycle would keep its memo.

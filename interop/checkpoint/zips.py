@@ -1,5 +1,6 @@
 """The members of a zip file, which both .npz and torch's files are."""
 
+import bisect
 import contextlib
 import struct
 import zipfile
@@ -7,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 
 from interop.checkpoint import limits
-from interop.checkpoint.files import Cursor, File, ReadInto, Source, naming
+from interop.checkpoint.files import SEVERAL_SAVES, Checksum, Cursor, File, ReadInto, Source, naming
 from interop.errors import FormatError, InteropError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -42,11 +43,16 @@ class _CountingCursor(Cursor):
 class Archive:
     def __init__(self, file: File) -> None:
         self.file = file
+        self._checksums: list[Checksum] = []
+        file.checksums = self._checksums
         with _translating("it starts as a zip file does, but is cut off or damaged"):
             self.zip = zipfile.ZipFile(_CountingCursor(file))
         self.members = {member.filename: member for member in self.zip.infolist()}
         if sum(member.compress_size for member in self.members.values()) > file.nbytes:
             raise FormatError("its members overlap, or reach past the end of the file")
+        # The file starts with a member, and zipfile sees only the last directory.
+        if min((member.header_offset for member in self.zip.infolist()), default=0) > 0:
+            raise FormatError(SEVERAL_SAVES)
 
     @property
     def stored_bytes(self) -> int:
@@ -80,6 +86,27 @@ class Archive:
             read_into(memoryview(data), start)
         return bytes(data)
 
+    def read_whole(self, member: zipfile.ZipInfo) -> bytes:
+        data = self.read(member, member.file_size)
+        if member.CRC not in (0, zlib.crc32(data)):
+            raise FormatError(f"member {member.filename!r} is damaged: its checksum is wrong")
+        return data
+
+    def note_checksum(
+        self, member: zipfile.ZipInfo, source: Source, start: int, header: bytes = b""
+    ) -> None:
+        """For what `locate` gave. `header` is the start of the member, which has been read."""
+        if member.CRC == 0:  # torch can be told to write none.
+            return
+        first, end = start + len(header), start + member.file_size
+        checksum = Checksum(
+            self.file.path, member.filename, first, end, member.CRC, zlib.crc32(header)
+        )
+        if source is not self.file:
+            source.checksums = [checksum]
+        elif first < end:
+            bisect.insort(self._checksums, checksum, key=lambda checksum: checksum.start)
+
 
 class _Deflated(Source):
     is_sequential = True
@@ -104,38 +131,3 @@ class _Deflated(Source):
             stream = self._archive.zip.open(self._member)
         with stream:
             yield read_into
-
-
-class Checksummed(Source):
-    """A member that is not compressed. Reading it from `header` to its end checks its CRC."""
-
-    is_sequential = True
-
-    def __init__(self, file: File, member: zipfile.ZipInfo, start: int, header: bytes) -> None:
-        self.file = self._file = file
-        self._member, self._end = member, start + member.file_size
-        self._after_header = start + len(header), zlib.crc32(header)
-
-    def verify(self) -> None:
-        memory = memoryview(bytearray(_INFLATED_AT_ONCE))
-        with self.reader() as read_into:
-            for offset in range(self._after_header[0], self._end, len(memory)):
-                read_into(memory[: self._end - offset], offset)
-
-    @contextlib.contextmanager
-    def reader(self) -> Iterator[ReadInto]:
-        reached, checksum = self._after_header
-
-        def read_and_check(memory: memoryview, offset: int) -> None:
-            nonlocal reached, checksum
-            read_into(memory, offset)
-            if offset == reached:
-                reached, checksum = reached + len(memory), zlib.crc32(memory, checksum)
-                if reached == self._end and checksum != self._member.CRC:
-                    raise FormatError(
-                        f"{self._file.path}: member {self._member.filename!r} is damaged: its "
-                        "checksum is wrong"
-                    )
-
-        with self._file.reader() as read_into:
-            yield read_and_check

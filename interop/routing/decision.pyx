@@ -43,8 +43,10 @@ from interop.routing.framework cimport (
 )
 
 from interop.errors import CopyRequiredError, DeviceError, DTypeError
+from interop.routing import mapped_files
 
 cdef DType boolean = as_dtype("bool")
+cdef dict file_maps = mapped_files.maps
 
 
 cdef int decide(Request request, Tensor tensor, bint native, Decision* decision) except -1:
@@ -61,6 +63,11 @@ cdef int decide(Request request, Tensor tensor, bint native, Decision* decision)
     if not request.runs_ahead:
         target.check(tensor, dtype, <Device>decision.label)
     decision.reason = find_reason(request, tensor, native, decision)
+    if (file := file_under(tensor)) is not None:
+        file.check_unchanged()
+        # Its file could be rewritten under the result, even by saving that result.
+        if decision.reason == SHARED and request.copy is None and target is not tensors:
+            decision.reason = UNSAFE
     if decision.reason > SHARED and request.copy is False:
         raise CopyRequiredError(f"copy=False, but {in_words(request, tensor, decision)}")
     if decision.reason > TARGET_COPIES:
@@ -73,6 +80,12 @@ cdef int decide(Request request, Tensor tensor, bint native, Decision* decision)
                               f"{<Device>decision.device}, and "
                               f"{in_words(request, tensor, decision)}")
     return 0
+
+
+cdef inline object file_under(Tensor tensor):
+    if not (tensor.flags & READONLY and file_maps and <uintptr_t>tensor.buffer.data in file_maps):
+        return None
+    return mapped_files.file_under(tensor)
 
 
 # It names a mapping, which is as safe on a tree as on one tensor, to a type that loses nothing.
@@ -229,6 +242,8 @@ cdef size_t alignment_for(Request request, Tensor tensor, Device label) noexcept
 
 # An obstacle that depends on luck, as alignment does, comes after a reason that always holds.
 cdef str in_words(Request request, Tensor tensor, const Decision* decision):
+    if decision.reason == UNSAFE and file_under(tensor) is not None:
+        return "the source is a mapped file; if it will not change, pass copy=False to share it"
     if not (STRIDES <= decision.reason <= UNSAFE and request.copy is None
             and is_unsafe(request, tensor)):
         return obstacle_in_words(request, tensor, decision)

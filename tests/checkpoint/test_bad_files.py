@@ -83,6 +83,19 @@ def test_a_flipped_bit_in_an_npz_file(kind, dtype, path, any_pieces):
         checkpoint.load(path, dtype=dtype)
 
 
+@pytest.mark.parametrize("kind", ["npy", "npz", "torch", "legacy torch"])
+def test_several_saves_in_one_file(kind, path):
+    if kind == "npy":
+        support.write_npz(path, {"arr": np.ones(3)}, np.save)
+    else:
+        WRITERS[kind](path, {"a": np.ones(3)})
+    path.write_bytes((one := path.read_bytes()) * 2)
+    assert_refused(path, "several saves")
+    if kind in ("npy", "legacy torch"):
+        path.write_bytes(one + np.ones(1).tobytes())
+        assert_refused(path, "8 bytes follow")
+
+
 def test_zip_files_that_are_no_checkpoints(path):
     support.write_npz(path, {})
     assert checkpoint.load(path) == {}
@@ -92,6 +105,10 @@ def test_zip_files_that_are_no_checkpoints(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("notes.txt", "hello")
     assert_refused(path, "neither")
+    with zipfile.ZipFile(path, "w") as archive:
+        for folder in ("best", "last"):
+            archive.writestr(f"{folder}/data.pkl", b"\x80\2N.")
+    assert_refused(path, "several of torch's archives: best, last")
 
 
 def test_the_limits(path, monkeypatch):

@@ -6,6 +6,7 @@ import pickle
 import resource
 import signal
 import threading
+import zipfile
 from pathlib import Path
 
 import jax
@@ -144,7 +145,7 @@ def test_results_reach_jax_and_tensorflow_in_the_memory_that_was_read_into(path,
     support.write_safetensors(path, expected := {"a": random_array(5), "b": random_array(500)})
     filled = []
 
-    def record(fills, report):
+    def record(fills, report, verified):
         filled[:] = [fill.destination.data_ptr for fill in fills]
         read_tensors(fills, report)
 
@@ -220,6 +221,49 @@ def test_the_allocator_gives_the_results_and_nothing_else(path, small_pieces):
     counted = interop.memory.Statistics(interop.memory.allocator("aligned"))
     loaded = checkpoint.load(path, dtype="float16", allocator=counted)
     assert (counted.total_count, counted.live_bytes) == (1, loaded["w"].nbytes)
+
+
+def test_what_leaves_an_open_checkpoint_can_be_saved_over_its_file(path):
+    torch.save(expected := {"w": torch.rand(300, 64), "b": torch.rand(64)}, path)
+    with checkpoint.open(path) as opened:
+        address = opened["w"].data_ptr
+        results = {to: interop.convert(dict(opened), to) for to in ("numpy", "jax", "tensorflow")}
+        results["method"] = {name: tensor.numpy() for name, tensor in opened.items()}
+        assert "mapped file" in str(interop.explain(opened["w"], "numpy"))
+        shared = interop.convert(opened["w"], "numpy", copy=False)
+        assert shared.ctypes.data == address
+        results["shared, and then converted"] = {"w": interop.convert(shared, "jax")}
+    assert all(interop.asarray(tree["w"]).data_ptr != address for tree in results.values())
+    torch.save(results["numpy"], path)
+    assert_equal(torch.load(path, weights_only=False), expected)
+    for tree in results.values():
+        assert_same(np.asarray(tree["w"]), expected["w"].numpy())
+
+
+def test_a_mapped_file_that_has_been_rewritten_is_an_error_and_not_a_crash(path):
+    support.write_safetensors(path, {"w": np.ones(10_000)})
+    w = (opened := checkpoint.open(path))["w"]
+    path.write_bytes(b"")
+    for read in (lambda: opened["w"], lambda: interop.convert(w[5000:], "torch"), w.numpy):
+        with pytest.raises(errors.FormatError, match="changed while it was in use"):
+            read()
+
+
+def test_the_members_of_an_npz_file_are_those_that_numpy_gives(path):
+    support.write_npz(path, {"a": np.ones(2)})
+    with zipfile.ZipFile(path, "a") as archive:
+        for number, name in enumerate(["a", "bare", "UPPER.NPY"]):
+            with archive.open(name, "w") as member:
+                np.save(member, np.arange(number + 3))
+        archive.writestr("notes.json", "{}")
+    with np.load(path) as file:
+        expected = {name: file[name] for name in [*file, "a.npy"]}
+    with zipfile.ZipFile(path, "a") as archive:
+        for name in ("folder/", "__MACOSX/._a.npy", ".DS_Store"):
+            archive.writestr(name, "")
+    loaded = checkpoint.load(path, "numpy")
+    assert loaded.pop("notes.json") == expected.pop("notes.json") == b"{}"
+    assert_equal(loaded, expected)
 
 
 def resident_kilobytes(path):
@@ -325,7 +369,6 @@ def test_ctrl_c_stops_a_load_and_its_threads_and_frees_its_memory(path, small_pi
         except KeyboardInterrupt:
             reads.append("interrupted")
     assert reads[-1] == "interrupted" and len(reads) < 8000 and counted.live_bytes == 0
-    assert "interop-read" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_save_that_replaces_the_shards_during_a_load_or_a_fill(tmp_path, monkeypatch):

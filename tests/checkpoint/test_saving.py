@@ -167,3 +167,22 @@ def test_scaled_values_are_decoded_as_they_are_written(tmp_path, any_pieces):
     assert_equal(READERS["safetensors"](path), {"w": expected})
     interop.copy(filled := {"w": np.zeros((50, 70), "f2")}, tree)
     assert_equal(filled, {"w": expected})
+
+
+def test_which_readers_take_a_tensor_under_each_of_its_names(tmp_path):
+    def tied():
+        model = torch.nn.Sequential(torch.nn.Embedding(5, 3), torch.nn.Linear(3, 5, bias=False))
+        model[1].weight = model[0].weight
+        return model
+
+    checkpoint.save(path := tmp_path / "w.safetensors", state := tied().state_dict())
+    by_copy, by_torch, lenient, by_one_name = models = [tied() for _ in range(4)]
+    interop.copy(by_copy.state_dict(), checkpoint.open(path))
+    by_torch.load_state_dict(safetensors.torch.load_file(path))
+    with pytest.raises(RuntimeError, match=r"Unexpected key.*1\.weight"):
+        safetensors.torch.load_model(tied(), path)
+    safetensors.torch.load_model(lenient, path, strict=False)
+    checkpoint.save(path, {"0.weight": state["0.weight"]}, fsync=False)
+    safetensors.torch.load_model(by_one_name, path)
+    for model in models:
+        assert_equal(model.state_dict(), state)

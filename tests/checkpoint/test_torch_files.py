@@ -249,6 +249,27 @@ def test_a_pickle_cannot_crash_hang_or_exhaust_the_reader(program, why, path, mo
         checkpoint.load(path)
 
 
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize(
+    "make",
+    [list, tuple, dict.fromkeys, lambda r: [(i, i, i) for i in r], lambda r: [[i] for i in r]],
+)
+def test_too_many_values_are_refused_before_the_rest_is_read(
+    make, protocol, save, path, monkeypatch
+):
+    monkeypatch.setattr("interop.checkpoint.limits.MAX_VALUES", 5000)
+    save([make(range(80_000)), os.getpid], pickle_protocol=protocol)
+    with pytest.raises(errors.LimitError, match="5,000 values"):  # And not the function's name.
+        checkpoint.open(path)
+
+
+def test_what_describes_a_tensor_does_not_count_as_values(save, path, monkeypatch):
+    monkeypatch.setattr("interop.checkpoint.limits.MAX_VALUES", 320)
+    monkeypatch.setattr("interop.checkpoint.unpickling._BYTES_BETWEEN_CHECKS", 10)
+    save(state := {str(i): torch.nn.Parameter(torch.ones([1] * (i % 6))) for i in range(300)})
+    assert_equal(checkpoint.load(path), state)
+
+
 def test_torchscript_and_a_bare_pickle_are_named(path):
     with zipfile.ZipFile(path, "w") as archive:
         for name in ("data.pkl", "constants.pkl"):

@@ -285,8 +285,9 @@ def test_renamed_and_sliced_views_of_a_file_are_read_and_not_faulted_in(tmp_path
     interop.copy(dst, src)  # Only the map still has the old values.
     assert_equal(dst, expected)
     with checkpoint.open(old) as opened, pytest.raises(errors.FormatError, match="shrank"):
+        src = dict(opened)
         os.truncate(old, 100)
-        interop.copy({"w": np.zeros((100, 50))}, opened)
+        interop.copy({"w": np.zeros((100, 50))}, src)
 
 
 @pytest.mark.parametrize("make", [np.array, torch.tensor, interop.asarray])

@@ -1,0 +1,93 @@
+"""Runs jobs on several threads, none of which is still at work when the call ends."""
+
+import _thread
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
+
+from interop.checkpoint.progress import Meter
+
+Job = TypeVar("Job")
+
+
+class Crew(Generic[Job]):
+    """The caller works too, so that it sees Ctrl-C. It alone reports progress.
+
+    Each thread calls `work(its jobs, is_helper)` once. That yields the bytes done after each step,
+    and is closed at its next step if any thread fails.
+    """
+
+    def __init__(
+        self, jobs: Iterator[Job], work: Callable[[Iterator[Job], bool], Iterator[int]]
+    ) -> None:
+        self._jobs, self._work = jobs, work
+        self._turn = threading.Lock()
+        self._reports: queue.SimpleQueue[int | None] = queue.SimpleQueue()  # None: a helper's end.
+        self._errors: list[BaseException] = []
+        self._is_stopped = False  # Never cleared, since a helper may start after `run` has ended.
+
+    def run(self, threads: int, meter: Meter) -> None:
+        # A helper holds its lock while it works. `Thread.is_alive` cannot tell that: Ctrl-C inside
+        # `start` or `join` leaves it false for a thread that goes on running.
+        at_work = [threading.Lock() for _ in range(threads - 1)]
+        try:
+            self._lead(at_work, meter)
+        finally:
+            self._is_stopped = True
+            while at_work:
+                try:
+                    with at_work[-1]:
+                        at_work.pop()
+                except BaseException as error:  # Ctrl-C again. No helper has more than a step left.
+                    self._errors.insert(0, error)
+            # A late helper, or a cycle through a traceback, would otherwise keep every result.
+            errors, self._errors, self._jobs = self._errors, [], iter(())
+            del self._work
+        if errors:
+            try:
+                raise errors[0]
+            finally:
+                errors.clear()
+
+    def _lead(self, at_work: list[threading.Lock], meter: Meter) -> None:
+        running = 0
+        with contextlib.suppress(RuntimeError):  # No room for another, or Python is closing.
+            for lock in at_work:
+                _thread.start_new_thread(self._help, (lock,))
+                running += 1
+        for nbytes in self._work(self._taken(), False):
+            meter.add(nbytes)
+            while not self._reports.empty():
+                running -= self._pass_on_report(meter)
+            if self._is_stopped:
+                break
+        while running:
+            running -= self._pass_on_report(meter)
+
+    def _pass_on_report(self, meter: Meter) -> bool:
+        """Whether it said that a helper has ended."""
+        if (nbytes := self._reports.get()) is not None:
+            meter.add(nbytes)
+        return nbytes is None
+
+    def _help(self, lock: threading.Lock) -> None:
+        with lock:
+            try:
+                for nbytes in () if self._is_stopped else self._work(self._taken(), True):
+                    self._reports.put(nbytes)
+                    if self._is_stopped:
+                        break
+            except BaseException as error:
+                self._errors.append(error)
+                self._is_stopped = True
+            self._reports.put(None)
+
+    def _taken(self) -> Iterator[Job]:
+        while not self._is_stopped:
+            with self._turn:
+                job = next(self._jobs, None)
+            if job is None:
+                return
+            yield job

@@ -1,0 +1,33 @@
+"""Files that lie under read-only tensors. Anyone may rewrite one, so it is not immutable."""
+
+import weakref
+from typing import Protocol
+
+from interop.core.tensor import Tensor
+
+
+class MappedFile(Protocol):
+    nbytes: int
+
+    def check_unchanged(self) -> None: ...
+
+
+# By the address of the map. A plain dict, so that compiled code sees at once that it is empty.
+maps: dict[int, weakref.ref[MappedFile]] = {}
+
+
+def note_map(address: int, owner: MappedFile) -> None:
+    """`owner` must live for just as long as the map does."""
+
+    def forget(reference: weakref.ref[MappedFile]) -> None:
+        if maps.get(address) is reference:  # Another file may have the address by now.
+            del maps[address]
+
+    maps[address] = weakref.ref(owner, forget)
+
+
+def file_under(tensor: Tensor) -> MappedFile | None:
+    buffer = tensor.buffer
+    owner = reference() if (reference := maps.get(buffer.ptr)) else None
+    is_whole = owner is not None and owner.nbytes == buffer.nbytes
+    return owner if is_whole and tensor.device == "cpu" else None
