@@ -102,7 +102,8 @@ class File(Source):
     def check_unchanged(self) -> None:
         """A writer that works in place could have left what was read half old and half new."""
         if (held := self._held) is not None:
-            self._check(os.fstat(held.number))
+            with self._naming_errors():
+                self._check(os.fstat(held.number))
         elif not self.is_replaced(or_changed=False):
             self._check(self._absolute.stat())
 
@@ -117,6 +118,22 @@ class File(Source):
             return True
         return version != self._version if or_changed else version[:2] != self._version[:2]
 
+    def stale_error(self) -> FormatError:
+        return FormatError(
+            f"{self.path}: another host replaced or removed the file while it was in use; open it "
+            "again"
+        )
+
+    @contextlib.contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno == errno.ESTALE:
+                raise self.stale_error() from None
+            error.filename = str(self.path)
+            raise
+
     def _check(self, status: os.stat_result) -> None:
         if version_of(status) != self._version:
             raise FormatError(f"{self.path}: the file changed while it was in use")
@@ -127,11 +144,8 @@ class File(Source):
 
         def read_into(memory: memoryview, offset: int) -> None:
             while memory:
-                try:
+                with self._naming_errors():
                     count = os.preadv(descriptor.number, [memory], offset)
-                except OSError as error:
-                    error.filename = str(self.path)
-                    raise
                 if not count:
                     raise FormatError(f"{self.path}: the file shrank while it was being read")
                 memory, offset = memory[count:], offset + count

@@ -20,6 +20,7 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _MUNMAP = ctypes.cast(_libc.munmap, ctypes.c_void_p).value
 _MAP_NORESERVE = 0x4000
+_MADV_POPULATE_READ = 22  # From Linux 5.14. An older kernel gives EINVAL.
 _HUGE_PAGE = 2 << 20
 
 
@@ -27,8 +28,31 @@ class _Mapped:
     def __init__(self, file: File) -> None:
         self.file, self.nbytes = file, file.nbytes
 
-    def check_unchanged(self) -> None:
+    def check_readable(self, view: Tensor) -> None:
         self.file.check_unchanged()
+        if not self.file.is_readable():
+            self.check_not_stale(view)
+
+    def check_not_stale(self, view: Tensor) -> None:
+        """A map outlives its file on a local disk, but not on NFS, where reading it gives SIGBUS.
+
+        Asking the kernel for the pages gives an error in place of the signal.
+        """
+        if view.size:
+            first, last = _first_and_last_address(view)
+            start = first - first % mmap.PAGESIZE
+            failed = _libc.madvise(start, last + 1 - start, _MADV_POPULATE_READ)
+            if failed and ctypes.get_errno() == errno.EFAULT:
+                raise self.file.stale_error()
+
+
+def _first_and_last_address(tensor: Tensor) -> tuple[int, int]:
+    axes = zip(tensor.shape, tensor.strides, strict=True)
+    bits = tensor.dtype.bits if tensor.is_packed else 8 * tensor.dtype.itemsize
+    reaches = [(size - 1) * stride * bits // 8 for size, stride in axes]
+    start = tensor.data_ptr + sum(reach for reach in reaches if reach < 0)
+    end = tensor.data_ptr + sum(reach for reach in reaches if reach > 0)
+    return start, end
 
 
 def map_file(file: File, *, writable: bool = False) -> Buffer:
@@ -59,9 +83,12 @@ def stored_under(tensor: Tensor) -> Stored | None:
     None for other tensors, and if the file's path now leads elsewhere.
     """
     mapped = _mapped_under(tensor)
-    if mapped is None or not is_plain(tensor) or tensor.dtype.bits < 8:
+    if mapped is None:
         return None
-    if min(tensor.strides, default=0) < 0 or not mapped.file.is_readable():
+    if not mapped.file.is_readable():
+        mapped.check_not_stale(tensor)
+        return None
+    if not is_plain(tensor) or tensor.dtype.bits < 8 or min(tensor.strides, default=0) < 0:
         return None
     offset = tensor.data_ptr - tensor.buffer.ptr
     return Stored(mapped.file, offset, tensor.dtype, tensor.shape, tensor.strides)
@@ -77,11 +104,7 @@ class PageTrimmer:
         """The pieces of a transposed tensor lie among each other, so their pages go together."""
         if _mapped_under(tensor) is None:
             return
-        axes = zip(tensor.shape, tensor.strides, strict=True)
-        bits = tensor.dtype.bits if tensor.is_packed else 8 * tensor.dtype.itemsize
-        reaches = [(size - 1) * stride * bits // 8 for size, stride in axes]
-        start = tensor.data_ptr + sum(reach for reach in reaches if reach < 0)
-        end = tensor.data_ptr + sum(reach for reach in reaches if reach > 0)
+        start, end = _first_and_last_address(tensor)
         if self._used is not None and start < self._used[2] and self._used[1] < end:
             start, end = min(start, self._used[1]), max(end, self._used[2])
         else:

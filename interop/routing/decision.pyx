@@ -64,7 +64,7 @@ cdef int decide(Request request, Tensor tensor, bint native, Decision* decision)
         target.check(tensor, dtype, <Device>decision.label)
     decision.reason = find_reason(request, tensor, native, decision)
     if (file := file_under(tensor)) is not None:
-        file.check_unchanged()
+        file.check_readable(tensor)
         # Its file could be rewritten under the result, even by saving that result.
         if decision.reason == SHARED and request.copy is None and target is not tensors:
             decision.reason = UNSAFE

@@ -9,7 +9,7 @@ from interop.core.tensor import Tensor
 class MappedFile(Protocol):
     nbytes: int
 
-    def check_unchanged(self) -> None: ...
+    def check_readable(self, view: Tensor) -> None: ...
 
 
 # By the address of the map. A plain dict, so that compiled code sees at once that it is empty.

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import interop
 from interop import checkpoint, errors
 from tests.checkpoint.support import assert_equal, weights, write_index, write_safetensors
 
@@ -143,6 +144,36 @@ def test_saving_over_the_files_that_the_tensors_come_from(shard_bytes, folder):
         checkpoint.save(folder, transposed, max_shard_bytes=shard_bytes)
         assert_equal(opened, old)
     assert_equal(checkpoint.load(folder), {name: array.T for name, array in old.items()})
+
+
+def test_shards_that_go_stale_under_their_maps_are_refused(tmp_path):
+    """On NFS, a replaced file's pages cannot be read. Nor can those of one that is cut short."""
+    tree = {name: np.ones(10_000) for name in "ab"}
+    checkpoint.save(tmp_path, tree, max_shard_bytes=1)
+    with checkpoint.open(tmp_path) as stored:
+        views = dict(stored)
+        for shard in tmp_path.glob("*.safetensors"):
+            with shard.open("r+b") as file:
+                shard.unlink()
+                file.truncate(0)
+        for action in (
+            lambda: interop.convert(views["a"][::-1], "numpy"),
+            lambda: interop.copy(tree, views),
+        ):
+            with pytest.raises(errors.FormatError, match="another host replaced"):
+                action()
+
+
+@pytest.mark.parametrize("call", ["fstat", "preadv"])
+def test_a_stale_descriptor_is_named(tmp_path, monkeypatch, call):
+    def stale(*_):
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    checkpoint.save(tmp_path, version(1))
+    with checkpoint.open(tmp_path) as stored, monkeypatch.context() as patch:
+        patch.setattr(os, call, stale)
+        with pytest.raises(errors.FormatError, match="another host replaced"):
+            interop.copy(version(0), stored)
 
 
 def test_saves_and_opens_at_once_never_mix_versions(folder):
