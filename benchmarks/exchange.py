@@ -56,7 +56,7 @@ def main() -> None:
     names = {
         "array": array,
         "in_torch": torch.ones(8, 16),
-        "parameter": torch.ones(8, 16, requires_grad=True),
+        "parameter": torch.nn.Parameter(torch.ones(8, 16), requires_grad=False),
         "in_jax": jax.numpy.ones((8, 16)),
         "booleans": array > 0,
         "over_bytearray": np.ndarray((8, 16), np.float32, bytearray(512)),

@@ -33,6 +33,7 @@ from interop.routing.framework cimport (
 from interop.routing.request cimport Request, new_request
 from interop.routing.router cimport convert_one
 
+from interop.api.lent_casts import check_fits, is_lossless, with_changes
 from interop.errors import ArgumentError, ArgumentTypeError, CopyRequiredError, LayoutError
 
 
@@ -47,7 +48,7 @@ def borrow(obj, *, dtype=None, shape=None, order=None, align=None, device=None, 
     ----------
     obj : tensor
     dtype : dtype, optional
-        The type that the kernel takes. Other types are cast to it.
+        The type that the kernel takes. Other types are cast to it, but an integer never wraps.
     shape : tuple, optional
         The shape that it takes, with None for any size.
     order : "C", optional
@@ -59,8 +60,8 @@ def borrow(obj, *, dtype=None, shape=None, order=None, align=None, device=None, 
     stream : stream, optional
         The CUDA stream that it is launched on. By default, the current one of `obj`'s framework.
     write : bool
-        Whether it writes. Then a copy is written back when the block ends without an error, and
-        autograd is told. Otherwise the tensor is read-only.
+        Whether it writes. Then what it changed in a copy is written back when the block ends
+        without an error, and autograd is told. Otherwise the tensor is read-only.
     copy : bool, optional
         True never shares, and False never copies.
 
@@ -72,7 +73,8 @@ def borrow(obj, *, dtype=None, shape=None, order=None, align=None, device=None, 
     Raises
     ------
     ValueError
-        If the shape differs, or with `write`, if `obj` cannot be written.
+        If the shape differs, or a value does not fit an integer `dtype`. With `write`, also if
+        `obj` cannot be written, or the kernel leaves a value that its integer type cannot hold.
     CopyRequiredError
         If `copy` is False and the memory does not fit.
 
@@ -106,6 +108,7 @@ cdef class Borrowed:
     cdef Tensor destination  # The object's own memory, if it is to be written.
     cdef Tensor memory       # What the kernel works on. The user has another view of it.
     cdef Tensor lent
+    cdef Tensor uncast       # The object's values, if `memory` is a cast to be written back.
 
     def __enter__(self):
         if self.is_used:
@@ -120,6 +123,9 @@ cdef class Borrowed:
         if self.writes:
             self.find_destination(values)
         self.memory = self.fitted(values)
+        if self.memory.dtype is not values.dtype:
+            check_fits(held(values), self.memory.dtype, request.stream, "the array holds")
+            self.uncast = held(values) if self.writes else None
         self.is_shared = self.writes and self.memory.buffer is self.destination.buffer
         if self.memory.buffer.device is not CPU or self.memory.buffer._pending is not None:
             make_ready(self.memory, request.stream if self.memory.device.has_streams else None)
@@ -131,16 +137,21 @@ cdef class Borrowed:
         return self.lent
 
     def __exit__(self, error_type, error, traceback):
-        cdef Tensor memory = self.memory, destination = self.destination
+        cdef Tensor memory = self.memory, destination = self.destination, uncast = self.uncast
         stream = self.request.stream
         if memory is None:
             return
         self.lent.flags |= READONLY
-        self.obj = self.memory = self.destination = self.lent = None
+        self.obj = self.memory = self.destination = self.lent = self.uncast = None
         if memory.device.has_streams:
             backend_for(memory.buffer.device).note_work(memory.buffer, stream)
         elif stream is not None:
             ready_on(memory, stream, False)
+        if uncast is not None and error_type is None:
+            if is_lossless(uncast.dtype, memory.dtype):
+                check_fits(memory, uncast.dtype, stream, "the kernel wrote")
+            else:
+                memory = with_changes(uncast, memory, stream)
         if self.is_shared or (self.writes and error_type is None):
             begin_write(destination.buffer)  # Autograd may have saved it inside the block.
             if not self.is_shared:

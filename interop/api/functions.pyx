@@ -12,7 +12,7 @@ from interop.core.backend cimport check_stream, is_opaque, new_copy, resolve_dev
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, Device, as_device
 from interop.core.objects cimport from_nested
-from interop.core.tensor cimport LASTING, Tensor
+from interop.core.tensor cimport LASTING, NEEDS_GRAD, Tensor
 from interop.dlpack.importing cimport claim, from_producer, producer_device
 from interop.frameworks.numpy cimport copy_small_array
 from interop.routing.framework cimport (
@@ -42,9 +42,12 @@ from interop.errors import (
 )
 from interop.routing import router
 from interop.routing.containers import container_of
+from interop.routing.framework import refuse_tracked
+from interop.routing.labels import restore_text
 from interop.routing.placing import local_pieces, pairs_between, view_or_shards
 from interop.routing.shards import ShardedError
 from interop.routing.tree_conversion import convert_tree, map_tensors
+from interop.routing.trees import flatten
 
 
 def convert(obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None, stream=None,
@@ -107,7 +110,8 @@ def convert(obj, to=None, *, like=None, dtype=None, device=None, order=None, cop
     DTypeError
         If the target cannot hold the dtype, or there is no such cast.
     UnsupportedSourceError
-        If a source means more than its dense values, as a masked or sparse one does.
+        If a source means more than its dense values, as a masked or sparse one does. Also if it
+        requires grad in grad mode, and `to` is another framework, which would cut its gradient.
     MissingFrameworkError
         If the target is not installed, or is too old.
 
@@ -177,7 +181,8 @@ cdef inline object convert_single(Request request, Framework source, object obj)
     # It is sharded, or the target's own and perhaps fit to keep as it is, as a random key is.
     if tensor is None:
         return convert_tree(obj, request)
-    return convert_one(request, source, obj, tensor)
+    result = convert_one(request, source, obj, tensor)
+    return restore_text(result, [obj]) if tensor.dtype.is_object else result
 
 
 cdef inline Request parse(to, like, dtype, device, order, copy, stream, bint non_blocking,
@@ -244,6 +249,8 @@ def asarray(obj, *, dtype=None, device=None, copy=None, stream=None):
         If `obj` is none of these.
     ValueError
         If lists are ragged, or a Python number does not fit the integer type asked for.
+    UnsupportedSourceError
+        If `obj` requires grad in grad mode, or means more than its dense values.
 
     Examples
     --------
@@ -265,10 +272,26 @@ def asarray(obj, *, dtype=None, device=None, copy=None, stream=None):
                   else load_local(obj, stream, request.device, request.dtype))
     except ShardedError:
         return convert_tree(obj, request or new_request(tensors, None, None, None, None))
+    if tensor.flags & NEEDS_GRAD:
+        refuse_any_tracked(obj, "interop")
     if request is None:
         if not tensor.flags & ~LASTING:
             return tensor
         request = new_request(tensors, None, None, None, None)
+    return convert_one(request, tensors if tensor is obj else None, obj, tensor)
+
+
+def refuse_any_tracked(obj, str receiver):
+    """As `refuse_tracked`, for a tensor or for nested lists that hold some."""
+    for value, framework, _ in flatten(obj)[0]:
+        if framework is not None:
+            refuse_tracked(framework, value, receiver)
+
+
+def values_of(obj, device=None):
+    """As `asarray`, for a call that stores values, and so takes those of a tracked tensor too."""
+    cdef Request request = new_request(tensors, None, device, None, None)
+    cdef Tensor tensor = load(obj, None, request.device)
     return convert_one(request, tensors if tensor is obj else None, obj, tensor)
 
 
@@ -281,10 +304,13 @@ cdef bint holds_elements(object obj) except -1:
 # A view of a source. A sharded one is gathered.
 cdef Tensor load(object obj, object stream, Device near=None, DType wanted=None,
                  bint saturate=False):
+    cdef Request gathering
     try:
         return load_local(obj, stream, near, wanted, saturate)
     except ShardedError:
-        return mark_copied(convert_tree(obj, new_request(tensors, None, near, True, stream)))
+        gathering = new_request(tensors, None, near, True, stream)
+        gathering.takes_values = True
+        return mark_copied(convert_tree(obj, gathering))
 
 
 cdef inline Tensor load_local(object obj, object stream, Device near=None, DType wanted=None,

@@ -58,12 +58,14 @@ from interop.routing.framework cimport (
 from interop.routing.request cimport Request, new_request
 from interop.routing.router cimport Deferred
 
+from interop.api.functions import refuse_any_tracked
 from interop.errors import (
     ArgumentError,
     ArgumentTypeError,
     DTypeError,
     LayoutError,
     ReadOnlyError,
+    UnsupportedSourceError,
     locate,
 )
 from interop.routing import router
@@ -510,13 +512,16 @@ cdef class Joiner:
         join.check_numbers_fit(dtype)
         for i in range(len(join.parts)):
             part = <Tensor>join.parts[i]
-            if part.dtype is not checked and not join.is_number(part):
-                try:
+            try:
+                if part.flags & NEEDS_GRAD and not self.has_out and (
+                        framework_of(join.values[i]) is not self.placing.target):
+                    refuse_any_tracked(join.values[i], self.placing.target.name)
+                if part.dtype is not checked and not join.is_number(part):
                     check_cast(part.dtype, dtype)
-                except DTypeError as error:
-                    locate(error, f"items[{i}]")
-                    raise
-                checked = part.dtype
+                    checked = part.dtype
+            except (DTypeError, UnsupportedSourceError) as error:
+                locate(error, f"items[{i}]")
+                raise
         if join.assembly.is_ragged:
             join.assembly.pad = pad_value(join.pad, dtype)
         if self.has_out:

@@ -8,6 +8,7 @@ import numpy as np
 from interop.core.dtype cimport as_dtype
 from interop.core.layout cimport MAX_AXES
 from interop.core.objects cimport from_nested
+from interop.core.tensor cimport COPIED, NEEDS_GRAD, with_flags
 from interop.routing.framework cimport framework_of, mark_copied, source_for, target_named
 from interop.routing.request cimport new_request
 from interop.routing.router cimport convert_one
@@ -19,6 +20,7 @@ cdef enum:
     STRINGS = 1
     WIDE_INTEGERS = 2  # Those that float64 would round.
     NON_INTEGERS = 4
+    GRADIENTS = 8
 
 cdef object EXACT = 2**53
 
@@ -41,7 +43,8 @@ cdef Tensor from_literal(object literal, DType wanted, bint saturate):
         raise ArgumentError(f"cannot make a tensor of this {kind}: {error}") from None
     if wanted is not None and wanted.kind == "integer" and not saturate:
         check_range(array, wanted)
-    return mark_copied(source_for(array).load(array, None))
+    cdef Tensor tensor = source_for(array).load(array, None)
+    return with_flags(tensor, tensor.flags | COPIED | (NEEDS_GRAD if found & GRADIENTS else 0))
 
 
 cdef int check_range(object array, DType wanted) except -1:
@@ -73,6 +76,7 @@ cdef list leading_shape(object node):
 
 
 cdef object with_arrays_for_tensors(object node, list shape, int depth, int* found):
+    cdef Tensor tensor
     if type(node) is float:
         found[0] |= NON_INTEGERS
     elif isinstance(node, (int, np.integer)):
@@ -91,7 +95,9 @@ cdef object with_arrays_for_tensors(object node, list shape, int depth, int* fou
         found[0] |= NON_INTEGERS
     else:
         request = new_request(target_named("numpy"), None, None, True, None)
-        node = convert_one(request, None, node, source_for(node).load(node, None))
+        tensor = source_for(node).load(node, None)
+        found[0] |= GRADIENTS if tensor.flags & NEEDS_GRAD else 0
+        node = convert_one(request, None, node, tensor)
         found[0] |= 0 if node.dtype.kind in "biu" else NON_INTEGERS
         if node.dtype.kind in "iu" and node.size and max(int(node.max()), -int(node.min())) > EXACT:
             found[0] |= WIDE_INTEGERS

@@ -25,8 +25,8 @@ from interop.core.views cimport broadcast
 from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport MAY_MOVE, Framework, framework_of
 
-from interop.api.functions import convert
-from interop.errors import ArgumentError, DTypeError, LayoutError, UnsupportedSourceError, locate
+from interop.api.functions import convert, refuse_any_tracked
+from interop.errors import ArgumentError, DTypeError, LayoutError, locate
 from interop.routing.framework import declare_framework
 
 cdef DType float32 = as_dtype("float32")
@@ -151,21 +151,20 @@ cdef class Scaled:
                 tensor = load(obj, stream, None, float32)
             else:
                 tensor = held(framework.read_near(obj, stream, None, to_decode))
+            if tensor.flags & NEEDS_GRAD:
+                refuse_any_tracked(obj, "scaled")
         except Exception as error:
             locate(error, NAMES[i])
             raise
         if not tensor.dtype.castable or tensor.dtype.is_complex:
             raise DTypeError(f"{NAMES[i]} must be real numbers, not {tensor.dtype}")
-        if tensor.flags & NEEDS_GRAD and framework.is_tracked(framework.unwrap(obj)):
-            raise UnsupportedSourceError(f"no gradient flows through scaled, and {NAMES[i]} "
-                                         "requires grad; .detach() it")
         if framework is None:  # Python's numbers are parsed once.
             tensor = duplicate(tensor, float32, CPU, False, None, False, False)
             self.operands[i] = tensor
         elif tensor.flags & UNCLAIMED:  # A capsule can be read only once.
             claim(tensor)
             self.operands[i] = tensor
-        elif (tensor.buffer.device is not CPU or tensor.flags & (COPIED | MAY_MOVE)
+        elif (tensor.buffer.device is not CPU or tensor.flags & (COPIED | MAY_MOVE | NEEDS_GRAD)
               or not framework.accepts.dtypes):
             self.keeps_views = False
         return tensor

@@ -22,13 +22,14 @@ cdef extern from *:
     bint is_called_by "interop_is_called_by"(object builtin)
 
 
-# It prefers the buffer protocol to DLPack, and ignores the buffer's format and shape.
-cdef bint is_for_torch_asarray() except -1:
-    function = getattr(sys.modules.get("torch"), "asarray", None)
+# Whether torch's compiled function of this name is asking.
+cdef bint is_for_torch(str name) except -1:
+    function = getattr(sys.modules.get("torch"), name, None)
     return isinstance(function, BuiltinFunctionType) and is_called_by(function)
 
 
-# It aborts on a negative stride. torch.tensor and torch.as_tensor call it too.
+# It aborts on a negative stride, and ignores the read-only flag. torch.tensor and torch.as_tensor
+# call it too.
 cdef bint is_for_torch_from_dlpack() except -1:
     try:
         return sys._getframe().f_globals.get("__name__") == "torch.utils.dlpack"

@@ -64,7 +64,7 @@ cdef object export(Tensor tensor, object stream, object max_version, object dl_d
     cdef bint ordered = stream != -1
     stream = None if not ordered else 1 if device.has_streams and stream is None else stream
 
-    obstacle = obstacle_to_sharing(tensor, device, versioned)
+    obstacle = obstacle_to_sharing(tensor, device, versioned, copy is False)
     if obstacle is not None and copy is False:
         raise CopyRequiredError(f"copy=False, but {obstacle}")
     if obstacle is not None or copy:
@@ -109,7 +109,8 @@ cdef int check_stream(object stream, Device device) except -1:
     return 0
 
 
-cdef str obstacle_to_sharing(Tensor tensor, Device device, bint versioned):
+# `promised` is the caller's `copy=False`, which as in `convert` shares immutable memory.
+cdef str obstacle_to_sharing(Tensor tensor, Device device, bint versioned, bint promised):
     if device is not tensor.device and not can_go_as(tensor.buffer.device, device):
         return f"the data is on {tensor.device}, not {device}"
     if not versioned and tensor.flags & READONLY:
@@ -118,6 +119,8 @@ cdef str obstacle_to_sharing(Tensor tensor, Device device, bint versioned):
         return f"a legacy capsule cannot say that {tensor.dtype} is padded; pass max_version"
     if has_negative_stride(&tensor.layout) and is_for_torch_from_dlpack():
         return f"torch takes only non-negative strides, not {tensor.strides}"
+    if tensor.flags & (READONLY if promised else UNWRITABLE) and is_for_torch_from_dlpack():
+        return "the memory is read-only and torch could write to it"
     return None
 
 

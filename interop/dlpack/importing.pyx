@@ -57,7 +57,8 @@ cdef Tensor from_producer(object producer, object stream, Device device=None,
             stream = work_stream(table, producer_device(producer))
         table.managed_tensor_from_py_object_no_sync(<void*>producer, &managed)
         tensor = from_managed(managed, stream)
-    if tensor.buffer.framework is None:
+    # Only a device has streams to ask it about. Holding it could close a cycle through an export.
+    if tensor.buffer.framework is None and tensor.buffer.device is not CPU:
         tensor.buffer.source = producer
     return tensor
 

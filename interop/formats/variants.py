@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from interop.api import asarray
+from interop.api.functions import values_of
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, FormatError
 from interop.routing.framework import framework_of
@@ -23,7 +23,7 @@ def as_tensor(obj: object) -> Tensor:
     """Refuses numbers and lists: in a list of tensors, they mean that a level is missing."""
     if framework_of(obj) is None:
         raise ArgumentTypeError(f"a {type(obj).__name__} is not a tensor; make an array of it")
-    return asarray(obj)
+    return values_of(obj)
 
 
 def _check_type_name(type_name: object) -> None:

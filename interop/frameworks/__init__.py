@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from interop.frameworks.arrow_interface import ArrowInterface
 from interop.frameworks.containers import find_container
 from interop.frameworks.cuda_array_interface import CudaArrayInterface
 from interop.frameworks.protocols import ArrayInterface, ArrayMethod, BufferProtocol, Sparse
@@ -27,8 +28,10 @@ PACKAGES = {
     "pillow": ["PIL"],
     "pandas": ["pandas"],
     "keras": ["keras"],
+    "mlx": ["mlx"],
+    "opencv": ["cv2"],
 }
-_ONLY_SOURCES = ("pillow", "pandas", "keras")
+_ONLY_SOURCES = ("pillow", "pandas", "keras", "mlx", "opencv")
 
 
 def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
@@ -49,6 +52,7 @@ for _protocol in (
     Sparse(),
     DLPACK_PRODUCERS,
     CudaArrayInterface(),
+    ArrowInterface(),
     ArrayInterface(),
     BufferProtocol(),
     ArrayMethod(),

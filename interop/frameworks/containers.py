@@ -155,8 +155,15 @@ def _in_pyarrow(pa: Any, node: object) -> Container | None:
     return table
 
 
+def _in_zarr(zarr: Any, node: object) -> Container | None:
+    if not (hasattr(zarr.Group, "members") and isinstance(node, zarr.Group)):
+        return None  # Before zarr 3, a group is a mapping.
+    return Container(lambda group: (dict(sorted(group.members())), None), lambda _, items: items)
+
+
 _FINDERS: list[tuple[str, Callable[[Any, Any], Container | None]]] = [
     ("pyarrow", _in_pyarrow),
+    ("zarr", _in_zarr),
     ("tensordict", _in_tensordict),
     ("jax.tree_util", _in_jax),
     ("torch", _in_torch),

@@ -18,6 +18,7 @@ from interop.frameworks import jax_memory, jax_sharding
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
 from interop.frameworks.versions import release
+from interop.routing.exports import Exports
 from interop.routing.framework import Framework, is_copy, mark_copied
 from interop.routing.shards import Placement, is_sharded
 
@@ -33,6 +34,33 @@ _NOT_EXPORTED = (
 )
 
 _sharding = cache(jax.sharding.SingleDeviceSharding)
+_EXPORTS = Exports()
+
+
+class _Traits(NamedTuple):
+    """What a result takes from `device=`, and from its source if that is JAX's."""
+
+    committed_to: Any = None  # A device, or None if the result is to mix with arrays on any.
+    sharding: Any = None  # The source's, if it says more than the device.
+    weak: tuple[tuple[int, ...], str] | None = None  # The shape and type of a weakly typed source.
+
+    def finish(self, array: Any) -> Any:
+        # A cast names a type, and a join may take in arrays that have one.
+        if self.weak is not None and self.weak == (array.shape, array.dtype.name):
+            aval = array.aval.update(weak_type=True)
+            devices = list(array.devices())
+            weak = pxla.batched_device_put(aval, array.sharding, [array], devices, array.committed)
+            array = _holding(weak, array)
+        if self.sharding is not None:
+            array = _holding(jax_sharding.with_sharding(array, self.sharding), array)
+        return array
+
+
+def _holding(array: Any, earlier: Any) -> Any:
+    """On a GPU, `earlier` may be what keeps the same memory from being donated."""
+    if next(iter(earlier.devices())).platform != "cpu":
+        weakref.finalize(array, lambda _: None, earlier).atexit = False
+    return array
 
 
 @cache
@@ -131,7 +159,15 @@ def _read_through_numpy(array: Any, stream: object) -> Tensor:
     if device.type == "cuda":
         return mark_copied(values.to(device, stream=stream))
     is_view = values.dtype.bits == 8 and values.data_ptr == array.unsafe_buffer_pointer()
-    return values if is_view else mark_copied(values)
+    return _EXPORTS.recognise(values) if is_view else mark_copied(values)
+
+
+def _put(array: Any, device: Any, copy: bool) -> Any:
+    """`device_put` shares where it can, and for a random key even with `may_alias=False`."""
+    placed = jax.device_put(array, device)
+    if not copy or isinstance(placed, jax.core.Tracer):
+        return placed
+    return jax_memory.own_copy(placed)
 
 
 def _narrowing_error(tensor: Tensor, dtype: DType) -> DTypeError:
@@ -160,7 +196,7 @@ class Jax(Framework):
             raise is_sharded(jax_sharding.shards_of(obj))
         if obj.dtype.isbuiltin != 1 and obj.dtype.name in _NOT_EXPORTED:
             return _read_through_numpy(obj, stream)
-        return super().read(obj, stream)
+        return _EXPORTS.recognise(super().read(obj, stream))
 
     def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
         if dtype.name in _NARROWED and not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
@@ -172,22 +208,25 @@ class Jax(Framework):
         if isinstance(obj, jax.core.Tracer):
             return None
         (home, *others) = obj.sharding.device_set
-        if others:
+        if others or jax_sharding.is_more_than_a_device(obj.sharding):
             return obj.sharding
         return home if obj.committed else Device(home)
 
     def placement(self, device: Any) -> Placement | None:
         return jax_sharding.placement(device) if isinstance(device, jax.sharding.Sharding) else None
 
-    def traits(self, obj: Any, device: Any) -> Any:
-        """The device that the result is committed to, or None if it is to mix with any."""
+    def traits(self, obj: Any, device: Any) -> _Traits:
         named = _device_named(device)
-        if obj is not None and len(obj.devices()) == 1:
-            (home,) = obj.devices()
-            is_any_cpu = not isinstance(device, jax.Device) and home.platform == "cpu"
-            if named in (None, home) or (is_any_cpu and named.platform == "cpu"):
-                return home if obj.committed else None
-        return named
+        if obj is None or len(obj.devices()) != 1:
+            return _Traits(named)
+        (home,) = obj.devices()
+        weak = (obj.shape, obj.dtype.name) if obj.weak_type else None
+        is_any_cpu = not isinstance(device, jax.Device) and home.platform == "cpu"
+        if named not in (None, home) and not (is_any_cpu and named.platform == "cpu"):
+            return _Traits(named, None, weak)
+        if obj.committed and jax_sharding.is_more_than_a_device(obj.sharding):
+            return _Traits(home, obj.sharding, weak)
+        return _Traits(home if obj.committed else None, None, weak)
 
     def allocate(
         self, like: Tensor, dtype: DType, device: Device, traits: Any
@@ -195,19 +234,24 @@ class Jax(Framework):
         is_large = like.size * dtype.itemsize >= jax_memory.SMALLEST_DONATABLE
         if not (is_large and dtype.bits >= 8 and jax_memory.can_allocate(device)):
             return None
-        home, committed = _home(device, traits)
+        home, committed = _home(device, traits.committed_to)
+        if traits.sharding is not None and not jax_sharding.is_in_usual_memory(traits.sharding):
+            return None  # The values must be there before they move to that memory.
         array, view = jax_memory.allocate(like.shape, dtype, device, home)
-        return _placed(array, home, committed), view
+        return traits.finish(_placed(array, home, committed)), view
 
     def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
+        return traits.finish(self._wrap_on(tensor, traits.committed_to))
+
+    def _wrap_on(self, tensor: Tensor, committed_to: Any) -> Any:
         device = tensor.device
         if device.type == "cuda":
-            return _on_gpu(tensor, *_home(device, traits))
+            return _on_gpu(tensor, *_home(device, committed_to))
         if device.type != "cpu":
             return _from_dlpack(tensor)
-        home = _host_device(traits)
+        home, tensor = _host_device(committed_to), _EXPORTS.lend(tensor)
         if tensor.is_contiguous or tensor.dtype.bits < 8:
-            array = _placed(NUMPY.wrap(tensor), home, traits is not None)
+            array = _placed(NUMPY.wrap(tensor), home, committed_to is not None)
             # JAX packs sub-byte values, and reads them after the call has returned.
             return array.block_until_ready() if tensor.dtype.bits < 8 else array
         # This is committed, as it must be: JAX ignores the layout of any other array.
@@ -217,11 +261,11 @@ class Jax(Framework):
         if not isinstance(obj, jax.core.Tracer) and obj.is_deleted():
             return None
         if isinstance(device, jax.sharding.Sharding):
-            return jax.device_put(obj, device) if device.is_fully_addressable else None
+            return _put(obj, device, copy) if device.is_fully_addressable else None
         if device is not None and (device := _device_named(device)) is None:
             return None
         if device is not None and (isinstance(obj, jax.core.Tracer) or obj.devices() != {device}):
-            return jax.device_put(obj, device)
+            return _put(obj, device, copy)
         return obj.copy() if copy else obj
 
 

@@ -43,7 +43,7 @@ def allocate(shape: tuple[int, ...], dtype: DType, device: Device, home: Any) ->
 
 
 def own_copy(array: Any) -> Any:
-    with _unchecked(), _outside_mesh(), jax.ensure_compile_time_eval():
+    with _unchecked(), outside_mesh(), jax.ensure_compile_time_eval():
         return array.copy()
 
 
@@ -55,24 +55,31 @@ def _unchecked() -> Iterator[None]:
 
 
 @contextmanager
-def _outside_mesh() -> Iterator[None]:
+def outside_mesh() -> Iterator[None]:
     """Under a mesh, a computation runs on all of its devices, and refuses an array on one."""
     with ExitStack() as stack:
         if _RELEASE >= (0, 5, 3) and not jax.sharding.get_abstract_mesh().empty:
             stack.enter_context(jax.ensure_compile_time_eval())
-            if _RELEASE >= (0, 10, 2):
-                stack.enter_context(jax.set_mesh(None))
-            else:  # Not all of these have a public way to leave one.
-                from jax._src import config, mesh
-
-                stack.enter_context(mesh.use_abstract_mesh(mesh.empty_abstract_mesh))
-                concrete = config.device_context
-                stack.callback(concrete.set_local, concrete.swap_local(None))
+            _leave_mesh(stack)
         yield
 
 
+def _leave_mesh(stack: ExitStack) -> None:
+    """The public way came in 0.10.2, and raises inside `jit`."""
+    try:
+        from jax._src import config, mesh
+
+        abstract, concrete = config.abstract_mesh_context_manager, config.device_context
+        no_abstract, no_concrete = mesh.empty_abstract_mesh, vars(mesh).get("empty_concrete_mesh")
+    except (ImportError, AttributeError):
+        stack.enter_context(jax.set_mesh(None))
+    else:
+        stack.callback(abstract.set_local, abstract.swap_local(no_abstract))
+        stack.callback(concrete.set_local, concrete.swap_local(no_concrete))
+
+
 def _new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
-    with jax.default_device(home), _outside_mesh():
+    with jax.default_device(home), outside_mesh():
         return _allocation(shape, dtype, home)()
 
 

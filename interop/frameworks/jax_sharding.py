@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax._src.interpreters import pxla
 
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
+from interop.frameworks.jax_memory import outside_mesh
 from interop.routing.shards import Box, Placement, Shape, Sharded
 
 _REMEDY = (
@@ -30,7 +32,42 @@ class JaxPlacement(Placement):
         ]
 
     def assemble(self, shape: Shape, parts: list[Any]) -> Any:
-        return jax.make_array_from_single_device_arrays(shape, self._sharding, parts)
+        return joined(shape, self._sharding, parts, all(part.weak_type for part in parts))
+
+
+def joined(shape: Shape, sharding: Any, parts: list[Any], weak_type: bool) -> Any:
+    """A committed array over one part for each local device. No public call gives a weak type."""
+    strong: Any = jax.make_array_from_single_device_arrays(shape, sharding, parts)
+    if not weak_type:
+        return strong
+    devices = [device for part in parts for device in part.devices()]
+    return pxla.batched_device_put(strong.aval.update(weak_type=True), sharding, parts, devices)
+
+
+def is_more_than_a_device(sharding: Any) -> bool:
+    """For a sharding of one device: whether it has a mesh, or names another kind of memory."""
+    return isinstance(sharding, jax.sharding.NamedSharding) or not is_in_usual_memory(sharding)
+
+
+def is_in_usual_memory(sharding: Any) -> bool:
+    kind = sharding.memory_kind
+    return kind is None or kind == next(iter(sharding.addressable_devices)).default_memory().kind
+
+
+def with_sharding(array: Any, sharding: Any) -> Any:
+    """`array`, which is on the only device of `sharding`, with its mesh and its kind of memory."""
+    if len(getattr(sharding, "spec", ())) > array.ndim:  # `take` can drop an axis.
+        whole = jax.sharding.PartitionSpec()  # type: ignore[no-untyped-call]
+        sharding = jax.sharding.NamedSharding(
+            sharding.mesh, whole, memory_kind=sharding.memory_kind
+        )
+    part = array
+    if array.sharding.memory_kind != sharding.memory_kind or array.devices() != sharding.device_set:
+        (device,) = sharding.device_set
+        place = jax.sharding.SingleDeviceSharding(device, memory_kind=sharding.memory_kind)
+        with outside_mesh(), jax.ensure_compile_time_eval():
+            part = jax.device_put(array, place)
+    return joined(array.shape, sharding, [part], array.weak_type)
 
 
 def placement(sharding: Any) -> JaxPlacement:
@@ -38,8 +75,8 @@ def placement(sharding: Any) -> JaxPlacement:
         raise DeviceError("the sharding's mesh is abstract, and so has no devices")
     if not sharding.addressable_devices:
         raise DeviceError("the sharding has no device of this process")
-    usual = next(iter(sharding.addressable_devices)).default_memory().kind
-    if sharding.memory_kind not in (None, usual):
+    if not is_in_usual_memory(sharding):
+        usual = next(iter(sharding.addressable_devices)).default_memory().kind
         raise DeviceError(
             f"a sharding must be in {usual!r} memory, not {sharding.memory_kind!r}; "
             "jax.device_put the result there"

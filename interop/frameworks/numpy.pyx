@@ -61,7 +61,11 @@ cdef class NumPy(Framework):
                 return mark_copied(from_nested(obj, as_dtype("string")))
             return mark_copied(read_array(np.asarray(obj)))
         refuse_mask(obj)
-        return read_array(obj)
+        cdef Tensor tensor = read_array(obj)
+        if tensor.buffer.owner is obj or (
+                type(tensor.buffer.owner) is tuple and tensor.buffer.owner[0] is obj):
+            drop_subclass(tensor.buffer, obj)
+        return tensor
 
     cdef Tensor read_another(self, object obj, Buffer first, bint to_write):
         if not cnp.PyArray_CheckExact(obj):
@@ -162,7 +166,22 @@ cdef inline PyObject* foreign_base(cnp.ndarray array) noexcept:
     return base
 
 
-# A read-only view of memory that its owner can write is not immutable.
+# A subclass's instance may come to hold our result as an attribute, and no collector can see
+# through an export. So `buffer` holds the memory's owner in its place, where that is surely enough.
+cdef int drop_subclass(Buffer buffer, object array) except -1:
+    while cnp.PyArray_Check(array) and not cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_OWNDATA):
+        if hasattr(type(array), "__del__") or cnp.PyArray_BASE(array) == NULL:
+            return 0
+        array = <object>cnp.PyArray_BASE(array)
+    if type(array) is memoryview:
+        array = array.obj
+    if type(array) in (bytes, bytearray, mmap.mmap) or (
+            cnp.PyArray_Check(array) and cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_OWNDATA)):
+        buffer.owner = (array, buffer.owner[1]) if type(buffer.owner) is tuple else array
+    return 0
+
+
+# A read-only view of memory that its owner can write is not immutable. Nor is a mapped file.
 cdef int unwritable_flags(object owner) except -1:
     while True:
         if cnp.PyArray_Check(owner) and not cnp.PyArray_ISWRITEABLE(owner):
@@ -171,8 +190,6 @@ cdef int unwritable_flags(object owner) except -1:
             owner = owner.obj
         elif owner is None or cnp.PyArray_Check(owner) or type(owner) is memoryview:
             return READONLY
-        elif isinstance(owner, mmap.mmap):
-            return UNWRITABLE if memoryview(owner).readonly else READONLY
         else:
             return UNWRITABLE if isinstance(owner, bytes) or is_immutable(owner) else READONLY
 
@@ -232,9 +249,10 @@ cdef object dtype_refusal(object descriptor):
 
 
 def refuse_mask(obj):
-    """For np.ma's arrays and their like. A data frame's `mask` is a method, and masks nothing."""
+    """For np.ma's arrays and their like. In pandas and awkward, `mask` is a tool that makes one."""
     mask = getattr(obj, "mask", None)
-    if mask is not None and not callable(mask):
+    is_array = hasattr(mask, "shape") or hasattr(mask, "__array__")
+    if is_array or isinstance(mask, (bool, list, tuple)):
         raise UnsupportedSourceError(
             f"a {type(obj).__name__} is masked, and would lose its mask; pass .filled(value)")
 

@@ -16,6 +16,7 @@ from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import read_array
 from interop.frameworks.versions import release
+from interop.routing.exports import Exports
 from interop.routing.framework import Framework, is_immutable, mark_immutable, mark_readonly
 
 # ONNX's numbers for its element types.
@@ -45,6 +46,7 @@ _NUMBERS = {
     "int2": 26,
 }
 _NAMES = {number: name for name, number in _NUMBERS.items()}
+_EXPORTS = Exports()
 
 
 def _can_hold(name: str) -> bool:
@@ -99,7 +101,7 @@ class OnnxRuntime(Framework):
                 f"ONNX Runtime orders no stream when it exports, so an OrtValue on "
                 f"{obj.device_name()} could be read too early; call .numpy() on it first"
             )
-        tensor = super().read(obj, stream) if _HAS_ALL_TYPES else _view(obj)
+        tensor = _EXPORTS.recognise(super().read(obj, stream) if _HAS_ALL_TYPES else _view(obj))
         # A value made from an array views its memory, and forgets that it may not be written.
         array = getattr(obj, "_numpy_obj", None)
         if (
@@ -111,10 +113,11 @@ class OnnxRuntime(Framework):
         return tensor
 
     def wrap(self, tensor: Tensor) -> Any:
-        if _HAS_ALL_TYPES:
-            return OrtValue.from_dlpack(tensor)
         if tensor.dtype.name in _COPIED:
             return _own_copy(tensor)
+        tensor = _EXPORTS.lend(tensor)
+        if _HAS_ALL_TYPES:
+            return OrtValue.from_dlpack(tensor)
         is_bool = tensor.dtype == "bool"
         capsule = (tensor.view("uint8") if is_bool else tensor).__dlpack__()
         return OrtValue(NativeValue.from_dlpack(capsule, is_bool))

@@ -1,16 +1,18 @@
 """Sources that belong to no framework that we know, by the protocol that they speak."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from interop.core.tensor import Tensor
-from interop.errors import DTypeError, ExchangeError, UnsupportedSourceError
+from interop.errors import ArgumentError, DTypeError, ExchangeError, UnsupportedSourceError
+from interop.frameworks.containers import find_container
+from interop.frameworks.data_frames import check_column_order, is_reordered
 from interop.frameworks.numpy import has_buffer, read_array, read_array_method, refuse_mask
 from interop.routing.containers import container_of
-from interop.routing.framework import Framework
+from interop.routing.framework import Framework, reread
 
 
 class Sparse(Framework):
@@ -68,22 +70,66 @@ class ArrayMethod(Framework):
         super().__init__("__array__")
 
     def recognises(self, obj: object) -> bool:
-        return hasattr(type(obj), "__array__") and container_of(obj) is None
+        return hasattr(type(obj), "__array__") and not is_collection(obj)
 
     def is_leaf(self, obj: Any) -> bool:
         dtype = getattr(obj, "dtype", None)
         if not isinstance(dtype, np.dtype):
             try:
                 dtype = np.asarray(obj).dtype
-            except Exception:  # It has no values, as a symbolic tensor has none.
-                return False
-        return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+            except Exception:
+                # A symbolic tensor has no values to convert. Ragged rows have, so `read` refuses.
+                return _has_rows(obj)
+        return _has_numbers(dtype)
 
     def read(self, obj: Any, stream: object) -> Tensor:
         # An xarray answers for its coordinates too, and one of those may be named "mask".
         if hasattr(type(obj), "mask") or "mask" in getattr(obj, "__dict__", ()):
             refuse_mask(obj)
-        return read_array_method(obj)
+        is_lazy = hasattr(type(obj), "__dask_graph__") and obj.__dask_graph__() is not None
+        return read_array_method(_Computed(obj) if is_lazy else obj)
+
+    def check_alike(self, objs: list[Any]) -> None:
+        check_column_order(objs)
+        first = getattr(objs[0], "dims", None)  # xarray's names for the axes.
+        for position, obj in enumerate(objs if isinstance(first, tuple) else ()):
+            dims = getattr(obj, "dims", None)
+            if isinstance(dims, tuple) and isinstance(first, tuple) and is_reordered(dims, first):
+                raise ArgumentError(f"items[{position}] has the axes {dims}, not {first}")
+
+
+def _has_rows(obj: Any) -> bool:
+    try:
+        return len(obj) > 0
+    except Exception:
+        return False
+
+
+def _has_numbers(dtype: np.dtype[Any]) -> bool:
+    if dtype.names:
+        return any(_has_numbers(dtype[name].base) for name in dtype.names)
+    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+
+
+class _Computed:
+    """A Dask collection. Its own `__array__` drops the masks and nulls of its chunks."""
+
+    def __init__(self, collection: Any) -> None:
+        self._collection = collection
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Any:
+        values = self._collection.compute()
+        if type(values) is not np.ndarray:
+            reread(values, None)  # It refuses what would lose its meaning.
+        return np.asarray(values)
+
+
+def is_collection(obj: object) -> bool:
+    """Whether it is a container even if it offers itself as one array, as a table of columns may.
+
+    Being a dataclass or a sequence says only how a class is written: a zarr array is a dataclass.
+    """
+    return isinstance(obj, Mapping) or find_container(obj) is not None
 
 
 def has_interface(obj: object, name: str) -> bool:

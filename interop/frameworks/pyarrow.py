@@ -14,9 +14,11 @@ from interop.errors import LayoutError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
-from interop.routing.framework import Framework, mark_copied, mark_readonly
+from interop.routing.exports import Exports
+from interop.routing.framework import Framework, mark_copied, mark_immutable, mark_readonly
 
 _SMALLEST_CHUNK_BYTES = 32 << 10  # Smaller ones are quicker combined than read one by one.
+_EXPORTS = Exports()
 _SPARSE = (pa.SparseCOOTensor, pa.SparseCSRMatrix, pa.SparseCSCMatrix, pa.SparseCSFTensor)
 _LISTS = (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)
 _LIST_SCALARS = (pa.FixedSizeListScalar, pa.ListScalar, pa.LargeListScalar)
@@ -63,6 +65,11 @@ def _element_type(kind: Any) -> Any:
     return kind
 
 
+def _lent(tensor: Tensor) -> Any:
+    """An array for Arrow to view."""
+    return NUMPY.wrap(_EXPORTS.lend(mark_immutable(tensor)))
+
+
 def _flat_array(tensor: Tensor, source_type: Any) -> Any:
     """The values in row-major order. `source_type` says whether strings are text."""
     if tensor.dtype.name == "string":
@@ -70,7 +77,7 @@ def _flat_array(tensor: Tensor, source_type: Any) -> Any:
         if kind in _VIEWS:
             return pa.array(elements_of(tensor), kind)
         return pa.array(elements_of(tensor), pa.large_binary()).cast(kind)
-    values = NUMPY.wrap(tensor).reshape(-1)
+    values = _lent(tensor).reshape(-1)
     if tensor.dtype.name == "bool":
         return pa.array(values, pa.bool_())
     kind = pa.from_numpy_dtype(values.dtype)
@@ -97,9 +104,13 @@ def _check_column(tensor: Tensor) -> None:
 
 
 class Arrow(Framework):
+    def may_view_mutable(self) -> bool:
+        """`pa.array` and `from_pandas` view NumPy's memory, and nothing shows that they did."""
+        return True
+
     def read(self, obj: Any, stream: object) -> Tensor:
         if isinstance(obj, pa.Tensor):
-            return read_array(obj.to_numpy())
+            return _EXPORTS.recognise(read_array(obj.to_numpy()))
         if isinstance(obj, _SPARSE):
             raise UnsupportedSourceError(f"a {type(obj).__name__} is sparse; call .to_tensor()")
         if isinstance(obj, pa.ChunkedArray):
@@ -131,7 +142,8 @@ class Arrow(Framework):
             raise UnsupportedSourceError(f"Arrow's {obj.type} is not a tensor type")
         if not len(obj):  # It may have no buffer, and then the export of older releases crashes.
             return read_array(np.frombuffer(b"", DType(obj.type).name))
-        return mark_readonly(super().read(obj, stream))  # Its export says so only from 26 on.
+        # Its export says that it is read-only only from 26 on.
+        return mark_readonly(_EXPORTS.recognise(super().read(obj, stream)))
 
     def _read_scalar(self, obj: Any, stream: object) -> Tensor:
         if not obj.is_valid:
@@ -171,7 +183,7 @@ class Arrow(Framework):
     def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
         if tensor.dtype.name == "string":
             return _column(_flat_array(tensor, traits), tensor.shape, 0)
-        return pa.Tensor.from_numpy(NUMPY.wrap(tensor))
+        return pa.Tensor.from_numpy(_lent(tensor))
 
     def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
         if dtype.name == "string":

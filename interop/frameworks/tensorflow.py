@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
 from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
+from interop.routing.exports import Exports
 from interop.routing.framework import Framework, mark_tracked
 
 _WITHOUT_DLPACK = [
@@ -19,6 +20,7 @@ _WITHOUT_DLPACK = [
     if hasattr(tf.dtypes.experimental, name) or hasattr(tf.dtypes, name)
 ]
 _DLPACK_CPU = 1
+_EXPORTS = Exports()
 _NOT_DENSE = {
     tf.SparseTensor: "a SparseTensor is sparse; call tf.sparse.to_dense first",
     tf.IndexedSlices: "IndexedSlices are sparse; call tf.convert_to_tensor first",
@@ -75,11 +77,17 @@ class TensorFlow(Framework):
             raise UnsupportedSourceError(
                 f"TensorFlow gives a {name} only serialised; use interop.formats.to_tensor_proto"
             )
-        return super().read(obj if hasattr(obj, "__dlpack__") else _Exported(obj), stream)
+        producer = obj if hasattr(obj, "__dlpack__") else _Exported(obj)
+        return _EXPORTS.recognise(super().read(producer, stream))
 
     def is_tracked(self, obj: Any) -> bool:
-        """Whether a tape, or a forward accumulator, may be recording."""
-        return bool(record.could_possibly_record()) and _is_inexact(obj)
+        """Whether a tape, or a forward accumulator, is watching it. No public call says."""
+        if not (isinstance(obj, tf.Tensor | tf.Variable) and _is_inexact(obj)):
+            return False
+        return bool(PossibleTapeGradientTypes([tf.convert_to_tensor(obj)]))
+
+    def gradient_advice(self) -> str:
+        return "pass tf.stop_gradient(x), or call this outside the GradientTape"
 
     def traits(self, obj: Any, device: Any) -> Any:
         """The tensor that gradients must flow back to."""
@@ -119,7 +127,7 @@ class TensorFlow(Framework):
         if name in groups.QUANTIZED:
             with tf.device("/CPU:0"):
                 return tf.bitcast(self.wrap(tensor.view(name[1:])), name)
-        return tf.experimental.dlpack.from_dlpack(tensor.__dlpack__())
+        return tf.experimental.dlpack.from_dlpack(_EXPORTS.lend(tensor).__dlpack__())
 
 
 ADAPTER = TensorFlow(

@@ -175,6 +175,9 @@ cdef class Torch(Framework):
     def is_tracked(self, obj):
         return (obj.requires_grad and torch.is_grad_enabled()) or has_tangent(obj)
 
+    def gradient_advice(self):
+        return "pass its .detach(), or call this under torch.no_grad()"
+
     def link_parts(self, result, list parts):
         return with_part_gradients(result, parts)
 

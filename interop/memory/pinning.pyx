@@ -5,7 +5,7 @@ from interop.core.device cimport CPU, as_device
 from interop.core.dlpack_abi cimport kDLCUDAHost
 from interop.core.tensor cimport Tensor, held, relabelled
 from interop.routing.framework cimport framework_of, tensors
-from interop.routing.request cimport new_request
+from interop.routing.request cimport Request, new_request
 from interop.routing.router cimport convert_one
 
 from interop.errors import ArgumentError, CopyRequiredError, DTypeError
@@ -41,7 +41,8 @@ def pin(obj):
     >>> pinned.device, pinned.data_ptr == batch.ctypes.data
     (Device('pinned'), True)
     """
-    request = new_request(tensors, None, None, False, None)
+    cdef Request request = new_request(tensors, None, None, False, None)
+    request.takes_values = True
     source = framework_of(obj)
     if source is None:
         return map_tensors(obj, request, _pin_one)

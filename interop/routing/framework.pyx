@@ -25,13 +25,19 @@ from interop.core.tensor cimport (
 )
 from interop.dlpack.importing cimport from_producer, peek_capsule
 
-from interop.errors import ArgumentError, ArgumentTypeError, MissingFrameworkError
+from interop.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    MissingFrameworkError,
+    UnsupportedSourceError,
+)
 
 # In the order of the enums.
 _STRIDES = ("any", "non-negative", "dense", "row-major")
 _READONLY = ("honoured", "ignored", "forgotten")
 _DEVICES = ("cpu", "cuda", "pinned", "managed", "other")
-_PROTOCOL_NAMES = ("__dlpack__", "__array_interface__", "__cuda_array_interface__", "todense")
+_PROTOCOL_NAMES = (
+    "__dlpack__", "__array__", "__array_interface__", "__cuda_array_interface__", "todense")
 # Given a tuple in place, Cython ignores an error from `isinstance`, such as a Ctrl-C in an ABC.
 cdef tuple _CONTAINERS = (list, tuple, Mapping)
 cdef frozenset _PLAIN_TYPES = frozenset([dict, list, tuple, int, float, bool, str, type(None)])
@@ -107,9 +113,18 @@ cdef class Framework:
             return tensor
         if tensor.buffer.users == 1:  # Otherwise it is the buffer of a user's own Tensor.
             tensor.buffer.readonly = True
+        if self.may_view_mutable():
+            return with_flags(tensor, tensor.flags | READONLY)
         # From a framework that forgets the flag, it says only that the arrays are immutable.
         cdef int dropped = READONLY if self.accepts.readonly == FORGOTTEN else 0
         return with_flags(tensor, tensor.flags & ~dropped | IMMUTABLE)
+
+    def may_view_mutable(self):
+        """For an immutable framework: whether its tensors may lie over memory that others write.
+
+        Then only those that `read` marks as immutable are.
+        """
+        return False
 
     cpdef bint recognises(self, object obj) except -1:
         """For a protocol: whether `obj` speaks it."""
@@ -197,6 +212,10 @@ cdef class Framework:
     def is_tracked(self, obj):
         """For its own `obj`, which `read` said needs grad: whether it now records what uses it."""
         return False
+
+    def gradient_advice(self):
+        """How to get the values of a tracked object, for the end of an error's message."""
+        return "detach it first"
 
     def link_parts(self, result, list parts):
         """`result`, with gradients that flow to each `(tracked object, its index in result)`."""
@@ -388,7 +407,8 @@ def is_immutable(obj):
     if type(obj) is Tensor:
         return (<Tensor>obj).flags & IMMUTABLE != 0
     cdef Framework framework = framework_of(obj)
-    return framework is not None and framework.accepts.immutable
+    return (framework is not None and framework.accepts.immutable
+            and not framework.may_view_mutable())
 
 
 cpdef Tensor mark_copied(Tensor tensor):
@@ -438,6 +458,17 @@ def rebind(Tensor tensor not None, Tensor like not None):
 def needs_grad(Tensor tensor not None):
     """For a view from `read`: whether its framework differentiates through the object."""
     return tensor.flags & NEEDS_GRAD != 0
+
+
+def refuse_tracked(Framework source not None, obj, str receiver):
+    """For an object that `read` said needs grad, whose gradient cannot flow through `receiver`."""
+    if not source.accepts.dtypes:
+        obj = source.unwrap(obj)
+        source = source_for(obj)
+    if source.is_tracked(obj):
+        raise UnsupportedSourceError(
+            f"this {source.name} tensor requires grad, and no gradient flows through {receiver}; "
+            f"{source.gradient_advice()}")
 
 
 def watch_writes(Buffer buffer, Framework framework, source):

@@ -26,7 +26,7 @@ from interop.core.methods cimport methods
 from interop.core.objects cimport elements_of
 from interop.core.tensor cimport PACKED, UNWRITABLE, dense_bytes, new_tensor
 from interop.core.views cimport view as view_as
-from interop.dlpack.consumers cimport is_for_torch_asarray
+from interop.dlpack.consumers cimport is_for_torch
 from interop.routing.framework cimport note_export, target_named
 from interop.routing.router cimport hand_to
 
@@ -42,11 +42,15 @@ cdef int fill_buffer(Tensor tensor, Py_buffer* view, int flags) except -1:
         raise ExchangeError(f"the buffer protocol has no format for {tensor.dtype}; use {remedy}")
     if flags & PyBUF_WRITABLE and tensor.flags & UNWRITABLE:
         raise ExchangeError("the tensor is read-only")
-    if not flags & PyBUF_FORMAT and is_for_torch_asarray():
+    # It prefers the buffer protocol to DLPack, and ignores the buffer's format and shape.
+    if not flags & PyBUF_FORMAT and is_for_torch("asarray"):
         raise ExchangeError("torch.asarray would read these bytes as float32; use interop.convert")
     if not has_order(tensor, flags):
         raise ExchangeError("the consumer needs contiguous memory; call .contiguous() first")
     wait_for_host(tensor.buffer)
+    # Refused a writable buffer, it asks for a read-only one, and makes a writable tensor of that.
+    if tensor.flags & UNWRITABLE and not flags & PyBUF_FORMAT and is_for_torch("frombuffer"):
+        raise ExchangeError("torch.frombuffer would write to read-only memory; use interop.convert")
     note_export(tensor.buffer)
     cdef Py_ssize_t* axes = <Py_ssize_t*>PyMem_Malloc(2 * ndim * sizeof(Py_ssize_t))
     if axes == NULL:

@@ -88,7 +88,9 @@ def restore_text(result: Any, sources: list[Any]) -> Any:
     if isinstance(result, np.ndarray) and result.dtype == object and _are_str(sources):
         decoded = np.array([each.decode() for each in result.flat], object).reshape(result.shape)
         kinds = {each.dtype.kind if isinstance(each, np.ndarray) else "O" for each in sources}
-        return decoded.astype(kinds.pop()) if kinds in ({"U"}, {"T"}) else decoded
+        if kinds == {"U"}:  # As wide as the sources, or a later write would be cut short.
+            return decoded.astype(np.result_type(*{each.dtype for each in sources}))
+        return decoded.astype("T") if kinds == {"T"} else decoded
     if _arrow_element(result) == "large_binary" and _are_str(sources):
         return _as_arrow_text(result)
     return result

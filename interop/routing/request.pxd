@@ -24,6 +24,7 @@ cdef class Request:
     cdef bint row_major
     cdef bint explaining
     cdef bint runs_ahead
+    cdef bint takes_values  # Whether a gradient may end here, as it does in `copy`.
     cdef Allocator allocator
     cdef str label
 

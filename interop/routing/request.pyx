@@ -9,11 +9,12 @@ from interop.core.allocator cimport as_allocator
 from interop.core.backend cimport check_stream, resolve_device
 from interop.core.device cimport as_device
 from interop.core.dtype cimport as_dtype
-from interop.core.tensor cimport COPIED, UNWRITABLE
+from interop.core.tensor cimport COPIED, NEEDS_GRAD, UNWRITABLE
 from interop.dlpack.importing cimport from_producer
 from interop.routing.framework cimport ON_CPU, producers, target_named, tensors
 
 from interop.errors import ArgumentError, ArgumentTypeError
+from interop.routing.framework import refuse_tracked
 
 
 @cython.final
@@ -28,7 +29,10 @@ cdef class Request:
             return from_producer(obj, self.stream, None, False)
         if near is None and not self.target.accepts.devices & ON_CPU:
             near = as_device("cuda")
-        return source.read_near(obj, self.stream, near, not self.explaining)
+        cdef Tensor tensor = source.read_near(obj, self.stream, near, not self.explaining)
+        if tensor.flags & NEEDS_GRAD and source is not self.target and not self.takes_values:
+            refuse_tracked(source, obj, self.target.name)
+        return tensor
 
     cdef DType dtype_for(self, DType source):
         if self.dtype_map is not None:
@@ -93,6 +97,7 @@ cdef Request copy_of(Request old):
     new.in_tree, new.non_blocking, new.saturate = old.in_tree, old.non_blocking, old.saturate
     new.ignore_readonly, new.row_major = old.ignore_readonly, old.row_major
     new.explaining, new.runs_ahead = old.explaining, old.runs_ahead
+    new.takes_values = old.takes_values
     return new
 
 

@@ -11,6 +11,7 @@ from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
 from interop.routing import router
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, needs_grad
+from interop.routing.labels import restore_text
 from interop.routing.placing import Parts, Source, Step, comparable
 from interop.routing.request import Request
 from interop.routing.router import Deferred
@@ -25,7 +26,7 @@ def convert_tree(tree: object, request: Request) -> Any:
 
 def map_tensors(tree: object, request: Request, step: Step) -> Any:
     """The same containers around what `step` makes of each tensor."""
-    _, structure, results = _for_each_tensor(tree, request, step)
+    _, structure, results, _ = _for_each_tensor(tree, request, step)
     return structure.rebuild(results)
 
 
@@ -33,10 +34,11 @@ class CopiedTree:
     """A tree, or one tensor, whose copies have all been made. Its sources may now change."""
 
     def __init__(self, tree: object, request: Request) -> None:
-        leaves, self._structure, self._results = _for_each_tensor(
+        leaves, self._structure, self._results, tensors = _for_each_tensor(
             tree, request, router.convert_or_defer
         )
         self._paths = [leaf.path for leaf in leaves]
+        self._texts = {i: leaves[i].value for i, view in tensors.items() if view.dtype.is_object}
         waiting = [
             part
             for result in self._results
@@ -58,6 +60,8 @@ class CopiedTree:
                     locate_at(error, self._paths[index])
                     raise
                 results[index] = delivered[id(result)]
+        for index, source in self._texts.items():
+            results[index] = restore_text(results[index], [source])
         return self._structure.rebuild(results)
 
 
@@ -70,8 +74,11 @@ def _delivered(request: Request, result: object) -> object:
 
 def _for_each_tensor(
     tree: object, request: Request, step: Step
-) -> tuple[list[Leaf], Structure, list[object]]:
-    """Gives what `step` makes of each tensor, once for tied ones, and other leaves as they are."""
+) -> tuple[list[Leaf], Structure, list[object], dict[int, Tensor]]:
+    """Gives what `step` makes of each tensor, once for tied ones, and other leaves as they are.
+
+    Last comes the view of each tensor, by its place.
+    """
     request.in_tree = framework_of(tree) is None
     if request.in_tree and container_of(tree) is None:
         raise ArgumentTypeError(
@@ -107,7 +114,7 @@ def _for_each_tensor(
             locate_at(error, path)
             raise
         results[index] = tied[key]
-    return leaves, structure, results
+    return leaves, structure, results, tensors
 
 
 def device_for(request: Request, leaf: Leaf, view: Tensor | None) -> Any:

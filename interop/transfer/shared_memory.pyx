@@ -242,7 +242,9 @@ def view_mapping(Mapping mapping not None, int64_t offset, dtype, shape, strides
 
 
 def new_share_request():
-    return new_request(tensors, None, None, None, None)
+    cdef Request request = new_request(tensors, None, None, None, None)
+    request.takes_values = True
+    return request
 
 
 def share_tensor(Request request not None, Framework source not None, obj, Tensor tensor not None):

@@ -117,3 +117,65 @@ def test_one_borrow_serves_one_block():
     borrowed = borrow(numbers())
     with borrowed, pytest.raises(ValueError, match="one with block"), borrowed:
         pass
+
+
+def bits(array):
+    return np.asarray(array).tobytes()
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[::-1], torch.from_numpy])
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([1e300, 0.1, 1e-300, np.nan, -0.0], "float32"),
+        ([1e300, 0.1, 3], "bfloat16"),
+        ([2**53 + 1, -(2**62) - 1, 3], "float64"),
+        ([0.5, 100.25, 3], "int8"),
+        ([0, 100.25, 0], "bool"),
+        ([0.1 + 1e300j, 0.1, 3], "complex64"),
+        (np.array([0.1, 0.2, 0.3], ">f8"), "float16"),
+    ],
+)
+def test_what_the_kernel_did_not_change_stays_exact(values, dtype, view):
+    array = np.array(values)
+    if view is torch.from_numpy and not array.dtype.isnative:
+        array = array.astype("f8")
+    expected = array.copy()
+    with borrow(view(array), dtype=dtype, write=True):
+        pass
+    assert bits(array) == bits(expected)
+    with borrow(view(array), dtype=dtype, write=True) as tensor:
+        tensor.numpy()[-1] = 1
+    view(expected)[-1] = 1
+    assert bits(array) == bits(expected)
+
+
+def test_a_scalar_is_written_back():
+    array = np.array(0.1)
+    with borrow(array, dtype="float32", write=True) as tensor:
+        tensor.numpy()[...] = 2
+    assert array == 2
+
+
+@pytest.mark.parametrize("write", [False, True])
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(2**40 + 5, "int32"), (-1, "uint64"), (8, "int4"), (1e10, "int32"), (np.nan, "int64")],
+)
+def test_a_value_that_the_kernels_integers_cannot_hold_is_refused(value, dtype, write):
+    with (
+        pytest.raises(ValueError, match=f"holds {value}, which does not fit in {dtype}"),
+        borrow(np.array([1, value]), dtype=dtype, write=write),
+    ):
+        pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32", "float16"])
+def test_a_value_that_the_arrays_integers_cannot_hold_is_not_written_back(dtype):
+    array = np.array([1, 2], np.uint8)
+    with (
+        pytest.raises(ValueError, match=r"the kernel wrote 300.*does not fit in uint8"),
+        borrow(array, dtype=dtype, write=True) as tensor,
+    ):
+        tensor.numpy()[:] = 3, 300
+    assert array.tolist() == [1, 2]

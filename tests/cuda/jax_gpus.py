@@ -90,7 +90,8 @@ class Array(jax.Array):
     nbytes = property(lambda self: self.memory.view.nbytes)
     sharding = property(lambda self: self)
     device_set = property(lambda self: {self.device})
-    committed = device = None
+    committed = device = memory_kind = None
+    weak_type = False
 
     def __init__(self, memory, device, committed):
         self.memory, self.device, self.committed = memory, device, committed

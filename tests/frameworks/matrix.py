@@ -75,7 +75,7 @@ PRODUCED = {
     "pyarrow": (*STRIDED, "misaligned", "read-only"),
     "onnxruntime": PLAIN,
 }
-IMMUTABLE = ("jax", "tensorflow", "pyarrow", "an Arrow array")
+IMMUTABLE = ("jax", "tensorflow", "pyarrow")
 
 
 def sample(name):
@@ -182,6 +182,8 @@ def shares_by_default(source, consumer):
     """Only if neither side can break what the other assumes."""
     if source.framework == consumer:
         return True
+    if source.framework in ("pyarrow", "an Arrow array"):  # It may view a NumPy array.
+        return consumer == "numpy"
     if source.framework not in IMMUTABLE:
         return consumer not in IMMUTABLE
     row_major = consumer != "jax" or source.memory.flags.c_contiguous

@@ -132,7 +132,8 @@ def test_a_tensorclass():
 
 def test_torchs_parameter_containers():
     source = [torch.nn.ParameterList([torch.ones(1)]), torch.nn.ParameterDict({"w": torch.ones(1)})]
-    listed, keyed = interop.convert(source, "numpy")
+    with torch.no_grad():
+        listed, keyed = interop.convert(source, "numpy")
     assert type(listed) is list and type(listed[0]) is type(keyed["w"]) is np.ndarray
     assert interop.convert(source, "torch")[1]["w"] is source[1]["w"]
 

@@ -164,3 +164,69 @@ def test_what_we_cannot_read_still_goes_from_jax_to_jax(copy):
     assert jax.grad(lambda x: interop.convert(x, "jax", copy=copy) * 3)(1.0) == 3
     with pytest.raises(interop.InteropError, match="random key"):
         interop.convert(tree["key"], "jax", dtype="uint32")
+
+
+def test_a_copy_keeps_a_weak_type_and_a_cast_does_not():
+    for weak in (jnp.asarray(2.0), jnp.full(1 << 22, 2.0)):
+        copied = interop.convert(weak, "jax", copy=True)
+        assert copied.unsafe_buffer_pointer() != weak.unsafe_buffer_pointer()
+        product = copied * jnp.ones((), "bfloat16")
+        assert product.dtype == "bfloat16" and (product == 2).all() and not copied.committed
+        assert not interop.convert(weak, "jax", dtype="float16").weak_type
+    assert not interop.stack([jnp.asarray(2.0), jnp.float32(1)]).weak_type
+
+
+def test_meshes_and_kinds_of_memory():
+    run_script("""
+        import interop, jax, jax.numpy as jnp, numpy as np, pytest
+        from jax.sharding import NamedSharding, PartitionSpec as P, SingleDeviceSharding
+        jax.config.update("jax_num_cpu_devices", 2)
+        devices = jax.devices("cpu")
+        one, two = jax.make_mesh((1,), ("x",), devices=devices[1:]), jax.make_mesh((2,), ("x",))
+        shardings = [SingleDeviceSharding(devices[1]), NamedSharding(one, P("x")),
+                     NamedSharding(two, P("x"))]
+
+        def addresses(array):
+            return {shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards}
+
+        for sharding in shardings + [each.with_memory_kind("pinned_host") for each in shardings]:
+            for size in (4, 1 << 23):
+                values = np.arange(size, dtype="f4") % 7
+                array = jax.device_put(values, sharding)
+                for options in ({"dtype": "float16"}, {"copy": True}):
+                    result = interop.convert(array, "jax", **options)
+                    assert result.sharding == sharding and result.committed, (sharding, result)
+                    assert np.array_equal(result, values)
+                    assert not addresses(result) & addresses(array)
+            assert interop.convert(array, "jax") is array
+            if sharding.memory_kind == "pinned_host":
+                with pytest.raises(interop.errors.DeviceError, match="pinned_host"):
+                    interop.convert(values, like=array)
+            else:
+                assert interop.convert(values, like=array).sharding == sharding
+
+        on_one = jax.device_put(jnp.arange(4.0), shardings[1])
+        assert interop.take(on_one, [3, 0]).sharding == shardings[1]
+        assert interop.take(on_one, np.array(3)).sharding.mesh == one
+        assert interop.stack([on_one, on_one]).sharding.mesh == one
+
+        for sharding in shardings:
+            weak = jax.device_put(jnp.full(4, 2.0), sharding)
+            copied = interop.convert(weak, "jax", copy=True)
+            assert weak.weak_type and copied.weak_type and copied.sharding == sharding
+            keys = jax.device_put(jax.random.split(jax.random.key(0), 2), sharding)
+            expected = jax.random.key_data(keys).tolist()
+            for device in (sharding, NamedSharding(two, P()), devices[1], None):
+                source = keys.copy()
+                copied = interop.convert(source, "jax", device=device, copy=True)
+                assert not addresses(copied) & addresses(source)
+                source.delete()
+                assert jax.random.key_data(copied).tolist() == expected
+
+        large = np.ones(1 << 22, "f4")
+        with jax.set_mesh(two):
+            assert jax.jit(lambda: interop.convert(large, "jax")[-1])() == 1
+            assert jax.sharding.get_abstract_mesh() == two.abstract_mesh
+            pinned = jax.device_put(np.ones(2, "f4"), shardings[2].with_memory_kind("pinned_host"))
+            assert interop.convert(pinned, "jax", copy=True).sharding == pinned.sharding
+    """)

@@ -143,3 +143,19 @@ def test_torch_asarray_cannot_take_the_bytes_for_float32_but_others_get_them():
     assert torch.frombuffer(tensor, dtype=torch.int32).tolist() == [1, 2]
     assert io.BytesIO().write(tensor) == 8
     assert hashlib.sha256(tensor).digest() == hashlib.sha256(tensor.tobytes()).digest()
+
+
+@pytest.mark.parametrize("dtype", ["U9", "T", object])
+def test_a_copy_of_text_is_text(dtype):
+    text = np.array([["é", "abc"], ["", "d"]], dtype).T
+    ahead = next(iter(interop.transfer.prefetch([{"x": text}], "numpy")))["x"]
+    in_tree = interop.convert([text], "numpy", copy=True)[0]
+    for result in (interop.convert(text, "numpy", copy=True), in_tree, ahead):
+        assert (result.dtype, result.tolist()) == (text.dtype, text.tolist())
+        assert not np.shares_memory(result, text)
+
+
+def test_text_stays_text_and_bytes_stay_bytes_between_numpy_and_arrow():
+    for values in (["é", "abc"], [b"\xff", b"abc"]):
+        assert interop.convert(pa.array(values), "numpy").tolist() == values
+        assert interop.convert(np.array(values), "pyarrow.Array").to_pylist() == values

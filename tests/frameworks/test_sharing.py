@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pyarrow as pa
 import pytest
 import tensorflow as tf
@@ -61,7 +62,7 @@ def test_a_gradient_tape_sees_the_values_that_it_was_given():
 IMMUTABLE_SOURCES = {
     "jax": lambda: jnp.ones(16),
     "tensorflow": lambda: tf.ones(16),
-    "pyarrow": lambda: pa.array([1.0] * 16, pa.float32()),
+    "pyarrow": lambda: interop.convert(np.ones(16, "f4"), "pyarrow.Array"),
 }
 VIEWS = {
     "itself": lambda x: x,
@@ -97,12 +98,12 @@ def test_immutability_belongs_to_the_owner(tmp_path):
         immutable = [
             bytes(64),
             np.frombuffer(bytes(64), np.uint8)[1:],
-            np.memmap(path, mode="r"),
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ),
             np.asarray(jnp.ones(4)),
         ]
         mutable = [
             bytearray(64),
+            np.memmap(path, mode="r"),
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ),
             read_only_view(unpickled),
             read_only_view(np.memmap(path, mode="r+")),
             memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)).toreadonly(),
@@ -153,3 +154,60 @@ def test_an_ortvalue_over_read_only_memory_is_not_written():
         interop.copy(value, 2)
     interop.convert(value, "torch").add_(1)
     assert immutable.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("to", ["jax", "tensorflow"])
+@pytest.mark.parametrize(
+    "in_arrow",
+    [
+        pa.array,
+        pa.Tensor.from_numpy,
+        lambda array: pa.Table.from_pandas(pd.DataFrame({"x": array}, copy=False))["x"],
+        lambda array: pa.FixedSizeListArray.from_arrays(array, 4),
+        lambda array: pa.array(array).to_numpy(),
+        lambda array: interop.asarray(pa.array(array)),
+        lambda array: interop.convert(pa.array(array), "numpy"),
+    ],
+)
+def test_arrow_memory_may_be_numpys_and_so_can_change(in_arrow, to):
+    array = aligned(np.ones(32, np.float32))
+    source = in_arrow(array)
+    result = interop.convert(source, to)
+    array[:] = 7
+    assert (np.asarray(result) == 1).all() and (interop.convert(source, "numpy") == 7).all()
+
+
+def test_a_file_that_is_rewritten_does_not_change_a_jax_array(tmp_path):
+    np.ones(1024, "f4").tofile(path := tmp_path / "data")
+    result = interop.convert(np.memmap(path, "f4", "r"), "jax")
+    np.memmap(path, "f4", "r+")[:] = 7
+    assert result.sum() == 1024
+
+
+UNWRITABLE = {
+    "jax": lambda _: interop.asarray(jnp.ones(4) + 0),
+    "bytes": lambda _: interop.asarray(np.frombuffer(np.ones(4, "f4").tobytes(), "f4")),
+    "read-only view": lambda _: interop.asarray(read_only_view(np.ones(4, "f4"))),
+    "checkpoint": lambda path: interop.checkpoint.open(path)["w"],
+}
+
+
+@pytest.mark.parametrize("make", UNWRITABLE.values(), ids=UNWRITABLE)
+def test_torchs_own_constructors_get_no_memory_that_they_must_not_write(make, tmp_path):
+    interop.checkpoint.save(tmp_path, {"w": np.ones(4, "f4")})
+    tensor = make(tmp_path)
+    for construct in (torch.as_tensor, torch.from_dlpack, torch.tensor):
+        weight = construct(tensor)
+        assert weight.data_ptr() != tensor.data_ptr
+        weight.sub_(1)
+        assert (weight.tolist(), tensor.tolist()) == ([0] * 4, [1] * 4)
+    with pytest.raises(RuntimeError, match="buffer"):
+        torch.frombuffer(tensor, dtype=torch.float32)
+    assert np.from_dlpack(tensor).ctypes.data == tensor.data_ptr
+
+
+def test_torch_from_dlpack_takes_copy_false_as_convert_does():
+    immutable = UNWRITABLE["jax"](None)
+    assert torch.from_dlpack(immutable, copy=False).data_ptr() == immutable.data_ptr
+    with pytest.raises(interop.CopyRequiredError, match="read-only"):
+        torch.from_dlpack(UNWRITABLE["read-only view"](None), copy=False)

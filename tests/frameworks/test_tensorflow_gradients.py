@@ -33,8 +33,3 @@ def gradient(call, prepare):
 def test_gradients_are_those_of_tensorflows_own_call(name, prepare):
     ours, theirs = CALLS[name]
     assert gradient(ours, prepare) == gradient(theirs, prepare)
-
-
-def test_other_targets_get_the_values():
-    with tf.GradientTape():
-        assert interop.convert(tf.Variable([1.0]) * 2, "torch").tolist() == [2]

@@ -52,7 +52,8 @@ def test_misaligned_complex128_is_realigned_since_torch_would_crash():
 
 def test_a_parameter_is_shared_but_not_written():
     parameter = torch.nn.Parameter(torch.ones(2))
-    assert interop.convert(parameter, "numpy").ctypes.data == parameter.data_ptr()
+    with torch.no_grad():
+        assert interop.convert(parameter, "numpy").ctypes.data == parameter.data_ptr()
     assert interop.convert(parameter, "torch") is parameter
     with pytest.raises(ValueError, match="requires grad"):
         interop.copy(parameter, 0)
@@ -129,6 +130,7 @@ def test_a_named_result_keeps_its_type():
     assert result.values.dtype == result.indices.dtype == torch.int8
 
 
+@torch.no_grad()
 def test_tensors_in_a_list_are_read_by_their_adapter():
     rows = [torch.ones(1, dtype=torch.bfloat16, requires_grad=True)] * 2
     assert interop.asarray(rows).tolist() == [[1], [1]]
@@ -158,11 +160,11 @@ def test_unusual_tensors_are_read_or_refused_by_name():
         lambda: torch._efficientzerotensor(0),
     ],
 )
+@torch.no_grad()
 def test_an_empty_tensor_works_everywhere(make):
     source = make()
     for target in ("numpy", "torch", "jax"):
         for copy in (None, True):
             assert interop.convert(source, target, copy=copy).shape == source.shape
     assert interop.convert(interop.asarray(source), "torch").shape == source.shape
-    with torch.no_grad():
-        interop.copy_many([make(), make()], [source, source])
+    interop.copy_many([make(), make()], [source, source])

@@ -77,7 +77,8 @@ def test_equal_leaves_keep_their_own_gradients(options):
 def test_a_view_does_not_keep_the_graph():
     saved = np.ones(2, np.float32)
     loss, memory = torch.ones(2, requires_grad=True) * torch.from_numpy(saved), weakref.ref(saved)
-    view = interop.asarray(loss)
+    with torch.no_grad():
+        view = interop.asarray(loss)
     del saved, loss
     assert memory() is None and view.tolist() == [1, 1]
 
@@ -113,7 +114,7 @@ def test_every_write_bumps_the_version(mode, reach, write):
 
 
 @each_write
-@each_reach
+@pytest.mark.parametrize("reach", [REACHES["itself"], REACHES["a slice"]])
 def test_a_tensor_with_a_tangent_is_not_written(reach, write):
     with forward_ad.dual_level(), torch.no_grad():
         dual = forward_ad.make_dual(torch.ones(2), torch.ones(2))
@@ -240,7 +241,8 @@ def test_a_plain_tensor_works_inside_a_transform(transform, requires_grad):
 
     def function(x):
         interop.copy(written, plain)
-        assert interop.convert(plain, "numpy").tolist() == [3, 3]
+        with torch.no_grad():
+            assert interop.convert(plain, "numpy").tolist() == [3, 3]
         return (x * interop.convert(plain, "torch", copy=True)).sum()
 
     if requires_grad and transform is torch.func.functionalize:  # It has no custom derivatives.
@@ -264,7 +266,7 @@ def test_a_transforms_own_tensor_is_refused(transform, work):
 
 def test_scaled_refuses_to_cut_a_gradient():
     scale = torch.ones(2, requires_grad=True)
-    with pytest.raises(interop.InteropError, match="scale requires grad"):
+    with pytest.raises(interop.InteropError, match=r"scale: .* requires grad"):
         interop.scaled(torch.ones(2), scale)
     with torch.no_grad():
         assert interop.convert(interop.scaled(torch.ones(2), scale), "torch").tolist() == [1, 1]

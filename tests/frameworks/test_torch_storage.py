@@ -85,6 +85,7 @@ def test_shared_memory_stays_shared():
     assert source.is_shared() and received.tolist() == [7, 0]
 
 
+@torch.no_grad()
 def test_a_storage_can_be_freed_and_grown_again_as_in_fsdp():
     parameter, kept = torch.nn.Parameter(torch.zeros(SIZE)), []
     storage = parameter.untyped_storage()
@@ -218,7 +219,8 @@ def test_a_torch_with_unknown_storages_gets_copies():
 @pytest.mark.parametrize("requires_grad", [False, True])
 def test_a_tensor_that_holds_its_own_view_is_collected(view, requires_grad):
     tensor = torch.ones(16, requires_grad=requires_grad and view != "torch's own array")
-    tensor.view_of_it = VIEWS[view](tensor)
+    with torch.no_grad():
+        tensor.view_of_it = VIEWS[view](tensor)
     alive = weakref.ref(tensor)
     del tensor
     if alive() is not None:

@@ -273,8 +273,8 @@ def test_gradients_flow_through_a_cast_and_follow_grad_mode():
     result.mul_(3).sum().backward()
     assert weight.grad.tolist() == [6, 6]
     assert not stack([weight], dtype="int32").requires_grad
-    assert stack([weight], to="numpy").tolist() == [[1, 1]]
     with torch.no_grad():
+        assert stack([weight], to="numpy").tolist() == [[1, 1]]
         assert not stack([weight, weight]).requires_grad
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from interop.api import asarray
+from interop.api.functions import values_of
 from interop.core.dtype import as_dtype
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentTypeError, DTypeError, LayoutError
@@ -136,4 +137,4 @@ def _holds_only(numbers: Any, kind: type) -> bool:
 
 
 def _on_host(values: object, dtype: str) -> NDArray[Any]:
-    return asarray(values, device="cpu").astype(dtype).numpy()
+    return values_of(values, "cpu").astype(dtype).numpy()
