@@ -32,6 +32,8 @@ from interop.routing.router cimport hand_to
 
 from interop.core.host_memory import check_room_for_objects, with_room
 from interop.errors import ExchangeError, OutOfMemoryError
+from interop.routing.framework import mark_readonly
+from interop.routing.mapped_files import file_under
 
 
 cdef int fill_buffer(Tensor tensor, Py_buffer* view, int flags) except -1:
@@ -45,6 +47,9 @@ cdef int fill_buffer(Tensor tensor, Py_buffer* view, int flags) except -1:
     # It prefers the buffer protocol to DLPack, and ignores the buffer's format and shape.
     if not flags & PyBUF_FORMAT and is_for_torch("asarray"):
         raise ExchangeError("torch.asarray would read these bytes as float32; use interop.convert")
+    # np.asarray comes this way, and its result must not depend on a file that may be rewritten.
+    if is_over_a_file(tensor):
+        tensor = mark_readonly(duplicate(tensor, tensor.dtype, CPU, False, None, False, False))
     if not has_order(tensor, flags):
         raise ExchangeError("the consumer needs contiguous memory; call .contiguous() first")
     wait_for_host(tensor.buffer)
@@ -72,6 +77,14 @@ cdef int fill_buffer(Tensor tensor, Py_buffer* view, int flags) except -1:
     return 0
 
 
+# It raises if that file has changed.
+cdef bint is_over_a_file(Tensor tensor) except -1:
+    if not tensor.flags & UNWRITABLE or (file := file_under(tensor)) is None:
+        return False
+    file.check_unchanged()
+    return True
+
+
 cdef bint asks(int flags, int request) noexcept:
     return flags & request == request
 
@@ -90,6 +103,7 @@ cdef bint has_order(Tensor tensor, int flags) except -1:
 cdef dict array_interface(Tensor tensor):
     if not is_host_visible(tensor.device) or tensor.dtype.format is None:
         raise AttributeError(f"no __array_interface__ for {tensor.dtype} on {tensor.device}")
+    is_over_a_file(tensor)  # NumPy drops the buffer protocol's error, and asks here next.
     wait_for_host(tensor.buffer)
     note_export(tensor.buffer)
     return interface_fields(tensor, <uintptr_t>tensor.data)

@@ -229,6 +229,8 @@ def test_what_leaves_an_open_checkpoint_can_be_saved_over_its_file(path):
         address = opened["w"].data_ptr
         results = {to: interop.convert(dict(opened), to) for to in ("numpy", "jax", "tensorflow")}
         results["method"] = {name: tensor.numpy() for name, tensor in opened.items()}
+        results["np.asarray"] = {"w": np.asarray(opened["w"].T).T}
+        results["np.asarray, whole"] = {"w": np.asarray(opened["w"])}
         assert "mapped file" in str(interop.explain(opened["w"], "numpy"))
         shared = interop.convert(opened["w"], "numpy", copy=False)
         assert shared.ctypes.data == address
@@ -244,7 +246,11 @@ def test_a_mapped_file_that_has_been_rewritten_is_an_error_and_not_a_crash(path)
     support.write_safetensors(path, {"w": np.ones(10_000)})
     w = (opened := checkpoint.open(path))["w"]
     path.write_bytes(b"")
-    for read in (lambda: opened["w"], lambda: interop.convert(w[5000:], "torch"), w.numpy):
+    for read in (
+        lambda: opened["w"],
+        lambda: interop.convert(w[5000:], "torch"),
+        lambda: np.asarray(w),
+    ):
         with pytest.raises(errors.FormatError, match="changed while it was in use"):
             read()
 
