@@ -22,6 +22,7 @@ from interop.errors import (
     ReadOnlyError,
 )
 from interop.routing.labels import as_python_list
+from interop.transfer import prefetch
 
 WORDS = ["a", "bé", "c"]
 DAYS = pd.date_range("2024-01-01", periods=3)
@@ -204,3 +205,45 @@ def test_take_refuses_an_object_whose_rows_it_cannot_reach():
     single = [Path("a"), enum.Flag("Mode", "A B").A, {"a"}, len, b"ab", pa.scalar("a"), None]
     found = take([np.arange(3), *single], [0])[1:]
     assert all(a is b for a, b in zip(found, single, strict=True))
+
+
+@pytest.mark.parametrize(
+    "kind", [*TEXT, "NumPy bytes", "NumPy gaps", "Arrow nulls", "Arrow dictionary", "Tensor"]
+)
+def test_text_passes_through_to_a_framework_without_strings(kind):
+    batch = {"x": np.arange(3), "c": COLUMNS[kind]}
+    found = interop.convert(batch, "torch", dtype="int32")
+    assert found["c"] is batch["c"] and found["x"].equal(torch.arange(3).int())
+    assert interop.explain(batch, "torch")["c"] is batch["c"]
+    with pytest.raises(interop.InteropError):
+        interop.convert(batch["c"], "torch")
+
+
+def test_a_table_with_text_goes_to_any_framework():
+    table = pa.table({"text": WORDS, "gaps": ["a", None, "c"], "y": [0.5, 1.5, 2.5]})
+    for to in ("torch", "numpy"):
+        found = interop.convert(table, to)
+        assert {name: listed(column) for name, column in found.items()} == table.to_pydict()
+    assert interop.convert(table, "pyarrow.Array").equals(table)
+    assert type(interop.convert(table.select(["text"]), "torch")) is dict
+
+
+@pytest.mark.parametrize("to", ["numpy", "pyarrow.Array"])
+@pytest.mark.parametrize("kind", [*TEXT, "NumPy bytes", "NumPy matrix"])
+def test_str_stays_str_and_bytes_stay_bytes(kind, to):
+    column = COLUMNS[kind]
+    assert listed(interop.convert(column, to, copy=True)) == listed(column)
+    assert listed(interop.convert([column], to, copy=True)[0]) == listed(column)
+    assert listed(take([np.arange(3), column], [2, 0], to=to)[1]) == listed(column)[::-2]
+
+
+@pytest.mark.parametrize("to", ["torch", "numpy"])
+@pytest.mark.parametrize("make", [np.array, pd.Series])
+def test_prefetch_keeps_the_text_of_a_batch_that_is_reused(make, to):
+    def batches():
+        batch = {"x": np.zeros(1), "c": make(["xx"])}
+        for word in WORDS:
+            batch["c"][0] = word
+            yield batch
+
+    assert [batch["c"][0] for batch in list(prefetch(batches(), to))] == WORDS

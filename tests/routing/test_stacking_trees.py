@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 from torch.autograd import forward_ad
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils import _pytree
 from torch.utils.data import DataLoader, default_collate
 
 import interop
@@ -239,6 +240,24 @@ def test_items_whose_contexts_differ_are_refused():
     assert stack([Quantized(np.ones(2), 0.5), Quantized(np.ones(2), 0.5)]).scale == 0.5
     with pytest.raises(ArgumentError, match=r"items\[1\] .*context"):
         stack([Quantized(np.ones(2), 0.5), Quantized(np.ones(2), 0.25)])
+
+
+@pytest.mark.parametrize("registry", ["jax", "torch"])
+def test_pytrees_whose_static_fields_differ_are_refused(registry):
+    class Quantized:
+        def __init__(self, values, scale):
+            self.values, self.scale = values, scale
+
+    def take_apart(each):
+        return [each.values], each.scale
+
+    if registry == "jax":
+        jax.tree_util.register_pytree_node(Quantized, take_apart, lambda s, v: Quantized(*v, s))
+    else:
+        _pytree.register_pytree_node(Quantized, take_apart, lambda v, s: Quantized(*v, s))
+    assert stack([Quantized(np.ones(2), 0.5), Quantized(np.ones(2), 0.5)]).scale == 0.5
+    with pytest.raises(ArgumentError, match=r"items\[1\] .*static fields"):
+        concat([Quantized(np.ones(2), 0.5), Quantized(np.ones(2), 0.25)])
 
 
 def test_booleans_stored_as_other_bytes_reach_torch_as_ones():
