@@ -220,12 +220,12 @@ class MissingKeyError(InteropError, KeyError):
 
 
 class MismatchError(InteropError, ValueError):
-    """Two trees differ in their names or shapes.
+    """Two trees differ in their names or shapes, or tied destinations have different sources.
 
     Attributes
     ----------
     missing, unexpected : list of str
-        The names that only the destination has, and those that only the source has.
+        The destination's names that were not filled, and the names that only the source has.
     wrong_shapes : list of str
         A description of each pair whose shapes differ.
 

@@ -63,7 +63,8 @@ def convert(obj, to=None, *, like=None, dtype=None, device=None, order=None, cop
     Parameters
     ----------
     obj : tensor or tree
-        Of any frameworks. A tree is tensors in nested containers, whose other leaves pass through.
+        Of any frameworks. A tree is tensors in nested containers, whose other leaves pass through,
+        as do arrays of text if the target has no strings.
     to : str
         "numpy", "cupy", "torch", "jax", "tensorflow", "pyarrow" (its Tensor), "pyarrow.Array" (a
         column), "onnxruntime", "interop" (a `Tensor`), or a registered name.
@@ -417,13 +418,15 @@ def copy(dst, src, *, dst_index=None, src_index=None, axis=0, bint strict=True, 
     dst : tensor or tree
     src : tensor, number, nested lists or tree
         It broadcasts to `dst`. Between two trees, such as a `state_dict` and a checkpoint, leaves
-        are matched by their keys joined with dots, and must have equal shapes.
+        are matched by their keys joined with dots, and must have equal shapes. Plain values, such
+        as a step count, are replaced in their containers.
     dst_index, src_index : list or tensor of integers, optional
-        Do `dst[dst_index] = src[src_index]`. Where `dst_index` repeats, the last wins.
+        Do `dst[dst_index] = src[src_index]`. Where `dst_index` repeats, the last wins. A tuple
+        of several indices is refused.
     axis : int
         The axis that the indices run along.
     strict : bool
-        Between trees, whether a leaf with no partner is an error.
+        Between trees, whether a leaf with no partner, or that cannot be filled, is an error.
     stream, non_blocking, saturate : optional
         As for `convert`.
 
@@ -444,7 +447,8 @@ def copy(dst, src, *, dst_index=None, src_index=None, axis=0, bint strict=True, 
     IndexingError
         If an index is out of range.
     MismatchError
-        If two trees differ in their names or shapes.
+        If two trees differ in their names or shapes, or have no name in common, or if tied
+        destinations have different sources.
 
     Examples
     --------

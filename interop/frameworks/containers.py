@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,21 @@ from interop.routing.cloning import Children
 from interop.routing.containers import Container, as_list, container_of
 
 _Build = Callable[[list[Any]], object]
+
+
+@dataclass(eq=False)
+class _WithStatics:
+    """Builds a container that has static fields, which those that are joined must agree on."""
+
+    build: _Build
+    statics: object
+
+    def __call__(self, values: list[Any]) -> object:
+        return self.build(values)
+
+    def __eq__(self, other: object) -> bool:
+        # A plain container may stand beside this one, and has nothing to disagree with.
+        return not isinstance(other, _WithStatics) or bool(self.statics == other.statics)
 
 
 def find_container(node: object) -> Container | None:
@@ -30,6 +46,8 @@ def _checked(
     take_apart: Callable[[Any], tuple[Children, _Build]],
     can_hold: Callable[[object], bool] = lambda child: True,
     plain: Callable[[Children], object] = dict,
+    *,
+    has_statics: bool = False,
 ) -> Container:
     """A class that refuses or changes the new children gives way to a `plain` container."""
 
@@ -44,7 +62,7 @@ def _checked(
                 pass
         return plain(children)
 
-    return Container(take_apart, unflatten, may_pass=True)
+    return Container(take_apart, unflatten, may_pass=True, compares_context=has_statics)
 
 
 def _by_key(entries: Iterable[Any], values: list[Any]) -> Children:
@@ -62,9 +80,9 @@ def _in_jax(tree_util: Any, node: object) -> Container | None:
         answers = iter([False])  # All but the root are leaves.
         pairs, structure = tree_util.tree_flatten_with_path(node, lambda _: next(answers, True))
         children = _by_key([path[0] for path, _ in pairs], [child for _, child in pairs])
-        return children, structure.unflatten
+        return children, _WithStatics(structure.unflatten, structure)
 
-    return None if tree_util.all_leaves([node]) else _checked(take_apart)
+    return None if tree_util.all_leaves([node]) else _checked(take_apart, has_statics=True)
 
 
 def _in_torch(torch: Any, node: object) -> Container | None:
@@ -78,9 +96,9 @@ def _in_torch(torch: Any, node: object) -> Container | None:
         values, context = entry.flatten_fn(node)
         pairs = entry.flatten_with_keys_fn(node)[0] if entry.flatten_with_keys_fn else ()
         children = _by_key([key for key, _ in pairs], list(values))
-        return children, lambda values: entry.unflatten_fn(values, context)
+        return children, _WithStatics(lambda values: entry.unflatten_fn(values, context), context)
 
-    return _checked(take_apart)
+    return _checked(take_apart, has_statics=True)
 
 
 def _take_parameters_apart(node: Any) -> tuple[Children, _Build]:
@@ -136,7 +154,8 @@ def _in_tensorflow(tf: Any, node: Any) -> Container | None:
     def by_protocol(node: Any) -> tuple[Children, _Build]:
         context, values = node.__tf_flatten__()
         cls = type(node)
-        return dict(enumerate(values)), lambda values: cls.__tf_unflatten__(context, tuple(values))
+        build = _WithStatics(lambda values: cls.__tf_unflatten__(context, tuple(values)), context)
+        return dict(enumerate(values)), build
 
     def by_fields(node: Any) -> tuple[Children, _Build]:
         names = [field.name for field in node._tf_extension_type_fields()]
@@ -144,7 +163,7 @@ def _in_tensorflow(tf: Any, node: Any) -> Container | None:
         return children, lambda values: type(node)(**dict(zip(names, values, strict=True)))
 
     if hasattr(type(node), "__tf_flatten__"):
-        return _checked(by_protocol)
+        return _checked(by_protocol, has_statics=True)
     return _checked(by_fields) if isinstance(node, tf.experimental.ExtensionType) else None
 
 

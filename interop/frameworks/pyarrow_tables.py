@@ -20,8 +20,11 @@ def _flatten(table: Any) -> tuple[Children, Any]:
 
 def _unflatten(context: Any, columns: Children) -> object:
     cls, schema = context
-    if not columns or not all(isinstance(column, pa.Array) for column in columns.values()):
+    kinds = (pa.Array, pa.ChunkedArray) if cls is pa.Table else pa.Array
+    if not columns or not all(isinstance(column, kinds) for column in columns.values()):
         return columns
+    if all(isinstance(column, pa.ChunkedArray) for column in columns.values()):
+        return columns  # They have all passed through, on the way to another framework.
     fields = [field.with_type(columns[field.name].type) for field in schema]
     return cls.from_arrays(list(columns.values()), schema=pa.schema(fields, schema.metadata))
 

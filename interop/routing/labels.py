@@ -75,10 +75,14 @@ def as_python_list(column: Any) -> Any:
 
 
 def detached(column: Any) -> Any:
-    """The same values, which later writes to `column` do not reach."""
-    if isinstance(column, np.ndarray) or hasattr(type(column), "iloc"):
-        return column.copy()
-    return copy.copy(column) if isinstance(column, Tensor) else column
+    """The same values, which later writes to `column` do not reach. Any other leaf as it is."""
+    if isinstance(column, np.ndarray | Tensor):
+        return copy.copy(column)
+    if hasattr(type(column), "__setitem__") and is_foreign_column(column):
+        for name in ("copy", "clone"):
+            if hasattr(type(column), name):
+                return getattr(column, name)()
+    return column
 
 
 def restore_text(result: Any, sources: list[Any]) -> Any:

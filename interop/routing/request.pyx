@@ -62,6 +62,10 @@ cdef class Request:
     def forbids_copies(self):
         return self.copy is False
 
+    @property
+    def always_copies(self):
+        return self.copy is True
+
     def on(self, device, bint row_major=False):
         """The same request for another device or placement."""
         cdef Request request = copy_of(self)

@@ -8,10 +8,9 @@ from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor, view_key
 from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
-from interop.routing import router
+from interop.routing import labels, router
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, needs_grad
-from interop.routing.labels import restore_text
 from interop.routing.placing import Parts, Source, Step, comparable
 from interop.routing.request import Request
 from interop.routing.router import Deferred
@@ -61,7 +60,7 @@ class CopiedTree:
                     raise
                 results[index] = delivered[id(result)]
         for index, source in self._texts.items():
-            results[index] = restore_text(results[index], [source])
+            results[index] = labels.restore_text(results[index], [source])
         return self._structure.rebuild(results)
 
 
@@ -131,8 +130,10 @@ def _load(
     """By place: a view of each leaf that has one, or of a shard; the sharded leaves; and the
     result for each of the others."""
     tensors, sharded, results = {}, {}, [leaf.value for leaf in leaves]
+    takes_text = labels.holds_strings(request.target) and request.device in (None, "cpu")
     for index, (value, framework, path) in enumerate(leaves):
-        if framework is None:
+        if framework is None or (path and not takes_text and labels.is_text(value)):
+            results[index] = _passed(value, request)
             continue
         try:
             try:
@@ -142,13 +143,20 @@ def _load(
                 tensors[index] = sharded[index].pieces[0].view
         except Exception as error:
             results[index] = None
-            if isinstance(error, UnsupportedSourceError):
+            if isinstance(error, UnsupportedSourceError) and path and labels.is_text(value):
+                results[index] = _passed(value, request)  # It has gaps, or is ragged.
+            elif isinstance(error, UnsupportedSourceError):
                 there = request.on(device_for(request, leaves[index], None))
                 results[index] = router.keep(there, framework, value)
             if results[index] is None:
                 locate_at(error, path)
                 raise
     return tensors, sharded, results
+
+
+def _passed(value: object, request: Request) -> object:
+    """A label as it is. A column of them is copied if the tensors beside it always are."""
+    return labels.detached(value) if request.always_copies else value
 
 
 def check_kinds(dtypes: Iterable[DType], request: Request) -> None:

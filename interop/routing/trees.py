@@ -220,7 +220,7 @@ def _matching(branch: _Branch, value: object, name: str, position: int) -> dict[
         else:
             why = f"lacks the key {missing[0]!r}" if missing else f"has the key {extra[0]!r} too"
     elif container.compares_context and not _are_equal(context, branch.context):
-        why = f"has a {type(value).__name__} whose context is not equal to the first one's"
+        why = f"has a {type(value).__name__} whose context or static fields are not the first one's"
     else:
         return children
     raise ArgumentError(f"{name.format(position)} {why}")

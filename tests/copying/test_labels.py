@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import tensordict
@@ -59,6 +60,8 @@ COLUMNS = TEXT | {
     "pandas index": pd.Index(WORDS),
     "pandas array": pd.Categorical(WORDS),
     "pandas frame": pd.DataFrame({"word": WORDS, "other": WORDS[::-1]}),
+    "Polars strings": pl.Series(["a", None, "c"]),
+    "Polars dates": pl.Series(DAYS.to_numpy()),
     "Tensor": interop.asarray(WORDS),
 }
 
@@ -146,7 +149,8 @@ def test_the_batches_of_default_collate():
 
 
 @pytest.mark.parametrize(
-    "kind", [*TEXT, "records", "Tensor", *(kind for kind in COLUMNS if "pandas" in kind)]
+    "kind",
+    [*TEXT, "records", "Tensor", *(kind for kind in COLUMNS if kind.startswith(("pandas", "Pol")))],
 )
 def test_concat_joins_the_rows_of_a_column(kind):
     batch = {"c": COLUMNS[kind], "x": torch.arange(3)}
@@ -238,7 +242,7 @@ def test_str_stays_str_and_bytes_stay_bytes(kind, to):
 
 
 @pytest.mark.parametrize("to", ["torch", "numpy"])
-@pytest.mark.parametrize("make", [np.array, pd.Series])
+@pytest.mark.parametrize("make", [np.array, pd.Series, pl.Series])
 def test_prefetch_keeps_the_text_of_a_batch_that_is_reused(make, to):
     def batches():
         batch = {"x": np.zeros(1), "c": make(["xx"])}
