@@ -185,7 +185,7 @@ cdef class Torch(Framework):
         return with_taken_gradient(result, obj, torch.tensor(index.numpy()), axis)
 
     def device_of(self, obj):
-        return (obj.device_mesh, obj.placements) if is_dtensor(obj) else obj.device
+        return sharding().device_of(obj) if is_dtensor(obj) else obj.device
 
     def placement(self, device):
         return sharding().TorchPlacement(*device) if isinstance(device, tuple) else None

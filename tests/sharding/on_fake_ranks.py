@@ -94,10 +94,11 @@ def check_offloaded_shards_stay_on_the_cpu(world):
     with as_rank(1, 2):
         whole = numbers(6)
         shard = offloaded(whole[3:].clone())
-        assert convert(shard, "torch") is shard
+        assert convert(shard, "torch") is convert(shard, like=shard) is shard
         for result in (
             convert(shard, "torch", dtype="float16"),
             convert([shard], "torch", copy=True)[0],
+            convert(whole.numpy(), like=shard),
         ):
             assert result.device_mesh == shard.device_mesh and result.placements == (Shard(0),)
             assert result.shape == whole.shape and result.to_local().device.type == "cpu"

@@ -228,3 +228,14 @@ def test_pickling_needs_no_import_and_import_does_not_load_it():
         assert pickle.loads(pickle.dumps(interop.asarray([1, 2]))).tolist() == [1, 2]
         assert interop.transfer.share([interop.asarray(3)])[0].tolist() == 3
     """)
+
+
+def test_a_read_only_buffer_out_of_band_is_not_taken_for_immutable():
+    memory = interop.zeros(64, "float32").numpy()  # Aligned, so that JAX could share it.
+    view, buffers = memory[:], []
+    view.flags.writeable = False
+    data = pickle.dumps(interop.asarray(view), 5, buffer_callback=buffers.append)
+    loaded = pickle.loads(data, buffers=buffers)
+    in_jax = interop.convert(loaded, "jax")
+    memory[:] = 1
+    assert (loaded.tolist(), in_jax.tolist()) == ([1] * 64, [0] * 64)
