@@ -258,8 +258,9 @@ def _join(
     try:
         for index, column in enumerate(columns):
             _, framework, path = leaves[index]
-            if framework:
-                framework.check_alike(column)
+            # A frame of text is no tensor, but its columns can be mixed up as well.
+            if reader := framework or (not new_axis and framework_of(column[0])):
+                reader.check_alike(column)
             fill = _pad_at(pad, path)
             if framework and in_tree and out is None and _text_in(column) is not None:
                 texts.append(index)

@@ -166,6 +166,14 @@ def test_stacked_text_is_str(to):
     assert concat([np.array([b"a"]), np.array([b"b"])]).tolist() == [b"a", b"b"]
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_frames_of_text_whose_columns_are_in_another_order_are_refused(make):
+    first, second = make({"q": ["q"], "a": ["a"]}), make({"a": ["a"], "q": ["q"]})
+    assert concat([{"c": first}] * 2) == {"c": [["q", "a"]] * 2}
+    with pytest.raises(ArgumentError, match="another order"):
+        concat([{"c": first}, {"c": second}])
+
+
 def test_the_text_of_a_tensordict():
     members = [tensordict.TensorDict({"x": torch.tensor(i), "c": w}) for i, w in enumerate(WORDS)]
     assert stack(members)["c"] == WORDS
