@@ -28,10 +28,8 @@ PACKAGES = {
     "pillow": ["PIL"],
     "pandas": ["pandas"],
     "keras": ["keras"],
-    "mlx": ["mlx"],
-    "opencv": ["cv2"],
 }
-_ONLY_SOURCES = ("pillow", "pandas", "keras", "mlx", "opencv")
+_ONLY_SOURCES = ("pillow", "pandas", "keras")
 
 
 def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
@@ -46,6 +44,9 @@ def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
 for _name, _packages in PACKAGES.items():
     declare_framework(_name, _packages, _loader(_name), _name not in _ONLY_SOURCES)
 declare_framework("pyarrow.Array", [], _loader("pyarrow", "COLUMNS"))
+# Under their classes' names, which leaves "mlx" free for a program to register as a target.
+declare_framework("mlx.core.array", ["mlx"], _loader("mlx"), False)
+declare_framework("cv2.UMat", ["cv2"], _loader("opencv"), False)
 add_finder(find_container)
 
 for _protocol in (

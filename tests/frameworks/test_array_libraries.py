@@ -17,6 +17,7 @@ import zarr
 import interop
 from interop import convert, explain
 from interop.errors import ArgumentError, ReadOnlyError, UnsupportedSourceError
+from tests.support import run_script
 
 VALUES = np.arange(6, dtype="f4").reshape(2, 3)
 
@@ -137,3 +138,13 @@ def test_opencv_draws_on_a_torch_image():
     with interop.borrow(image.permute(1, 2, 0), order="C", write=True) as lent:
         cv2.rectangle(lent.numpy(), (0, 0), (1, 0), (1, 2, 3), -1)
     assert image[:, 0, 1].tolist() == [1, 2, 3] and image.sum() == 12
+
+
+def test_a_program_can_register_mlx_as_a_target():
+    script = """
+        import interop, mlx.core as mx, numpy as np
+        wrap = lambda tensor: mx.array(tensor.numpy())
+        interop.register_framework("mlx", mx.array, wrap=wrap, dtypes=["float32"])
+        print(interop.framework_of(interop.convert(np.ones(1, "f4"), "mlx")))
+    """
+    assert run_script(script) == "mlx\n"

@@ -141,6 +141,11 @@ def check_gradients_flow_or_the_call_refuses(world):
         convert(numbers(4).requires_grad_(), like=w)
     with pytest.raises(interop.InteropError, match="requires grad"):
         interop.copy(w, 0)
+    replicated = distribute_tensor(numbers(4), world.line, [Replicate()]).requires_grad_()
+    with pytest.raises(interop.InteropError, match="no gradient flows through numpy"):
+        convert(replicated, "numpy")
+    with interop.borrow(replicated) as values:
+        assert values.tolist() == numbers(4).tolist()
     loss = (w * w).sum()
     interop.copy(w.detach(), 0)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
