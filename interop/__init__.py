@@ -59,6 +59,7 @@ from interop.core.dtype import DType
 from interop.core.route import Route
 from interop.core.tensor import Tensor
 from interop.errors import CopyRequiredError, InteropError
+from interop.ops import Spec, bridge, custom_op
 
 if TYPE_CHECKING:
     from interop import checkpoint as checkpoint
@@ -74,14 +75,17 @@ __all__ = [
     "Device",
     "InteropError",
     "Route",
+    "Spec",
     "Tensor",
     "asarray",
     "borrow",
+    "bridge",
     "checkpoint",
     "concat",
     "convert",
     "copy",
     "copy_many",
+    "custom_op",
     "delegates",
     "empty",
     "errors",

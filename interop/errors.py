@@ -160,6 +160,18 @@ class OutOfMemoryError(MemoryError, InteropError):
     """
 
 
+class GradientError(InteropError, RuntimeError):
+    """A derivative of a `custom_op` or a `bridge` cannot be given.
+
+    Examples
+    --------
+    >>> sine = interop.bridge(np.sin, "numpy", results=lambda x: x)
+    >>> sine(torch.ones((), requires_grad=True)).backward()
+    Traceback (most recent call last):
+    interop.errors.GradientError: sin has no backward...
+    """
+
+
 class MissingFrameworkError(InteropError, ImportError):
     """The target framework, or an optional dependency, is not installed or is too old.
 

@@ -744,8 +744,23 @@ cdef object number_in(Tensor tensor):
     return tensor.item()
 
 
+def revoke(Tensor tensor not None):
+    """For memory that its owner takes back: makes any later use of `tensor` raise.
+
+    Returns the Buffer if something else still refers to it, and otherwise None.
+    """
+    cdef Buffer buffer = tensor.buffer
+    if buffer is None:
+        return None
+    buffer.users -= 1
+    buffer.nbytes = 0
+    tensor.buffer = None
+    return buffer if reference_count(<PyObject*>buffer) > 1 else None
+
+
 cdef object moved_error():
-    return MoveError("this tensor has been moved; use the one that move() returned")
+    return MoveError("this tensor has been moved, or was lent to a kernel that has returned; use "
+                     "the one that move() returned, or have the kernel keep a copy")
 
 
 cdef Tensor new_tensor(Buffer buffer, char* data, DType dtype, const Layout* layout, int flags):

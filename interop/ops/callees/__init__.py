@@ -1,0 +1,28 @@
+"""Runs a bridged function in its own framework. Each module has a `Callee`."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from interop.errors import ArgumentError, ArgumentTypeError
+from interop.ops.callees.callee import Callee
+
+_CLASSES = {
+    "jax": ("jax", "InJax"),
+    "torch": ("torch", "InTorch"),
+    "tensorflow": ("tensorflow", "InTensorFlow"),
+    "numpy": ("arrays", "InArrays"),
+    "cupy": ("arrays", "InArrays"),
+}
+
+
+def callee_for(function: Callable[..., Any], framework: str, results: Any) -> Callee:
+    if not callable(function):
+        raise ArgumentTypeError(f"bridge takes a function, not a {type(function).__name__}")
+    if not isinstance(framework, str) or framework not in _CLASSES:
+        raise ArgumentError(f"bridge takes a function of {', '.join(_CLASSES)}, not {framework!r}")
+    module, name = _CLASSES[framework]
+    callee: Callee = getattr(import_module(f"{__name__}.{module}"), name)(
+        function, framework, results
+    )
+    return callee

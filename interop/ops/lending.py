@@ -1,0 +1,99 @@
+"""Runs a kernel on its caller's memory, and on its caller's stream."""
+
+import gc
+import traceback
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+from interop.api import borrow
+from interop.core.buffer import Buffer
+from interop.core.device import Device
+from interop.core.tensor import Tensor, revoke
+from interop.errors import DeviceError, ExchangeError
+from interop.ops.calls import Call
+
+CPU = Device("cpu")
+
+
+def common_device(call: Call, tensors: Sequence[Tensor]) -> Device:
+    devices = {CPU if tensor.device.type == "pinned" else tensor.device for tensor in tensors}
+    if len(devices) > 1:
+        names = " and ".join(sorted(map(str, devices)))
+        raise DeviceError(f"the inputs of {call.name} must be on one device, but are on {names}")
+    return devices.pop()
+
+
+def run(call: Call, outputs: Sequence[Any], inputs: Sequence[Any], stream: Any = None) -> None:
+    """For arrays that can be kept alive. `stream` is CuPy's current one, or None on the host."""
+    loans: list[AbstractContextManager[Tensor]] = [
+        borrow(each, write=True, copy=False, stream=stream) for each in outputs
+    ]
+    loans += [borrow(each, order="C", stream=stream) for each in inputs]
+    tensors: list[Tensor] = []
+    try:
+        for loan in loans:
+            tensors.append(loan.__enter__())
+        call.run(tensors[: len(outputs)], tensors[len(outputs) :], stream)
+    finally:
+        for loan in loans[: len(tensors)]:  # An ExitStack would add a fifth to a small call.
+            loan.__exit__(None, None, None)
+
+
+def run_on_stream(
+    call: Call, outputs: Sequence[Any], inputs: Sequence[Any], device: Device, handle: int
+) -> None:
+    with ExitStack() as stack:
+        run(call, outputs, inputs, enter_stream(stack, device, handle))
+
+
+class _ForeignStream:
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+def enter_stream(stack: ExitStack, device: Device, handle: int) -> Any:
+    """Makes a device and another framework's stream CuPy's current ones, and returns the stream."""
+    import cupy
+
+    stack.enter_context(cupy.cuda.Device(device.index))
+    stream = cupy.cuda.Stream.from_external(_ForeignStream(handle)) if handle else None
+    return stack.enter_context(stream or cupy.cuda.Stream.null)
+
+
+def run_and_revoke(call: Call, tensors: list[Tensor], count: int, stream: Any = None) -> None:
+    """For memory that its owner reuses as soon as we return. The first `count` are the outputs."""
+    try:
+        call.run(tensors[:count], tensors[count:], stream)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # The kernel's variables may view the memory.
+        _revoke_all(tensors)
+        raise
+    if _revoke_all(tensors):
+        raise ExchangeError(
+            f"the kernel of {call.name} kept a view of one of its arguments, whose memory JAX "
+            "reuses once the call returns; keep a copy"
+        )
+
+
+def _revoke_all(tensors: list[Tensor]) -> bool:
+    """Makes every Tensor over this memory unusable. Returns whether a view was still alive."""
+    buffers = [buffer for tensor in tensors if (buffer := revoke(tensor)) is not None]
+    return bool(buffers) and _revoke_views(buffers)
+
+
+def _revoke_views(buffers: list[Buffer]) -> bool:
+    # A view may be garbage in a cycle, as after Numba compiles. Young garbage is quick to find.
+    probes = [Tensor.from_buffer(buffer, "uint8", 0) for buffer in buffers]
+    for generation in range(3):
+        gc.collect(generation)
+        if all(probe.buffer.describe().has_single_reference for probe in probes):
+            return False
+    del probes
+    views = [each for each in gc.get_referrers(*buffers) if type(each) is Tensor]
+    for view in views:
+        revoke(view)
+    return bool(views)
