@@ -121,9 +121,9 @@ class Call:
                 f"the backward of {op.name} must give a gradient or None for each of its "
                 f"{len(inputs)} inputs, but gave {len(gradients)}"
             )
-        gradients = [each if is_needed else None for each, is_needed in zip(gradients, needed,
-        strict=True)] for position, (gradient, source) in enumerate(zip(gradients, inputs,
-        strict=True)):
+        pairs = zip(gradients, needed, strict=True)
+        gradients = [each if is_needed else None for each, is_needed in pairs]
+        for position, (gradient, source) in enumerate(zip(gradients, inputs, strict=True)):
             if gradient is not None:
                 _check_gradient(gradient, source, f"input {position} of {op.name}")
         return gradients
@@ -134,10 +134,10 @@ def _check_returned(returned: Any, outputs: Sequence[Tensor], name: str) -> None
     addresses = [output.data_ptr for output in outputs]
     for each in returned if isinstance(returned, (tuple, list)) else (returned,):
         if hasattr(each, "shape") and (new := asarray(each)).size and new.data_ptr not in addresses:
-                raise ArgumentTypeError(
-                    f"the kernel of {name} returned an array, but must write its results into its "
-                    "first arguments; for a function that returns them, use interop.bridge"
-                )
+            raise ArgumentTypeError(
+                f"the kernel of {name} returned an array, but must write its results into its "
+                "first arguments; for a function that returns them, use interop.bridge"
+            )
 
 
 def _check_gradient(gradient: Any, source: Any, where: str) -> None:
