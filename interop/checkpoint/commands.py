@@ -11,6 +11,7 @@ from interop.checkpoint.opening import Checkpoint
 from interop.checkpoint.paths import SAFETENSORS, indexes_of, suffix_of
 from interop.checkpoint.saving import save
 from interop.checkpoint.stored import Stored, Unreadable
+from interop.checkpoint.tree_writer import SplitTree
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError
 
@@ -63,16 +64,19 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
         unlisted = list(map(_shown, contents.unlisted))
         file, is_folder = file_for(destination)
         file = file_in(file.parent, tensors.keys()) if is_folder else file
+        keeps_metadata = suffix_of(file) == SAFETENSORS
+        structure = contents.structure if keeps_metadata else None
+        if contents.structure and not keeps_metadata:
+            others.append("the nesting and its plain values")
         if _replaces(file, contents) and (lost := others + unlisted):
             raise ArgumentError(
                 f"converting in place would lose {first_few(lost)}; name another path"
             )
         if unreadable and not tensors:
             readable((), entries[unreadable.pop()])
-        keeps_metadata = suffix_of(file) == SAFETENSORS
         save(
             destination,
-            tensors,
+            SplitTree(tensors, structure, {}, contents.is_as_saved) if structure else tensors,
             dtype=dtype,
             metadata=checkpoint.metadata if keeps_metadata else None,
             max_shard_bytes=max_shard_bytes,

@@ -26,6 +26,8 @@ class Contents:
     stored_bytes: int  # With compressed members at their full size.
     metadata: dict[str, str] = field(default_factory=dict)
     unlisted: list[str] = field(default_factory=list)  # In a shard, and not in the index.
+    structure: str | None = None  # How `save` was given the tensors, if not as a flat dict.
+    is_as_saved: bool = False  # Whether `save` wrote that, and no other program has since.
 
     @property
     def path(self) -> Path:

@@ -9,6 +9,7 @@ from interop.checkpoint.files import File, naming
 from interop.checkpoint.folders import DISTRIBUTED, find
 from interop.checkpoint.indexes import read_index
 from interop.checkpoint.paths import PathLike, as_path, suffix_of
+from interop.checkpoint.tree_reader import Outline
 from interop.checkpoint.zips import Archive
 from interop.errors import FormatError, MissingFileError
 
@@ -27,8 +28,13 @@ _NOT_CHECKPOINTS = {
 }
 
 
-def read_contents(path: PathLike, selection: Selection | None = None) -> Contents:
-    """Reads headers only, and of shards, only those that hold something selected."""
+def read_contents(
+    path: PathLike, selection: Selection | None = None, *, nested: bool = False
+) -> Contents:
+    """Reads headers only, and of shards, only those that hold something selected.
+
+    A tree that `save` wrote is its tensors by name, unless it is to be `nested`.
+    """
     while True:
         found = find(as_path(path))
         try:
@@ -40,12 +46,15 @@ def read_contents(path: PathLike, selection: Selection | None = None) -> Content
         with naming(file.path):
             if not _is_index(file):
                 contents = _read_file(file)
-                if selection is not None:
+                if nested and contents.structure is not None:
+                    outline = Outline(contents.structure, contents.tree, selection)
+                    contents.tree = outline.around(contents.tree, contents.is_as_saved)
+                elif selection is not None:
                     contents.tree = selection.apply(contents.as_dict())
                 return contents
             # A save may replace the whole set meanwhile, and then this starts again.
             try:
-                contents = _read_shards(file, selection)
+                contents = _read_shards(file, selection, nested)
             except MissingFileError:
                 if not file.is_replaced():
                     raise
@@ -93,11 +102,15 @@ def _read_file(file: File) -> Contents:
     )
 
 
-def _read_shards(index: File, selection: Selection | None) -> Contents:
-    shards = listed = read_index(index)
-    if selection is not None:
+def _read_shards(index: File, selection: Selection | None, nested: bool) -> Contents:
+    listed, structure = read_index(index)
+    shards, outline = listed, None
+    if nested and structure is not None:
+        outline = Outline(structure, listed, selection)
+        shards = {name: listed[name] for name in outline.tensor_names()}
+    elif selection is not None:
         shards = selection.apply(shards)
-    contents = Contents(dict.fromkeys(shards), [index], 0)
+    contents = Contents(dict.fromkeys(shards), [index], 0, structure=structure, is_as_saved=True)
     names_in: dict[str, list[str]] = {}
     for name, shard in shards.items():
         names_in.setdefault(shard, []).append(name)
@@ -119,4 +132,7 @@ def _read_shards(index: File, selection: Selection | None) -> Contents:
         contents.files.append(file)
         contents.stored_bytes += part.stored_bytes
         contents.metadata = part.metadata | contents.metadata
+        contents.is_as_saved &= part.is_as_saved
+    if outline is not None:
+        contents.tree = outline.around(contents.tree, contents.is_as_saved)
     return contents

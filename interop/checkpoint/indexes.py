@@ -7,11 +7,13 @@ from interop.checkpoint.files import File
 from interop.errors import FormatError
 
 
-def read_index(file: File) -> dict[str, str]:
-    """The shard of each tensor."""
+def read_index(file: File) -> tuple[dict[str, str], str | None]:
+    """The shard of each tensor, and the structure of the tree that was saved, if there is one."""
     limits.check_header_size(file.nbytes, "the index")
     text = file.read(0, file.nbytes)
-    shards = safetensors_format.parse_json(text, "the index").get("weight_map")
+    index = safetensors_format.parse_json(text, "the index")
+    shards, metadata = index.get("weight_map"), index.get("metadata")
+    structure = metadata.get(safetensors_format.STRUCTURE) if type(metadata) is dict else None
     if type(shards) is not dict or not safetensors_format.is_metadata(shards):
         raise FormatError(
             "it is JSON, but not an index with a weight_map of names to files: it starts with "
@@ -23,12 +25,12 @@ def read_index(file: File) -> dict[str, str]:
     for shard, path in paths.items():
         if path.is_absolute() or ".." in path.parts or not path.parts or not shard.isprintable():
             raise FormatError(f"it names the shard {shard!r}, which is not a file in its folder")
-    return {name: str(paths[shard]) for name, shard in shards.items()}
+    return {name: str(paths[shard]) for name, shard in shards.items()}, structure
 
 
 def shards_of(index: Path) -> set[str]:
     """The files that an index names. It is empty if the index is missing or damaged."""
     try:
-        return set(read_index(File(index)).values())
+        return set(read_index(File(index))[0].values())
     except (FileNotFoundError, FormatError):
         return set()

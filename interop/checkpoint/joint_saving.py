@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from interop.checkpoint import safetensors_format
+from interop.checkpoint.contents import first_few
 from interop.checkpoint.groups import Group, share_work
 from interop.checkpoint.progress import Meter, Report
 from interop.checkpoint.replacing import Replacement, part_in
 from interop.checkpoint.shared_folders import Sample, Sampler, await_folder, holds, refresh
+from interop.checkpoint.tree_writer import SplitTree
 from interop.checkpoint.writing import file_writer, write_box, write_tensors
 from interop.core.dtype import DType
 from interop.errors import ArgumentError, PeerError, UnsupportedSourceError
@@ -41,6 +43,7 @@ class Plan(NamedTuple):
     max_shard_bytes: int | None
     fsync: bool | None
     report: Report
+    tree: SplitTree
 
 
 def save_jointly(group: Group, make_plan: Callable[[], Plan]) -> None:
@@ -62,13 +65,14 @@ class _JointSave(contextlib.ExitStack):
     def start(self, plan: Plan) -> dict[str, Any]:
         """What the other ranks need to know of this one."""
         self._plan, self._shards = plan, _split(plan.items, plan.max_shard_bytes)
-        self._layouts = [
-            safetensors_format.lay_out(
-                {name: (item.dtype, item.shape) for name, item in shard.items()}, plan.metadata
-            )
-            for shard in self._shards
-        ]
-        headers = hashlib.sha256(b"".join(header for header, _ in self._layouts))
+        structure = plan.tree.structure
+        self._tree_entry = {} if structure is None else {safetensors_format.STRUCTURE: structure}
+        # A shard on its own is just some tensors, so the index says how they nest.
+        metadata = {**plan.metadata, **(self._tree_entry if len(self._shards) == 1 else {})}
+        specs = [{name: (i.dtype, i.shape) for name, i in shard.items()} for shard in self._shards]
+        as_saved = structure is not None and plan.tree.is_as_saved
+        self._layouts = [safetensors_format.lay_out(each, metadata, as_saved) for each in specs]
+        headers = hashlib.sha256(ascii((specs, dict(plan.metadata))).encode())
         boxes = {
             name: [[(axis.start, axis.stop) for axis in piece.box] for piece in item.pieces]
             for name, item in plan.items.items()
@@ -76,8 +80,10 @@ class _JointSave(contextlib.ExitStack):
         }
         name = "the folder" if plan.is_folder else plan.file.name  # Only rank 0 looks inside one.
         message: dict[str, Any] = {"headers": headers.hexdigest(), "boxes": boxes, "name": name}
+        message["values"] = plan.tree.checksums
         if self._group.rank == 0:
             message |= {"folder": self._make_files().name, "fsync": self._replacement.fsync}
+            message["header_bytes"] = [len(header) for header, _ in self._layouts]
         else:
             self.callback(refresh, plan.file.parent)  # So that this host finds the new files.
         return message
@@ -108,6 +114,12 @@ class _JointSave(contextlib.ExitStack):
                 )
             if (other := message["name"]) != (first := messages[0]["name"]):
                 raise ArgumentError(f"rank 0 is saving to {first}, and rank {rank} to {other}")
+            if differing := message["values"].items() ^ messages[0]["values"].items():
+                raise ArgumentError(
+                    f"ranks 0 and {rank} have different values for "
+                    f"{first_few(sorted({repr(name) for name, _ in differing}))}, and only one can "
+                    "be saved; gather them into a list, or have each rank save its own file too"
+                )
         folder = self._plan.file.with_name(messages[0]["folder"])
         if not await_folder(folder):
             raise ArgumentError(f"{folder.parent} is not a folder that rank 0 shares with this one")
@@ -115,7 +127,10 @@ class _JointSave(contextlib.ExitStack):
         items = self._plan.items
         total = sum(p.view.size * items[n].dtype.bits // 8 for n in mine for p in mine[n])
         self._meter, sampler = Meter(self._plan.report, total), Sampler()
-        for number, (_, places) in enumerate(self._layouts):
+        for number, (header, places) in enumerate(self._layouts):
+            # Rank 0's header counts. It may note a tie that a rank with empty shards cannot see.
+            if shift := messages[0]["header_bytes"][number] - len(header):
+                places = {name: place.moved(place.source, shift) for name, place in places.items()}
             with file_writer(part_in(folder, number), fsync=messages[0]["fsync"]) as to_file:
                 write = sampler.watching(number, to_file) if self._group.size > 1 else to_file
                 entire = []
@@ -173,7 +188,8 @@ class _JointSave(contextlib.ExitStack):
             self._replacement.commit_file()
         else:
             total = sum(item.nbytes for item in self._plan.items.values())
-            self._replacement.commit_shards([list(shard) for shard in self._shards], total)
+            names_in = [list(shard) for shard in self._shards]
+            self._replacement.commit_shards(names_in, {"total_size": total, **self._tree_entry})
         self.close()  # The old shards have gone by the time that any rank returns.
 
     def report_end(self) -> None:

@@ -25,6 +25,7 @@ from interop.checkpoint.paths import PathLike
 from interop.checkpoint.progress import Progress, Report, reporter
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import Stored, Unreadable
+from interop.checkpoint.tree_reader import revived
 from interop.core.allocator import Allocator
 from interop.core.buffer import Buffer
 from interop.core.tensor import Tensor
@@ -92,8 +93,8 @@ def load(
     Returns
     -------
     dict
-        The tensors by name. A torch file keeps its nesting and its plain data, and a .npy file
-        gives its one tensor.
+        The tensors by name. What `save` or `torch.save` wrote keeps its nesting and its plain
+        values, and a .npy file gives its one tensor.
 
     Raises
     ------
@@ -119,7 +120,7 @@ def load(
     report = reporter(progress, "Loaded")
     selection, restarts = None if keys is None else Selection(keys), 0
     while True:
-        contents = read_contents(path, selection)
+        contents = read_contents(path, selection, nested=True)
         try:
             return _load(contents, request, to, copy, report, verify)
         except (MissingFileError, FormatError):
@@ -147,7 +148,10 @@ def _load(
         contents.release()
     loader.fills.clear()  # Where a target takes a type only by copying, each tensor goes in turn.
     results = (slot.deliver() for slot in slots)
-    return map_leaves(contents.tree, lambda _, leaf: next(results) if is_entry(leaf) else leaf)
+    return map_leaves(
+        contents.tree,
+        lambda steps, leaf: revived(steps, leaf, next(results) if is_entry(leaf) else leaf),
+    )
 
 
 def readable(steps: Steps, entry: Stored | Unreadable) -> Stored:

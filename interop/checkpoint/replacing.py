@@ -74,12 +74,14 @@ class Replacement:
             self._note_shards([])
             self._switch_to(self.part(0), self._path, self._old_mode())
 
-    def commit_shards(self, names_in: Sequence[Sequence[str]], total_bytes: int) -> None:
+    def commit_shards(
+        self, names_in: Sequence[Sequence[str]], metadata: Mapping[str, object]
+    ) -> None:
         """`names_in` has the tensors of each part."""
         with self._turn():
             shards, mode = self._free_names(len(names_in)), self._old_mode()
             places = {name: shards[i] for i, names in enumerate(names_in) for name in names}
-            index = {"metadata": {"total_size": total_bytes}, "weight_map": places}
+            index = {"metadata": metadata, "weight_map": places}
             self._write_json(self.part(len(shards)), index)
             self._note_shards(shards)
             for number, shard in enumerate(shards):

@@ -32,6 +32,9 @@ _NAMES = {
 _DTYPES = {code: DType(name) for code, name in _NAMES.items()}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _METADATA = "__metadata__"
+STRUCTURE = "interop.tree"  # In the metadata of a file, or of an index.
+# Other writers pad a header by less, so a file that one of them has rewritten lacks this.
+_AS_SAVED = b" " * 64
 _ALIGNMENT = 64  # JAX can share a mapped tensor only from such an address.
 
 
@@ -77,7 +80,10 @@ def read(file: File) -> Contents:
             raise
         ranges.append((tensors[name].offset, end, name))
     _check_tiling(file, start, ranges)
-    return Contents(tensors, [file], file.nbytes, metadata or {})
+    contents = Contents(tensors, [file], file.nbytes, metadata or {})
+    contents.structure = contents.metadata.pop(STRUCTURE, None)
+    contents.is_as_saved = text.endswith(_AS_SAVED)
+    return contents
 
 
 def cut_off(file: File, end: int, what: str) -> FormatError:
@@ -133,7 +139,7 @@ def check_writable(name: str, dtype: DType, shape: Axes) -> None:
 
 
 def lay_out(
-    tensors: Mapping[str, tuple[DType, Axes]], metadata: Mapping[str, str]
+    tensors: Mapping[str, tuple[DType, Axes]], metadata: Mapping[str, str], as_saved: bool = False
 ) -> tuple[bytes, dict[str, Stored]]:
     """A file's header, and the place of each tensor, in the order of the file.
 
@@ -152,7 +158,7 @@ def lay_out(
         text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
     except UnicodeEncodeError as error:
         raise ArgumentError(f"a name or the metadata is not valid Unicode: {error}") from None
-    text += b" " * (-(8 + len(text)) % _ALIGNMENT)
+    text += b" " * (-(8 + len(text)) % _ALIGNMENT) + _AS_SAVED * as_saved
     limits.check_header_size(len(text), "the header")
     header = len(text).to_bytes(8, "little") + text
     return header, {name: place.moved(nowhere, len(header)) for name, place in places.items()}

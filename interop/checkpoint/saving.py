@@ -13,6 +13,7 @@ from interop.checkpoint.joint_saving import Item, Plan, save_jointly
 from interop.checkpoint.paths import NPY, NPZ, SAFETENSORS, PathLike, suffix_of
 from interop.checkpoint.progress import Meter, Progress, reporter
 from interop.checkpoint.replacing import Replacement
+from interop.checkpoint.tree_writer import SplitTree, split_tree
 from interop.checkpoint.writing import file_writer, write_tensors
 from interop.copying.checks import check_cast
 from interop.core.dtype import DType
@@ -37,7 +38,7 @@ def save(
     fsync: bool | None = None,
     progress: Progress = None,
 ) -> None:
-    """Write tensors of any frameworks, devices and layouts as a checkpoint, in bounded memory.
+    """Write a model's weights, or all the state of a run, as a checkpoint, in bounded memory.
 
     After a kill or a full disk, the old checkpoint or the new one is whole.
 
@@ -46,8 +47,10 @@ def save(
     path : str or path
         A name that ends in .safetensors, .npy or .npz, or a folder. A folder gets
         model.safetensors, or the name that diffusers or PEFT reads if the folder is one of theirs.
-    tree : container of tensors
-        Nested keys are joined with dots, and None is left out. For .npy, one tensor.
+    tree : container
+        Of tensors from any frameworks and devices, plain values and random generators. `load` gives
+        it back, and other readers see the tensors under dotted names. An .npz file keeps only
+        those, and a .npy file one tensor.
     dtype : optional
         A type for the tensors of its own kind, or a mapping of old types to new ones.
     metadata : mapping of str to str, optional
@@ -57,7 +60,8 @@ def save(
     group : process group or "jax", optional
         For tensors that are sharded over processes, each of which must call `save` with a path in a
         shared folder: a torch process group, or "jax" for all of JAX's processes. Each writes only
-        its own part. A tensor that is not sharded is taken from the group's rank 0.
+        its own part. A tensor that is not sharded is taken from the group's rank 0, and plain
+        values must be equal on every rank.
     fsync : bool, optional
         Whether to wait until the disk has it all. By default, only when it replaces a checkpoint,
         so that a power cut cannot lose both.
@@ -69,8 +73,7 @@ def save(
     DTypeError
         If the format cannot hold a type.
     ArgumentError, ArgumentTypeError
-        If two leaves have one name, a leaf is not a tensor, or it is unclear which file of a
-        folder to replace.
+        If a leaf cannot be saved, or it is unclear which file of a folder to replace.
     PeerError
         If another process of the group fails.
     OSError
@@ -80,21 +83,22 @@ def save(
     --------
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     interop.checkpoint.save(folder, {"layers": [{"w": np.eye(2).T}]}, dtype="bfloat16")
-    ...     {name: str(w.dtype) for name, w in interop.checkpoint.load(folder).items()}
-    {'layers.0.w': 'bfloat16'}
+    ...     interop.checkpoint.save(folder, {"layers": [np.ones(2)], "step": 3}, dtype="float16")
+    ...     interop.checkpoint.load(folder, "numpy")
+    {'layers': [array([1., 1.], dtype=float16)], 'step': 3}
     """
     ranks = as_group(group)
 
     def plan() -> Plan:
         file, is_folder = file_for(path)
         _check_options(suffix_of(file), metadata, max_shard_bytes, group)
-        items, report = _items_of(tree, dtype, suffix_of(file)), reporter(progress, "Saved")
+        split = _split(tree, suffix_of(file))
+        items, report = _items_of(split, dtype, suffix_of(file)), reporter(progress, "Saved")
         if is_folder and ranks.rank == 0:  # Only rank 0 names the files.
             file = file_in(file.parent, items.keys())
         check_shardable(file, [item.nbytes for item in items.values()], max_shard_bytes)
         with_format = {"format": "pt", **(metadata or {})}
-        return Plan(file, is_folder, items, with_format, max_shard_bytes, fsync, report)
+        return Plan(file, is_folder, items, with_format, max_shard_bytes, fsync, report, split)
 
     try:
         if group is None and suffix_of(file_for(path)[0]) != SAFETENSORS:
@@ -118,6 +122,10 @@ def _save_for_numpy(plan: Plan) -> None:
 def _check_options(suffix: str, metadata: object, max_shard_bytes: object, group: object) -> None:
     if metadata is not None and not safetensors_format.is_metadata(metadata):
         raise ArgumentTypeError("metadata must map strings to strings")
+    if isinstance(metadata, Mapping) and safetensors_format.STRUCTURE in metadata:
+        raise ArgumentError(
+            f"save writes the metadata's {safetensors_format.STRUCTURE!r} itself; leave it out"
+        )
     if max_shard_bytes is not None and not (
         isinstance(max_shard_bytes, numbers.Real) and float(max_shard_bytes) >= 1
     ):
@@ -126,22 +134,32 @@ def _check_options(suffix: str, metadata: object, max_shard_bytes: object, group
         raise ArgumentError(f"{suffix} has neither metadata nor shards; use {SAFETENSORS}")
 
 
-def _items_of(tree: object, dtype: object, suffix: str) -> dict[str, Item]:
-    request = request_for_new(target_named("interop"), dtype, None, None, label="save")
-    request.in_tree = framework_of(tree) is None
-    if not request.in_tree and suffix != NPY:
+def _split(tree: object, suffix: str) -> SplitTree:
+    if isinstance(tree, SplitTree):
+        return tree
+    if framework_of(tree) is not None and suffix != NPY:
         raise ArgumentTypeError(f"tensors in {suffix} have names; pass a dict, or save as {NPY}")
+    if suffix == SAFETENSORS:
+        return split_tree(tree)
+    tensors = {}
+    for name, (value, framework, _) in leaves_by_name(tree).items():
+        if framework is not None:
+            tensors[name] = value
+        elif value is not None or not name:
+            raise ArgumentTypeError(
+                f"at {name!r}: a {type(value).__name__} is not a tensor, and {suffix} holds "
+                f"nothing else; make an array of it, or save as {SAFETENSORS}"
+            )
+    return SplitTree(tensors, None, {})
+
+
+def _items_of(tree: SplitTree, dtype: object, suffix: str) -> dict[str, Item]:
+    request = request_for_new(target_named("interop"), dtype, None, None, label="save")
+    request.in_tree = suffix != NPY or "" not in tree.tensors
     check = (safetensors_format if suffix == SAFETENSORS else numpy_format).check_writable
     items, dtypes = {}, []
-    for name, (value, framework, _) in leaves_by_name(tree).items():
-        if value is None and name:
-            continue
+    for name, value in tree.tensors.items():
         try:
-            if framework is None:
-                raise ArgumentTypeError(
-                    f"a {type(value).__name__} is not a tensor; make an array of it, put it in "
-                    "metadata= as text, or leave it out"
-                )
             source = (source_or_shards if suffix == SAFETENSORS else source_view)(value)
             tensor = (pieces := local_pieces(source))[0].view
             is_sharded = isinstance(source, Sharded)

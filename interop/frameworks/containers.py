@@ -9,6 +9,7 @@ from typing import Any
 from interop.errors import UnsupportedSourceError
 from interop.routing.cloning import Children
 from interop.routing.containers import Container, as_list, container_of
+from interop.routing.trees import Unnamed
 
 _Build = Callable[[list[Any]], object]
 
@@ -80,9 +81,15 @@ def _in_jax(tree_util: Any, node: object) -> Container | None:
         answers = iter([False])  # All but the root are leaves.
         pairs, structure = tree_util.tree_flatten_with_path(node, lambda _: next(answers, True))
         children = _by_key([path[0] for path, _ in pairs], [child for _, child in pairs])
+        if len(children) == 1 and _is_flax_variable(node):
+            children = {Unnamed(key): child for key, child in children.items()}
         return children, _WithStatics(structure.unflatten, structure)
 
     return None if tree_util.all_leaves([node]) else _checked(take_apart, has_statics=True)
+
+
+def _is_flax_variable(node: object) -> bool:
+    return isinstance(node, getattr(sys.modules.get("flax.nnx"), "Variable", ()))
 
 
 def _in_torch(torch: Any, node: object) -> Container | None:

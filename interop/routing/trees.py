@@ -15,6 +15,10 @@ MAX_REPEATS = 1 << 16  # Each level of `[x, x]` doubles what must be expanded.
 _NEVER_TENSORS = (str, bytes, type, type(None))
 
 
+class Unnamed(str):
+    """The key of a wrapper's only child, which goes by the name of the wrapper."""
+
+
 class Path(NamedTuple):
     """The last step of the way from a tree's root, whose own path is None."""
 
@@ -84,7 +88,8 @@ def name_of(path: Path | None) -> str:
     """The keys, joined with dots."""
     keys = []
     while path is not None:
-        keys.append(str(path.key))
+        if type(path.key) is not Unnamed:
+            keys.append(str(path.key))
         path = path.parent
     return ".".join(reversed(keys))
 

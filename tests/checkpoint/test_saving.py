@@ -89,7 +89,8 @@ def test_nested_keys_are_joined_and_metadata_is_kept(tmp_path):
     checkpoint.save(f"{(folder := tmp_path / 'new/model-1.5')}/", tree, metadata={"step": "7"})
     with safetensors.safe_open(folder / "model.safetensors", "np") as file:
         assert file.keys() == ["3", "blocks.0.w", "blocks.1.0"]
-        assert file.metadata() == {"format": "pt", "step": "7"}
+        assert file.metadata().keys() == {"format", "step", "interop.tree"}
+    assert checkpoint.open(folder).metadata == {"format": "pt", "step": "7"}
 
 
 def test_shards_and_their_index(tmp_path):
@@ -120,7 +121,7 @@ ONE = np.ones(1)
         ("w.npy", [ONE, ONE], {}, errors.ArgumentError, "one tensor, not 2"),
         ("w.npz", {"a": {"b": ONE}, "a.b": ONE}, {}, errors.ArgumentError, "name 'a.b'"),
         ("w.npz", {"a\0b": ONE}, {}, errors.ArgumentError, "printable"),
-        ("w", {"w": ONE, "step": 3}, {}, errors.ArgumentTypeError, "'step': a int is not"),
+        ("w.npz", {"w": ONE, "step": 3}, {}, errors.ArgumentTypeError, "'step': a int is not"),
         ("w", {"__metadata__": ONE}, {}, errors.ArgumentError, "keeps this name"),
         ("w", {"w": np.ones(1, "c16")}, {}, errors.DTypeError, "cannot hold complex128"),
         ("w", {"w": ONE}, {"dtype": "float4_e2m1fn"}, errors.LayoutError, "whole bytes"),

@@ -66,7 +66,7 @@ def check_jaxs_processes_save_together_and_torch_loads(world):
     assert torch.equal(loaded["w"].full_tensor(), whole) and loaded["step"] == 0
     assert_holds(interop.checkpoint.load(path, keys=["w"], device=world.on("process"))["w"], whole)
     with pytest.raises(interop.InteropError, match="not a tensor"):
-        interop.checkpoint.save(path, {"w": "text"} if world.rank else tree, group="jax")
+        interop.checkpoint.save(path, {"w": object()} if world.rank else tree, group="jax")
 
 
 def check_matching_placements_exchange_their_shards(world):

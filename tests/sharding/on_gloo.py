@@ -226,7 +226,7 @@ def check_when_one_rank_fails_all_raise_and_the_old_checkpoint_stays(world):
     for culprit, failure, message in [
         (0, on_a_full_disk, "No space left"),
         (1, on_a_full_disk, "No space left"),
-        (1, lambda: checkpoint.save(folder, {"w": "text"}, group=group), "not a tensor"),
+        (1, lambda: checkpoint.save(folder, {"w": object()}, group=group), "not a tensor"),
         (1, lambda: checkpoint.save(folder, {"v": new["w"]}, group=group), "different names"),
         (1, lambda: checkpoint.save(elsewhere, new, group=group), "not a folder that rank 0"),
     ]:
