@@ -2,6 +2,9 @@
 PYTHON ?= python3
 VENV := .venv
 PY := $(VENV)/bin/python
+# The same packages, but with the CUDA builds of torch and JAX, which take 7 GB.
+CUDA_VENV := $(VENV)/cuda
+CUDA_PY := $(CUDA_VENV)/bin/python
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 export INTEROP_CYTHON_CACHE := $(abspath build/cython)
 # Packages are installed with no bytecode, so Python must be free to keep what it compiles.
@@ -30,10 +33,11 @@ test-host: build
 	$(PY) -m pytest -n 2 --dist loadfile
 
 # The simulated driver must be loaded before any real one, so these get a process of their own.
-test-cuda: build
-	$(PY) -m pytest -n 2 tests/cuda tests/cudasim
+test-cuda: build $(INSTALLED)/cuda-frameworks
+	$(CUDA_PY) -m pytest -n 2 tests/cuda tests/cudasim
 
-test-models: build $(INSTALLED)/models
+test-models: build $(INSTALLED)/models $(INSTALLED)/cuda-frameworks
+	$(CUDA_PY) -m pytest tests/cuda/resnet.py
 	$(PY) -m pytest tests/checkpoint/libraries.py tests/checkpoint/models.py tests/sharding/examples.py
 
 test-kernels-sanitized: build
@@ -65,8 +69,8 @@ native_tests = $(VENV)/bin/cmake -S tests/kernels/native -B build/$(1) -G Ninja 
 SANITIZED = -DCMAKE_CXX_FLAGS="-O1 -g1 -fno-sanitize-recover=all -fsanitize=$(1)"
 ASAN := address,undefined
 
-sanitize: sanitize-suite sanitize-kernels test-kernels-sanitized
-	tools/sanitize.sh -n 2 tests/cuda
+sanitize: sanitize-suite sanitize-kernels test-kernels-sanitized $(INSTALLED)/cuda-frameworks
+	FRAMEWORKS=$(CUDA_VENV) tools/sanitize.sh -n 2 tests/cuda
 
 # Without the tests that mostly run others' code, and those that measure resident memory.
 SUITE ?= tests --ignore tests/cuda_kernels -k "not (test_matrix or test_docs or test_types or test_leaks or test_soak)"
@@ -161,6 +165,17 @@ $(INSTALLED)/test: PRELOAD = torch, jax, tensorflow, pyarrow, onnxruntime, distr
 $(addprefix $(INSTALLED)/,$(GROUPS)): $(INSTALLED)/build
 	@$(install_group)
 	$(if $(PRELOAD),ORT_DISABLE_TELEMETRY=1 TF_CPP_MIN_LOG_LEVEL=2 $(PY) -c 'import $(PRELOAD)')
+	touch $@
+
+# It sees the other packages only afterwards. pip would otherwise leave out libraries that they have
+# too, and that torch looks for beside itself.
+site_of = $$($(1) -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+$(INSTALLED)/cuda-frameworks: $(INSTALLED)/build
+	@echo "==> Installing the CUDA builds of torch and JAX"
+	$(PY) -m venv --without-pip $(CUDA_VENV)
+	rm -f $(call site_of,$(CUDA_PY))/shared.pth
+	$(PY) -m pip --python $(CUDA_PY) install --no-compile --group cuda-frameworks
+	echo "import site; site.addsitedir('$(call site_of,$(PY))')" > $(call site_of,$(CUDA_PY))/shared.pth
 	touch $@
 
 $(INSTALLED)/build: pyproject.toml

@@ -61,12 +61,16 @@ def examples_in(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
-@pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page):
+def check_examples(page, run):
     code = examples_in(page)
-    printed = run_script(textwrap.dedent(GIVEN.get(page.name, "")) + code)
+    printed = run(textwrap.dedent(GIVEN.get(page.name, "")) + code)
     for line in re.findall(r"print\(.*\n# (.*)", code):
         assert line in printed.splitlines()
+
+
+@pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run(page):
+    check_examples(page, run_script)
 
 
 def test_every_link_leads_to_a_file():

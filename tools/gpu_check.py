@@ -28,7 +28,9 @@ MODULES = (
     *("numpy", "ml_dtypes", "cupy", "cuda", "torch", "jax", "safetensors"),
     *("pytest", "xdist", "hypothesis"),
 )
-STEPS = ("compile", "driver", "values", "behaviour", "demo", "benchmarks", "memcheck", "racecheck")
+JAX_PLUGIN = ("jax_plugins", "jax_cuda12_plugin", "jax_cuda13_plugin")
+STEPS = ("compile", "driver", "values", "frameworks", "behaviour", "demo", "benchmarks")
+STEPS += ("memcheck", "racecheck")
 VERSIONS = re.compile(r"cupy|cuda.bindings|nvidia.cuda.nvrtc|torch$|jax|numpy$|cython$", re.I)
 # Packages that bundle dlpack.h.
 HEADER_HOMES = ("tvm_ffi", "torch", "pyarrow", "cuda", "tensorflow", "jaxlib")
@@ -45,18 +47,13 @@ VALUES = (
         FUSED,
     ),
 )
+FRAMEWORKS = ("tests/cuda/test_torch.py", "tests/cuda/test_jax.py")
 MEMCHECKED = (
     *(FAMILIES, f"{LAYOUTS}::test_layout", f"{LAYOUTS}::test_every_pair_of_alignments"),
     f"{FUSED}::test_random_copies",
 )
 RACE_CHECKED = (FAMILIES, f"{LAYOUTS}::test_layout")
 SIMULATOR = "from tests import cudasim; cudasim.install()\n"
-# torch's CPU build can hold a pointer to a device, once it believes that it has a stream.
-TORCH_STAND_IN = """
-import torch
-torch.cuda.is_available, torch.cuda._initialized = lambda: True, True
-torch._C._cuda_getCurrentRawStream = lambda device: 0
-"""
 DEMO = "import runpy; runpy.run_path('examples/checkpoint_demo.py', run_name='__main__')"
 SANITIZED = """
 import os, sys
@@ -152,7 +149,7 @@ def unlisted_modules(listed: Iterable[str]) -> set[str]:
 def hide_unlisted(*also_listed: str) -> str:
     """Code for sitecustomize.py that makes this Python look like the least that is asked for."""
     unlisted = unlisted_modules(
-        [*MODULES, *BUILD_MODULES, "nvidia", "cmake", "ninja", *also_listed]
+        [*MODULES, *BUILD_MODULES, *JAX_PLUGIN, "nvidia", "cmake", "ninja", *also_listed]
     )
     return HIDE_MODULES.format(names=unlisted or "()")
 
@@ -228,14 +225,16 @@ def plan(options: argparse.Namespace, stage: Path) -> list[Step]:
 
     warm_up = [python, "-m", "interop", "warm-up", "float32:bfloat16", "uint8:float32"]
     model = [str(options.model)] if options.model else []
+    earlier = DRIVER + VALUES + FRAMEWORKS
     steps = [
         Step("build", install),
         Step("devices", script(INFO, "" if options.installed else str(stage))),
         Step("compile", warm_up + ["--architecture=sm_90"] * simulate, 1),
         tests("driver", 1, *DRIVER),
         tests("values", 4, *VALUES),
-        tests("behaviour", 4, "tests/cuda", *(f"--ignore={file}" for file in DRIVER + VALUES)),
-        Step("demo", script(TORCH_STAND_IN * simulate + DEMO, "--require-gpu", *model), 2),
+        tests("frameworks", 3, *FRAMEWORKS),
+        tests("behaviour", 4, "tests/cuda", *(f"--ignore={file}" for file in earlier)),
+        Step("demo", script(DEMO, "--require-gpu", *model), 2),
         Step("benchmarks", script("from benchmarks.gpu_copy import main; main()"), 4),
         sanitized("memcheck", MEMCHECKED),
         sanitized("racecheck", RACE_CHECKED),

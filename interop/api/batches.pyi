@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import final
 
 from interop.core.tensor import Tensor
@@ -19,4 +19,3 @@ def copy_many(
 class Reader: ...
 
 def check_copy(dst: Tensor, src: Tensor) -> None: ...
-def write_through(dsts: list[Tensor], fill: Callable[..., object], *arguments: object) -> None: ...

@@ -6,6 +6,7 @@ from libc.stdint cimport uintptr_t
 from interop.api.functions cimport is_c_order, load
 from interop.copying.checks cimport check_cast, checked_source
 from interop.copying.readiness cimport make_ready, ready_on
+from interop.copying.writer cimport begin_write, check_write, overwrite
 from interop.copying.writing cimport write as write_copy
 from interop.core.backend cimport backend_for, is_opaque, new_copy
 from interop.core.buffer cimport Buffer
@@ -24,9 +25,6 @@ from interop.core.tensor cimport (
 )
 from interop.routing.framework cimport (
     Framework,
-    begin_write,
-    check_write,
-    note_write,
     source_for,
     tensors,
 )
@@ -34,6 +32,7 @@ from interop.routing.request cimport Request, new_request
 from interop.routing.router cimport convert_one
 
 from interop.api.lent_casts import check_fits, is_lossless, with_changes
+from interop.copying.writer import writing_to
 from interop.errors import ArgumentError, ArgumentTypeError, CopyRequiredError, LayoutError
 
 
@@ -152,11 +151,12 @@ cdef class Borrowed:
                 check_fits(memory, uncast.dtype, stream, "the kernel wrote")
             else:
                 memory = with_changes(uncast, memory, stream)
-        if self.is_shared or (self.writes and error_type is None):
-            begin_write(destination.buffer)  # Autograd may have saved it inside the block.
-            if not self.is_shared:
-                write_copy(new_copy(destination, memory, stream, False, False))
-            note_write(destination.buffer)
+        if self.is_shared:
+            # The kernel has written it. Autograd is told again, as it may have saved it meanwhile.
+            with writing_to([destination.buffer]):
+                pass
+        elif self.writes and error_type is None:
+            overwrite(new_copy(destination, memory, stream, False, False))
 
     cdef int find_destination(self, Tensor values) except -1:
         cdef Request request = self.request

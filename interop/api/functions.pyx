@@ -6,7 +6,7 @@ import numpy as np
 
 from interop.api.literals cimport from_literal
 from interop.copying.checks cimport checked_source
-from interop.copying.writing cimport write
+from interop.copying.writer cimport Writer, check_write, overwrite
 from interop.core.allocator cimport as_allocator
 from interop.core.backend cimport check_stream, is_opaque, new_copy, resolve_device
 from interop.core.buffer cimport Buffer
@@ -17,11 +17,8 @@ from interop.dlpack.importing cimport claim, from_producer, producer_device
 from interop.frameworks.numpy cimport copy_small_array
 from interop.routing.framework cimport (
     Framework,
-    begin_write,
-    check_write,
     framework_of,
     mark_copied,
-    note_write,
     producers,
     source_for,
     target_named,
@@ -483,9 +480,7 @@ def copy(dst, src, *, dst_index=None, src_index=None, axis=0, bint strict=True, 
     check_write(written)
     claim(source)
     claim(destination)
-    begin_write(written)
-    write(new_copy(destination, fitted, stream, non_blocking, saturate))
-    note_write(written)
+    overwrite(new_copy(destination, fitted, stream, non_blocking, saturate))
 
 
 cdef int add_indexed(IndexedWrite indexed, object dst, object src, bint saturate) except -1:
@@ -507,10 +502,12 @@ cdef object copy_shards(object dst, object src, object stream, bint non_blocking
     if read.shape != written.shape:
         read = (read if type(read) is Tensor else load(src, stream)).broadcast_to(written.shape)
     pairs = pairs_between(written, read, stream)
+    cdef Writer writer = Writer(stream, non_blocking, saturate)
     for destination, source in pairs:
-        checked_source(destination, source)
         check_write((<Tensor>destination).buffer)
+        writer.add(destination, checked_source(destination, source))
+        claim(source)
+        claim(destination)
     if type(written) is not Tensor:
         written.begin_write()
-    for destination, source in pairs:
-        copy(destination, source, stream=stream, non_blocking=non_blocking, saturate=saturate)
+    writer.run()

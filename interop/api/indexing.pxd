@@ -21,7 +21,7 @@ cdef class IndexedWrite:
     cdef int64_t axis
     cdef public object stream
     cdef bint non_blocking, saturate
-    cdef list steps, operands, written
+    cdef list steps, operands
     # The two indices without the rows that a later one overwrites, for an axis of this size.
     cdef int64_t distinct_for
     cdef Tensor distinct_dst, distinct_src

@@ -7,12 +7,12 @@ from libc.stdint cimport INT64_MAX, int64_t
 import numpy as np
 
 from interop.api.literals cimport from_literal
-from interop.copying.batching cimport are_independent
 from interop.copying.checks cimport check_cast, check_repack, checked_source
 from interop.copying.fusing cimport has_repeats, index_over, least_extent
-from interop.copying.writing cimport duplicate, write_all
+from interop.copying.overlap cimport are_independent
+from interop.copying.writer cimport Writer, check_write
+from interop.copying.writing cimport duplicate
 from interop.core.backend cimport Copy, new_copy, wait_for_host
-from interop.core.buffer cimport Buffer
 from interop.core.creation cimport allocate_tensor
 from interop.core.device cimport CPU
 from interop.core.dtype cimport DType, as_dtype
@@ -20,14 +20,7 @@ from interop.core.layout cimport Draft, Layout, as_int64, is_row_major, parse_de
 from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, SCALED, held, new_view, with_flags
 from interop.core.views cimport reshape, restride
 from interop.dlpack.importing cimport claim
-from interop.routing.framework cimport (
-    Framework,
-    begin_write,
-    check_write,
-    framework_of,
-    note_write,
-    source_for,
-)
+from interop.routing.framework cimport Framework, framework_of, source_for
 
 from interop.errors import ArgumentError, IndexingError, LayoutError, locate
 
@@ -135,7 +128,7 @@ cdef class IndexedWrite:
                  bint saturate=False, str src_name="src_index"):
         self.axis = as_int64(axis, "axis")
         self.stream, self.non_blocking, self.saturate = stream, non_blocking, saturate
-        self.steps, self.operands, self.written, self.distinct_for = [], [], [], -1
+        self.steps, self.operands, self.distinct_for = [], [], -1
         if dst_index is not None:
             self.dst_index = Positions(dst_index, "dst_index", stream)
         if src_index is not None:
@@ -175,7 +168,6 @@ cdef class IndexedWrite:
             self.add_placing(dst, src, wanted, dst_axis)
         else:
             self.add_taking(dst, src, wanted, dst_axis)
-        self.written.append(dst.buffer)
 
     cpdef run(self):
         cdef Copy step
@@ -189,11 +181,10 @@ cdef class IndexedWrite:
                     if index not in private:
                         private[index] = duplicate(index, int64, CPU, False, None, False, False)
                 step.dst_index, step.src_index = private[step.dst_index], private[step.src_index]
-        for buffer in self.written:
-            begin_write(<Buffer>buffer)
-        write_all(self.steps)
-        for buffer in self.written:
-            note_write(<Buffer>buffer)
+        cdef Writer writer = Writer(self.stream, self.non_blocking)
+        for step in self.steps:
+            writer.add_copy(step)
+        writer.run()
 
     # `wanted` is the shape of `dst[dst_index]`.
     cdef int add_taking(self, Tensor dst, Tensor src, tuple wanted, int dst_axis) except -1:

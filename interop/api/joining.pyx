@@ -12,7 +12,8 @@ import numpy as np
 from interop.api.batches cimport Reader
 from interop.api.literals cimport from_literal
 from interop.copying.assembly cimport Assembly, assemble, plan_assembly
-from interop.copying.checks cimport check_cast, checked_source
+from interop.copying.writer cimport check_write
+from interop.copying.checks cimport as_true_bools, check_cast, checked_source
 from interop.copying.writing cimport duplicate, write
 from interop.core.allocator cimport as_allocator
 from interop.core.backend cimport new_copy
@@ -46,11 +47,9 @@ from interop.core.views cimport as_bytes, permute, reshape
 from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport (
     HONOURED,
+    ON_CPU,
     Framework,
-    begin_write,
-    check_write,
     framework_of,
-    note_write,
     source_for,
     target_named,
     tensors,
@@ -82,7 +81,7 @@ cdef enum:
     VIEW_BYTES = 256  # Any number of smaller ones are gathered, since their views would take more.
     SHORTEST_BAND = 1024  # In rows, on average.
 
-cdef DType boolean = as_dtype("bool"), uint8 = as_dtype("uint8")
+cdef DType boolean = as_dtype("bool")
 cdef DType int64 = as_dtype("int64"), float64 = as_dtype("float64")
 cdef tuple NUMBERS = (int, float, complex, np.number, np.bool_), TEXTS = (str, bytes)
 cdef dict PLAIN_NUMBERS = {int: int64, float: float64, bool: boolean}
@@ -159,6 +158,7 @@ cdef class Join:
     cdef list parts  # A view of each value, or one of them all, if they have been gathered.
     cdef dict chunks  # Those of each value that is not in one piece. Its part is only a stand-in.
     cdef list held
+    cdef bint may_gather
     cdef Py_ssize_t first  # The first value that is a tensor, or -1.
     cdef list written_out  # The places of the values that are Python numbers or lists of them.
     cdef list numbers      # Those numbers, end to end.
@@ -211,7 +211,7 @@ cdef class Join:
                     self.parts[i] = reader.read(i, None)
                 if self.first < 0:
                     self.first = i
-                    if i == 0 and self.gather(new_axis, axis):
+                    if i == 0 and self.may_gather and self.gather(new_axis, axis):
                         return True
         except Exception as error:
             locate(error, f"items[{i}]")
@@ -479,15 +479,20 @@ cdef class Joiner:
         join.chunks = {}
         join.held, join.written_out, join.pad, join.out = [], [], pad, out
         join.literal = plain_numbers(values)
-        cdef bint is_gathered = join.literal is None and join.read_tensors(self.new_axis, self.axis)
-        if join.first >= 0:
-            self.choose_target(values[join.first])
         if self.has_out:
             try:
                 join.destination = held(source_for(out).read_destination(out, None))
             except Exception as error:
                 locate(error, "out")
                 raise
+        # The CPU gathers at once, where a GPU reads a pinned item after any download into it.
+        cdef Device device = join.destination.device if self.has_out else self.placing.device
+        join.may_gather = not device.has_streams if device is not None else (
+            self.choose_device is None and self.placing.device_given is None
+            and self.placing.target.accepts.devices & ON_CPU)
+        cdef bint is_gathered = join.literal is None and join.read_tensors(self.new_axis, self.axis)
+        if join.first >= 0:
+            self.choose_target(values[join.first])
         hint = join.destination.dtype if self.has_out else self.request.dtype
         if join.literal is not None:
             join.parts, join.numbers = [join.literal], values
@@ -596,7 +601,7 @@ cdef class Joiner:
                 shard.whole = reserved.result
         return 0
 
-    # A cast from bytes makes every true a 1, which the target may count on.
+    # The target may count on every true being a 1.
     cdef int normalise_bools(self, Join join) except -1:
         cdef Tensor part
         cdef Py_ssize_t i
@@ -604,7 +609,7 @@ cdef class Joiner:
             part = <Tensor>join.parts[i]
             if part.dtype is boolean and not part.flags & UNCLAIMED and (
                     framework_of(join.values[i]) is not self.placing.target):
-                join.parts[i] = new_view(part, part.data, uint8, &part.layout, part.flags)
+                join.parts[i] = as_true_bools(part)
         return 0
 
     def stream_for(self, Device to, Device origin):
@@ -625,13 +630,11 @@ cdef class Joiner:
                     claim(part)
             if self.has_out:
                 claim(join.destination)
-                begin_write(join.destination.buffer)
         assemble(assemblies, self.stream_for, self.has_out)
         return [self.deliver(join, parts) for join, parts in zip(self.joins, tracked)]
 
     cdef object deliver(self, Join join, list tracked):
         if self.has_out:
-            note_write(join.destination.buffer)
             return join.out
         if join.shards is not None:
             shape = as_tuple(join.assembly.shape.layout.shape, join.assembly.shape.layout.ndim)

@@ -1,16 +1,17 @@
 """`copy` between two trees, whose leaves are matched by name."""
 
-import bisect
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from interop.api.batches import check_copy, copy_many, write_through
+from interop.api.batches import check_copy, copy_many
 from interop.api.functions import asarray, declare_tree_copy, source_or_shards
 from interop.api.plain_values import PlainFill, is_blank, is_plain_value, named_leaves, split_like
-from interop.api.ties import Fill, find_conflicts, memory_of, span_of
+from interop.api.ties import Fill, find_conflicts, memory_of
+from interop.copying.overlap import find_overlaps
+from interop.copying.writer import writing_to
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentTypeError, MismatchError, ReadOnlyError, locate
 from interop.routing.containers import container_of
@@ -141,26 +142,19 @@ def _check_kept(view: Tensor | Sharded, value: object, again: object, stream: ob
 
 def _detached(pairs: list[_Pair], stream: object) -> list[_Pair]:
     """The same pairs, with a copy of each source that one of the writes could change."""
-    ranges = sorted(_range_of(dst) for dst, _ in pairs if dst.size)
-    starts = [start for start, _ in ranges]
-    ends = list(itertools.accumulate((end for _, end in ranges), max))
-
-    def is_at_risk(dst: Tensor, src: Tensor) -> bool:
-        start, end = _range_of(src)
-        before = bisect.bisect_left(starts, end)
-        if not (src.size and before and ends[before - 1] > start):
-            return False
-        is_itself = is_plain(src) and is_plain(dst) and not src.dtype.is_object
-        return not is_itself or _place_of(src) != _place_of(dst)
-
+    # A source that is its own destination is changed by no write but one of the same values.
+    moving = [i for i, (dst, src) in enumerate(pairs) if not _is_same_view(dst, src)]
+    overlaps = find_overlaps([dst for dst, _ in pairs], [pairs[i][1] for i in moving])
+    at_risk = set(itertools.compress(moving, overlaps[len(pairs) :]))
     return [
-        (dst, asarray(src, copy=True, stream=stream) if is_at_risk(dst, src) else src)
-        for dst, src in pairs
+        (dst, asarray(src, copy=True, stream=stream) if i in at_risk else src)
+        for i, (dst, src) in enumerate(pairs)
     ]
 
 
-def _range_of(tensor: Tensor) -> tuple[int, int]:
-    return tensor.buffer.ptr, tensor.buffer.ptr + tensor.buffer.nbytes
+def _is_same_view(dst: Tensor, src: Tensor) -> bool:
+    is_plain_pair = is_plain(src) and is_plain(dst) and not src.dtype.is_object
+    return is_plain_pair and _place_of(src) == _place_of(dst)
 
 
 def _place_of(tensor: Tensor) -> Hashable:
@@ -234,20 +228,16 @@ def _write(pairs: list[_Pair], stream: object, non_blocking: bool, saturate: boo
     # The sources of tied destinations agree, so one of them is enough.
     for pair in {memory_of(dst): (dst, src) for dst, src in pairs}.values():
         (taken if _reader.takes(*pair) else others).append(pair)
-    if not taken or _any_overlap(dst for dst, _ in taken + others):
+    if not taken or any(find_overlaps([dst for dst, _ in taken + others], [])):
         return write_in_order(pairs)
     write_in_order(others)
-    return write_through([dst for dst, _ in pairs], _reader.write, taken, saturate)
+    with writing_to(dst.buffer for dst, _ in pairs):
+        return _reader.write(taken, saturate)
 
 
 def _is_simple(tensor: Tensor) -> bool:
     is_forward = min(tensor.strides, default=0) >= 0
     return is_plain(tensor) and is_forward and not (tensor.is_packed or tensor.dtype.is_object)
-
-
-def _any_overlap(tensors: Iterable[Tensor]) -> bool:
-    spans = sorted(span_of(tensor) for tensor in tensors if tensor.size)
-    return any(end > start for (_, end), (start, _) in itertools.pairwise(spans))
 
 
 declare_tree_copy(copy_trees)

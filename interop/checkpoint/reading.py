@@ -7,7 +7,7 @@ a map, so a file that shrinks is an error and a network file system sees few req
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from interop.api import copy, empty
+from interop.api import empty
 from interop.backends.cpu.engine import num_threads
 from interop.checkpoint.checksums import Verification
 from interop.checkpoint.crew import Crew
@@ -15,7 +15,8 @@ from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
 from interop.checkpoint.files import ReadInto, Source
 from interop.checkpoint.progress import Meter, Report
 from interop.checkpoint.stored import Stored
-from interop.copying.batching import write_new
+from interop.copying.checks import as_true_bools
+from interop.copying.writer import Writer
 from interop.core.buffer import Buffer
 from interop.core.tensor import Tensor
 
@@ -161,19 +162,13 @@ class _Reader:
         )
 
     def _scatter(self, span: Span, buffer: Buffer, stream: Any) -> None:
-        batches: dict[object, tuple[list[Tensor], list[Tensor]]] = {}
+        writer = Writer(stream, stream is not None, self._saturate, may_overlap=False)
         for stored, destination in span.pieces:
             source = stored.view(buffer, span.start)
             if source.dtype.kind == "bool" == destination.dtype.kind:
-                source = source.view("uint8")  # The cast makes every true a 1.
-            if source.is_packed or destination.is_packed:
-                copy(destination, source, stream=stream, non_blocking=True, saturate=self._saturate)
-            else:
-                destinations, sources = batches.setdefault(destination.buffer.device, ([], []))
-                destinations.append(destination)
-                sources.append(source)
-        for destinations, sources in batches.values():
-            write_new(destinations, sources, stream, stream is not None, self._saturate)
+                source = as_true_bools(source)
+            writer.add(destination, source)
+        writer.run()
 
 
 def _fill(read_into: ReadInto, span: Span, buffer: Buffer) -> None:

@@ -4,27 +4,17 @@ from bisect import bisect_right
 from itertools import accumulate, chain, pairwise
 
 cimport cython
-from libc.stdint cimport int64_t, uintptr_t
-from libcpp.map cimport map as ordered_map
-from cython.operator cimport dereference, predecrement
+from libc.stdint cimport int64_t
 
-from interop.copying.batching cimport Pairs, add_pair
 from interop.copying.checks cimport check_repack, is_whole_packed_bytes
-from interop.copying.fusing cimport memory_of
-from interop.copying.writing cimport duplicate, write
-from interop.core.backend cimport (
-    Backend,
-    Copy,
-    backend_between,
-    backend_of,
-    is_host_visible,
-    new_copy,
-)
+from interop.copying.overlap cimport find_overlaps
+from interop.copying.writer cimport Writer, overwrite
+from interop.copying.writing cimport duplicate
+from interop.core.backend cimport is_host_visible, new_copy
 from interop.core.creation cimport allocate_tensor
 from interop.core.device cimport CPU, Device
 from interop.core.layout cimport (
     Layout,
-    Span,
     add_overflows,
     append_axis,
     count_elements,
@@ -32,7 +22,7 @@ from interop.core.layout cimport (
     parse_dense,
     start_draft,
 )
-from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, SCALED, held, new_view, span_of
+from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, SCALED, held, new_view
 from interop.core.views cimport as_bytes, broadcast
 
 from interop.errors import LayoutError
@@ -149,50 +139,38 @@ cdef object mismatch(list parts, Py_ssize_t i, str remedy):
 cdef int assemble(list assemblies, object stream_for, bint may_overlap) except -1:
     cdef Assembly assembly
     cdef list packings = []
-    cdef bint in_turn = may_overlap and set_sources_apart(assemblies, stream_for)
-    cdef list planned = [without_packing(assembly, stream_for, packings) for assembly in assemblies]
-    cdef list groups = [[assembly] for assembly in planned] if in_turn else [planned]
-    for writer in [Writer(group, stream_for) for group in groups]:
-        (<Writer>writer).run()
+    may_overlap = may_overlap and set_sources_apart(assemblies, stream_for)
+    cdef Writer writer = Writer(may_overlap=may_overlap)
+    writer.stream_for = stream_for
+    for assembly in assemblies:
+        if assembly.whole.layout.size:
+            assembly = without_packing(assembly, stream_for, packings)
+            add_parts(writer, assembly)
+            if assembly.is_ragged:
+                add_padding(writer, assembly)
+    writer.run()
     for copy in packings:
-        write(<Copy>copy)
+        overwrite(copy)
     return 0
 
 
 # Replaces each part that a write could reach with a copy. True if wholes may meet each other.
 cdef bint set_sources_apart(list assemblies, object stream_for) except -1:
-    cdef ordered_map[uintptr_t, uintptr_t] written  # From where each range begins to its end.
-    cdef ordered_map[uintptr_t, uintptr_t].iterator found
     cdef Assembly assembly
-    cdef Tensor part, tensor
-    cdef Span span
-    cdef uintptr_t begin, end, last = 0, reached = 0
-    cdef bint wholes_meet = False
-    cdef list ranges = []
-    cdef Py_ssize_t i
+    cdef Tensor part
+    cdef list wholes = [assembly.whole for assembly in assemblies]
+    cdef list overlaps = find_overlaps(
+        wholes, [part for assembly in assemblies for part in assembly.parts])
+    cdef Py_ssize_t i, k = len(wholes)
     for assembly in assemblies:
-        if assembly.whole.layout.size:
-            span_of(assembly.whole, &span)
-            begin = <uintptr_t>assembly.whole.data
-            ranges.append((begin + span.begin, begin + span.end))
-    for begin, end in sorted(ranges):
-        wholes_meet |= begin < reached
-        last, reached = last if begin < reached else begin, max(reached, end)
-        written[last] = reached
-    for assembly in assemblies:
-        for i in range(len(assembly.parts)):
-            part = <Tensor>assembly.parts[i]
-            for tensor in memory_of(part):
-                span_of(tensor, &span)
-                found = written.lower_bound(<uintptr_t>tensor.data + span.end)
-                if tensor.layout.size and found != written.begin() and dereference(
-                        predecrement(found)).second > <uintptr_t>tensor.data + span.begin:
-                    device = part.buffer.device
-                    assembly.parts[i] = duplicate(
-                        part, assembly.whole.dtype if part.flags & SCALED else part.dtype, device,
-                        part.flags & PACKED, stream_for(device, device), False, False)
-                    break
-    return wholes_meet
+        for i, part in enumerate(assembly.parts):
+            if overlaps[k + i]:
+                device = part.buffer.device
+                assembly.parts[i] = duplicate(
+                    part, assembly.whole.dtype if part.flags & SCALED else part.dtype, device,
+                    part.flags & PACKED, stream_for(device, device), False, False)
+        k += len(assembly.parts)
+    return True in overlaps[:len(wholes)]
 
 
 # Parts may share a byte of a packed whole, so unless each has bytes of its own, they go into a
@@ -219,126 +197,59 @@ cdef Assembly without_packing(Assembly assembly, object stream_for, list packing
     return other
 
 
-@cython.final
-@cython.internal
-cdef class Writer:
-    """The checked copies of some assemblies, in one batch for each pair of devices."""
+cdef int add_parts(Writer writer, Assembly assembly) except -1:
+    cdef Tensor part, slot = first_slot(assembly)
+    cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
+    cdef int k
+    for part in assembly.parts:
+        for k in range(part.layout.ndim):
+            slot.layout.shape[k] = part.layout.shape[k]
+        slot.layout.size = part.layout.size
+        if part.layout.size:
+            check_repack(part, slot.dtype, False)
+            writer.add(slot, part)
+        slot.data += step if assembly.new_axis else step * part.layout.shape[assembly.axis]
+    return 0
 
-    cdef list assemblies
-    cdef object stream_for
-    cdef dict batches  # By the two devices.
-    cdef list copies   # Those that go one by one.
-    cdef set unbatched  # The devices whose backend has turned their batch down.
-    # Those of the last copy.
-    cdef Device to, origin
-    cdef Pairs pairs
 
-    def __cinit__(self, list assemblies, stream_for):
-        self.assemblies, self.stream_for = assemblies, stream_for
-        self.batches, self.unbatched = {}, set()
-        self.collect()
+# A slot's padding is one box for each axis: past the part along that axis, within the part
+# along those before it, and the whole slot along those after it.
+cdef int add_padding(Writer writer, Assembly assembly) except -1:
+    cdef Tensor part, slot = first_slot(assembly), box = held(slot)
+    cdef Tensor run = pad_run(assembly, writer.stream_for)
+    cdef Tensor values = new_view(run, run.data, run.dtype, &slot.layout, 0)
+    cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
+    cdef int ndim = slot.layout.ndim, k, j
+    for part in assembly.parts:
+        if not assembly.new_axis:
+            slot.layout.shape[assembly.axis] = part.layout.shape[assembly.axis]
+        for k in range(ndim):
+            box.data = slot.data + part.layout.shape[k] * byte_stride(slot, k)
+            box.layout.size = 1
+            for j in reversed(range(ndim)):
+                box.layout.shape[j] = values.layout.shape[j] = (
+                    part.layout.shape[j] if j < k else slot.layout.shape[j] if j > k
+                    else slot.layout.shape[j] - part.layout.shape[j])
+                values.layout.strides[j] = box.layout.size
+                box.layout.size *= box.layout.shape[j]
+                if box.layout.size > run.layout.size:
+                    values.layout.strides[j] = 0
+            values.layout.size = box.layout.size
+            if box.layout.size:
+                writer.add(box, values)
+        slot.data += step if assembly.new_axis else step * part.layout.shape[assembly.axis]
+    return 0
 
-    cdef int collect(self) except -1:
-        cdef Assembly assembly
-        self.copies, self.to = [], None
-        for assembly in self.assemblies:
-            if assembly.whole.layout.size:
-                self.add_parts(assembly)
-                if assembly.is_ragged:
-                    self.add_padding(assembly)
-        return 0
 
-    cdef int run(self) except -1:
-        cdef Pairs pairs
-        cdef Backend backend
-        for devices, pairs in self.batches.items():
-            pairs.batch.merge_neighbours()
-            backend = backend_between(devices[0], devices[1])
-            if not backend.run_batch(pairs, self.stream_for(*devices), False):
-                self.unbatched.add(devices)
-        if self.unbatched:
-            self.batches = None
-            self.collect()
-        for copy in self.copies:
-            write(<Copy>copy)
-        return 0
-
-    # The caller goes on to change both views.
-    cdef int add(self, Tensor dst, Tensor src) except -1:
-        if src.flags & PACKED or dst.flags & LAZY or dst.dtype.is_object:
-            check_repack(src, dst.dtype, False)
-            self.copies.append(self.checked_copy(dst, src))
-            return 0
-        if dst.buffer.device is not self.to or src.buffer.device is not self.origin:
-            self.to, self.origin = devices = dst.buffer.device, src.buffer.device
-            self.pairs = None
-            if self.batches is not None:
-                if devices not in self.batches:
-                    self.checked_copy(dst, src)
-                    self.batches[devices] = Pairs.__new__(Pairs)
-                self.pairs = self.batches[devices]
-        if self.pairs is not None:
-            add_pair(self.pairs, dst, src)
-        elif (self.to, self.origin) in self.unbatched:
-            self.copies.append(self.checked_copy(dst, src))
-        return 0
-
-    cdef Copy checked_copy(self, Tensor dst, Tensor src):
-        stream = self.stream_for(dst.buffer.device, src.buffer.device)
-        cdef Copy copy = new_copy(held(dst), held(src), stream, False, False)
-        backend_of(copy).check(copy)
-        return copy
-
-    cdef int add_parts(self, Assembly assembly) except -1:
-        cdef Tensor part, slot = first_slot(assembly)
-        cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
-        cdef int k
-        for part in assembly.parts:
-            for k in range(part.layout.ndim):
-                slot.layout.shape[k] = part.layout.shape[k]
-            slot.layout.size = part.layout.size
-            if part.layout.size:
-                self.add(slot, part)
-            slot.data += step if assembly.new_axis else step * part.layout.shape[assembly.axis]
-        return 0
-
-    # A slot's padding is one box for each axis: past the part along that axis, within the part
-    # along those before it, and the whole slot along those after it.
-    cdef int add_padding(self, Assembly assembly) except -1:
-        cdef Tensor part, slot = first_slot(assembly), box = held(slot)
-        cdef Tensor run = self.pad_run(assembly)
-        cdef Tensor values = new_view(run, run.data, run.dtype, &slot.layout, 0)
-        cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
-        cdef int ndim = slot.layout.ndim, k, j
-        for part in assembly.parts:
-            if not assembly.new_axis:
-                slot.layout.shape[assembly.axis] = part.layout.shape[assembly.axis]
-            for k in range(ndim):
-                box.data = slot.data + part.layout.shape[k] * byte_stride(slot, k)
-                box.layout.size = 1
-                for j in reversed(range(ndim)):
-                    box.layout.shape[j] = values.layout.shape[j] = (
-                        part.layout.shape[j] if j < k else slot.layout.shape[j] if j > k
-                        else slot.layout.shape[j] - part.layout.shape[j])
-                    values.layout.strides[j] = box.layout.size
-                    box.layout.size *= box.layout.shape[j]
-                    if box.layout.size > run.layout.size:
-                        values.layout.strides[j] = 0
-                values.layout.size = box.layout.size
-                if box.layout.size:
-                    self.add(box, values)
-            slot.data += step if assembly.new_axis else step * part.layout.shape[assembly.axis]
-        return 0
-
-    # On a GPU it is a single value, so that no padding crosses the link.
-    cdef Tensor pad_run(self, Assembly assembly):
-        cdef Tensor pad = assembly.pad
-        cdef Device device = assembly.whole.buffer.device
-        cdef int64_t count = min(<int64_t>PAD_RUN, assembly.whole.layout.size), stride = 1
-        cdef Layout layout = Layout(1, count, &count, &stride)
-        if is_host_visible(device):
-            return duplicate(broadcast(pad, &layout), pad.dtype, CPU, False, None, False, False)
-        return duplicate(pad, pad.dtype, device, False, self.stream_for(device, CPU), False, False)
+# On a GPU it is a single value, so that no padding crosses the link.
+cdef Tensor pad_run(Assembly assembly, object stream_for):
+    cdef Tensor pad = assembly.pad
+    cdef Device device = assembly.whole.buffer.device
+    cdef int64_t count = min(<int64_t>PAD_RUN, assembly.whole.layout.size), stride = 1
+    cdef Layout layout = Layout(1, count, &count, &stride)
+    if is_host_visible(device):
+        return duplicate(broadcast(pad, &layout), pad.dtype, CPU, False, None, False, False)
+    return duplicate(pad, pad.dtype, device, False, stream_for(device, CPU), False, False)
 
 
 # A view at the start of the whole, with a part's axes and the largest part's sizes.

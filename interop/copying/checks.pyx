@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from interop.core.dtype cimport as_dtype
 from interop.core.layout cimport Draft, Layout, draft_from, is_row_major, may_repeat, same_shape
 from interop.core.tensor cimport (
     BYTE_STRIDES,
@@ -14,6 +15,8 @@ from interop.core.tensor cimport (
 from interop.core.views cimport broadcast
 
 from interop.errors import ArgumentTypeError, DTypeError, LayoutError, ReadOnlyError
+
+cdef DType uint8 = as_dtype("uint8")
 
 
 cdef object as_copy_mode(object copy):
@@ -77,3 +80,9 @@ cdef Tensor without_leading_units(Tensor src, int ndim):
     while layout.ndim > ndim and layout.shape[0] == 1:
         layout[0] = Layout(layout.ndim - 1, layout.size, layout.shape + 1, layout.strides + 1)
     return new_view(src, src.data, src.dtype, layout, src.flags)
+
+
+cpdef Tensor as_true_bools(Tensor bools):
+    """The source for a copy into booleans that makes every true a 1. A plain copy keeps the bits,
+    but a cast from bytes does not."""
+    return new_view(bools, bools.data, uint8, &bools.layout, bools.flags)

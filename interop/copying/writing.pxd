@@ -6,7 +6,6 @@ from interop.core.tensor cimport Tensor
 
 
 cdef int write(Copy copy) except -1
-cdef int write_all(list copies) except -1
 cdef Tensor gathered(Copy copy, DType dtype, Device device)
 cdef Copy scattering(Copy copy, Tensor dst, Tensor values)
 cdef Tensor duplicate(Tensor src, DType dtype, Device device, bint packed, object stream,

@@ -1,8 +1,8 @@
 """Carries out a checked copy, in the steps that a backend takes."""
 
-from interop.copying.batching cimport Pairs, add_fused, add_pair, are_independent
 from interop.copying.checks cimport check_repack, is_whole_packed_bytes
 from interop.copying.fusing cimport is_fused
+from interop.copying.overlap cimport are_independent
 from interop.core.backend cimport backend_of, new_copy
 from interop.core.creation cimport allocate_tensor
 from interop.core.device cimport CPU
@@ -38,36 +38,6 @@ cdef int write(Copy copy) except -1:
             copy.dst_index = duplicate(copy.dst_index, copy.dst_index.dtype, CPU, False, None,
                                        False, False)
     return run(copy)
-
-
-# The result is that of writing each in turn. Those that can share a batch do.
-cdef int write_all(list copies) except -1:
-    cdef dict groups = {}
-    cdef Copy copy
-    cdef Pairs pairs
-    if len(copies) <= 1:
-        return write(copies[0]) if copies else 0
-    cdef bint independent = are_independent(copies)
-    for copy in copies:
-        backend_of(copy).check(copy)
-    for copy in copies:
-        if independent and not (copy.dst.flags & (LAZY | PACKED) or copy.dst.dtype.is_object
-                                or (copy.src.flags & PACKED and not is_fused(copy))):
-            groups.setdefault((copy.dst.buffer.device, copy.src.buffer.device), []).append(copy)
-        else:
-            write(copy)
-    for group in groups.values():
-        pairs = Pairs.__new__(Pairs)
-        for copy in group:
-            if is_fused(copy):
-                add_fused(pairs, copy)
-            else:
-                add_pair(pairs, copy.dst, copy.src, copy.saturate)
-        pairs.batch.merge_neighbours()
-        if not backend_of(copy).run_batch(pairs, copy.stream, copy.non_blocking):
-            for copy in group:
-                run(copy)
-    return 0
 
 
 # The values that the copy reads, in a new, unpacked tensor.

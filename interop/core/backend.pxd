@@ -27,7 +27,9 @@ cdef class Backend:
     cpdef Buffer allocate_temporary(self, Py_ssize_t nbytes, Device device, object stream)
     cdef int run(self, Copy copy) except -1
     cdef int check(self, Copy copy) except -1
-    cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1
+    cdef bint takes_batches(self, Device to, Device origin) except -1
+    cdef int run_batch(self, object pairs, object stream, bint non_blocking) except -1
+    cdef int check_batch(self, object pairs, object stream, bint non_blocking) except -1
     cdef bint gains_from_batching(self, Tensor src, DType dtype, Device device) noexcept
     cpdef object stream_handle(self, object stream, Device device)
     cpdef adopt(self, Buffer buffer, object stream)

@@ -71,12 +71,18 @@ cdef class Backend:
             raise untouchable((copy.dst if is_opaque(copy.dst.device) else copy.src).device)
         return 0
 
-    cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1:
-        """Run Pairs between two devices, in which no destination meets any other operand.
-
-        False, with nothing written, leaves them to `run`, one by one.
-        """
+    cdef bint takes_batches(self, Device to, Device origin) except -1:
+        """Whether copies between these devices can go to `run_batch`."""
         return False
+
+    cdef int run_batch(self, object pairs, object stream, bint non_blocking) except -1:
+        """Run Pairs between two devices. No destination meets any other operand, unless there is
+        only one copy, which is not fused."""
+        raise NotImplementedError
+
+    cdef int check_batch(self, object pairs, object stream, bint non_blocking) except -1:
+        """Raise, before another batch writes anything, if `run_batch` would refuse this one."""
+        return 0
 
     cdef bint gains_from_batching(self, Tensor src, DType dtype, Device device) noexcept:
         """Whether a new copy of `src`, as `dtype` on `device`, is quicker made with others."""
@@ -93,6 +99,23 @@ cdef class Backend:
         """Make the memory ready on a consumer's `stream`, and keep it for the work queued there."""
         if buffer.source is not None and stream is not None:
             buffer.source.__dlpack__(stream=stream)  # Only its producer can order this device.
+
+    def lend(self, Buffer buffer, borrower, stream=None):
+        """Keep the memory for whatever work a framework queues, on any of its streams.
+
+        `stream` is one that it named for the import, which is made to wait for the memory.
+        """
+
+    def give_away(self, Buffer buffer):
+        """A framework has made its own tensor of memory from its allocator, and now keeps it."""
+
+    def is_capturing(self, stream):
+        """Whether work on a stream that the user named goes into a CUDA graph."""
+        return False
+
+    def is_pinned(self, Tensor tensor):
+        """Whether memory that its framework calls CPU memory is page-locked."""
+        return False
 
     cpdef record_stream(self, Buffer buffer, object stream):
         """Keep the memory for work that the user queues on `stream`."""
@@ -185,7 +208,7 @@ cdef bint can_go_as(Device actual, Device label) noexcept:
 cdef int check_stream(object stream) except -1:
     if stream is not None and (isinstance(stream, bool) or not (
             hasattr(stream, "__cuda_stream__") or hasattr(stream, "__index__")
-            or hasattr(stream, "cuda_stream"))):
+            or hasattr(stream, "cuda_stream") or hasattr(stream, "stream_id"))):
         raise ArgumentTypeError("a stream is a torch or CuPy stream, an object with "
                                 f"__cuda_stream__, or an integer handle, not {stream!r}")
     return 0

@@ -39,6 +39,7 @@ cdef extern from "plan/plan.h" namespace "interop" nogil:
         int64_t count
         int ndim
 
+    cpp_bool is_plain(Conversion conversion)
     int size_of(Scalar type)
     void make_plan(const CopyRequest& request, CopyPlan& plan)
     cpp_bool may_overlap(const CopyPlan& plan)

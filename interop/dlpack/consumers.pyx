@@ -1,7 +1,9 @@
-"""Consumers that would misread an export. No protocol says who asks, so the call stack must."""
+"""Consumers that need special care. No protocol says who asks, so the call stack must."""
 
 import sys
 from types import BuiltinFunctionType
+
+cdef dict borrowers = {}
 
 
 cdef extern from *:
@@ -10,7 +12,7 @@ cdef extern from *:
 
     static bool interop_is_called_by(PyObject* builtin) {
       struct Search { _Unwind_Ptr function; int frames_left; bool found; };
-      Search search{reinterpret_cast<_Unwind_Ptr>(PyCFunction_GET_FUNCTION(builtin)), 12, false};
+      Search search{reinterpret_cast<_Unwind_Ptr>(PyCFunction_GET_FUNCTION(builtin)), 20, false};
       _Unwind_Backtrace([](_Unwind_Context* frame, void* argument) {
         Search& search = *static_cast<Search*>(argument);
         search.found = _Unwind_GetRegionStart(frame) == search.function;
@@ -31,7 +33,29 @@ cdef bint is_for_torch(str name) except -1:
 # It aborts on a negative stride, and ignores the read-only flag. torch.tensor and torch.as_tensor
 # call it too.
 cdef bint is_for_torch_from_dlpack() except -1:
+    return calling_module() == "torch.utils.dlpack"
+
+
+cdef object torchs_stream(Device device):
+    return sys.modules["torch"].cuda.current_stream(device.dl.device_id)
+
+
+def declare_borrower(str package, load):
+    """`load()` gives the Borrower, as `backends.cuda.borrowers` describes it, for a package."""
+    borrowers[package] = load
+
+
+cdef object borrower_named(str package):
+    load = borrowers.get(package)
+    return None if load is None else load()
+
+
+cdef object calling_borrower():
+    return borrower_named(calling_module().partition(".")[0])
+
+
+cdef str calling_module():
     try:
-        return sys._getframe().f_globals.get("__name__") == "torch.utils.dlpack"
+        return str(sys._getframe().f_globals.get("__name__"))
     except ValueError:  # A thread with no Python frame.
-        return False
+        return ""

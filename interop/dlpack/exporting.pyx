@@ -11,7 +11,7 @@ from libc.stdlib cimport free, malloc
 from interop.copying.checks cimport as_copy_mode
 from interop.copying.readiness cimport make_ready
 from interop.copying.writing cimport duplicate
-from interop.core.backend cimport backend_for, can_go_as, is_opaque
+from interop.core.backend cimport backend_for, can_go_as, is_opaque, resolve_device
 from interop.core.device cimport CPU, Device, device_from_dlpack
 from interop.core.dlpack_abi cimport (
     DLPACK_FLAG_BITMASK_IS_COPIED,
@@ -28,7 +28,7 @@ from interop.core.dlpack_abi cimport (
 from interop.core.layout cimport Layout, has_negative_stride, is_row_major, set_row_major
 from interop.core.methods cimport methods
 from interop.core.tensor cimport COPIED, PACKED, READONLY, UNWRITABLE, relabelled
-from interop.dlpack.consumers cimport is_for_torch_from_dlpack
+from interop.dlpack.consumers cimport calling_borrower, is_for_torch_from_dlpack, torchs_stream
 
 from interop.errors import (
     ArgumentError,
@@ -64,6 +64,11 @@ cdef object export(Tensor tensor, object stream, object max_version, object dl_d
     cdef bint ordered = stream != -1
     stream = None if not ordered else 1 if device.has_streams and stream is None else stream
 
+    # torch refuses pinned and managed memory by those names, and names no stream for them.
+    if device.dl.device_type in (kDLCUDAHost, kDLCUDAManaged) and is_for_torch_from_dlpack():
+        device = resolve_device("cuda") if device.has_streams else CPU
+        stream = torchs_stream(device) if device.has_streams else None
+
     obstacle = obstacle_to_sharing(tensor, device, versioned, copy is False)
     if obstacle is not None and copy is False:
         raise CopyRequiredError(f"copy=False, but {obstacle}")
@@ -72,7 +77,9 @@ cdef object export(Tensor tensor, object stream, object max_version, object dl_d
     elif device is not tensor.device:
         tensor = relabelled(tensor, device)
 
-    if ordered:
+    if tensor.device.has_streams and (borrower := calling_borrower()) is not None:
+        backend_for(tensor.device).lend(tensor.buffer, borrower, stream)
+    elif ordered:
         make_ready(tensor, stream)
     if tensor.buffer.framework is not None:
         tensor.buffer.framework.note_export(tensor.buffer)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from interop.dlpack.consumers import declare_borrower
 from interop.frameworks.arrow_interface import ArrowInterface
 from interop.frameworks.containers import find_container
 from interop.frameworks.cuda_array_interface import CudaArrayInterface
@@ -48,6 +49,8 @@ declare_framework("pyarrow.Array", [], _loader("pyarrow", "COLUMNS"))
 declare_framework("mlx.core.array", ["mlx"], _loader("mlx"), False)
 declare_framework("cv2.UMat", ["cv2"], _loader("opencv"), False)
 add_finder(find_container)
+declare_borrower("torch", lambda: import_module("interop.backends.cuda.borrowers").TORCH)
+declare_borrower("jax", lambda: import_module(f"{__name__}.jax_borrower").JAX)
 
 for _protocol in (
     Sparse(),

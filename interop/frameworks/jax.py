@@ -192,8 +192,15 @@ class Jax(Framework):
             )
         if obj.is_deleted():
             raise UnsupportedSourceError("this JAX array has been deleted or donated")
-        if len(obj.sharding.device_set) > 1:
+        home, *others = obj.sharding.device_set
+        if others:
             raise is_sharded(jax_sharding.shards_of(obj))
+        if home.platform != "gpu":
+            return self._read_local(obj, stream)
+        with jax_memory.keeping_device(Device(home)):
+            return self._read_local(obj, stream)
+
+    def _read_local(self, obj: Any, stream: object) -> Tensor:
         if obj.dtype.isbuiltin != 1 and obj.dtype.name in _NOT_EXPORTED:
             return _read_through_numpy(obj, stream)
         return _EXPORTS.recognise(super().read(obj, stream))
@@ -241,7 +248,10 @@ class Jax(Framework):
         return traits.finish(_placed(array, home, committed)), view
 
     def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
-        return traits.finish(self._wrap_on(tensor, traits.committed_to))
+        if tensor.device.type != "cuda":
+            return traits.finish(self._wrap_on(tensor, traits.committed_to))
+        with jax_memory.keeping_device(tensor.device):
+            return traits.finish(self._wrap_on(tensor, traits.committed_to))
 
     def _wrap_on(self, tensor: Tensor, committed_to: Any) -> Any:
         device = tensor.device

@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from interop.core.backend import resolved
 from interop.core.buffer import Buffer
 from interop.core.device import Device
 from interop.core.dtype import DType
@@ -32,14 +33,24 @@ def can_allocate(device: Device) -> bool:
 
 def allocate(shape: tuple[int, ...], dtype: DType, device: Device, home: Any) -> tuple[Any, Tensor]:
     """An uncommitted array on `home`, which is JAX's name for `device`, and a view to fill it."""
-    with _unchecked():
+    with _unchecked(), keeping_device(device):
         # Until it is ready, JAX's earlier work may still be using the same memory.
-        array = _new_array(shape, dtype.name, home).block_until_ready()
+        array = new_array(shape, dtype.name, home).block_until_ready()
     address = array.unsafe_buffer_pointer()
     if device.type == "cpu":
         _ask_for_huge_pages(address, array.nbytes)
     buffer = Buffer.wrap(address, array.nbytes, device=device, owner=array)
     return array, Tensor.from_buffer(buffer, dtype, shape)
+
+
+def keeping_device(device: Device) -> AbstractContextManager[None]:
+    """Surrounds JAX's work on `device`. XLA leaves current whichever GPU it used last."""
+    if device.type == "cpu":
+        return nullcontext()
+    resolved("cuda")
+    from interop.backends.cuda import context  # Only now that CUDA has started.
+
+    return context.keeping_device()
 
 
 def own_copy(array: Any) -> Any:
@@ -78,7 +89,7 @@ def _leave_mesh(stack: ExitStack) -> None:
         stack.callback(concrete.set_local, concrete.swap_local(no_concrete))
 
 
-def _new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
+def new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
     with jax.default_device(home), outside_mesh():
         return _allocation(shape, dtype, home)()
 

@@ -12,9 +12,9 @@ from libc.string cimport memcpy
 import torch
 import torch.utils.dlpack
 
-from interop.core.backend cimport resolve_device
+from interop.core.backend cimport backend_for, resolve_device
 from interop.core.buffer cimport Buffer
-from interop.core.device cimport CPU, Device
+from interop.core.device cimport CPU, Device, device_from_dlpack
 from interop.core.dlpack_abi cimport (
     DLDevice,
     DLManagedTensor,
@@ -43,6 +43,7 @@ from interop.core.tensor cimport (
     over_memory,
 )
 from interop.core.views cimport view
+from interop.dlpack.consumers cimport borrower_named
 from interop.dlpack.exporting cimport to_capsule, to_managed
 from interop.dlpack.importing cimport find_exchange_table, from_borrowed
 from interop.frameworks.accessors cimport ask_member, get_member, member
@@ -58,6 +59,8 @@ from interop.frameworks.torch_fields cimport Plain, read_plain
 from interop.frameworks.torch_storage cimport owner_if_plain, owner_of, record_origin
 from interop.routing.framework cimport MAY_MOVE, Framework, mark_copied
 
+from interop.backends.cuda.allocators import Torch as TorchAllocator
+from interop.backends.cuda.allocators import TorchBlock
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
 from interop.frameworks.torch_gradients import (
     with_gradient,
@@ -83,6 +86,7 @@ cdef dict our_dtypes = {theirs: ours for ours, theirs in torch_dtypes.items()}
 # Without the table, as in old releases, torch's DLPack may lack these, so they go in as bytes.
 cdef set as_bytes = {dtype for dtype in torch_dtypes
                      if table == NULL and dtype.name.startswith("float8")}
+cdef dict own_allocators = {kind: TorchAllocator(kind) for kind in ("cuda", "pinned")}
 
 
 @cython.final
@@ -216,7 +220,21 @@ cdef class Torch(Framework):
         if (tensor.buffer.framework is self and tensor.buffer.device is CPU
                 and tensor.buffer._pending is None):
             return export_again(tensor)
+        # With a notice, an adaptor is counting it, and must see its end.
+        if tensor.flags & COPIED and type(tensor.buffer.owner) is TorchBlock and (
+                tensor.buffer.notice is None):
+            return own_tensor(tensor)
+        if tensor.device.has_streams:
+            backend_for(tensor.device).lend(tensor.buffer, borrower_named("torch"))
         return export(tensor)
+
+    def current_gpu(self):
+        if not torch.cuda.is_initialized():
+            return None
+        return device_from_dlpack(kDLCUDA, torch.cuda.current_device())
+
+    def allocator_for(self, Device device):
+        return own_allocators.get(device.type) if torch.cuda.is_available() else None
 
     cpdef object current_stream(self, Device device):
         if not torch.cuda._initialized:
@@ -318,6 +336,18 @@ cdef int describe(object obj, DLTensor* described, Layout* layout) except -1:
     if dtype is float4:
         described.dtype.lanes = 2
     return 0
+
+
+# An ordinary tensor over a storage that torch allocated, whose reuse torch orders from now on.
+cdef object own_tensor(Tensor tensor):
+    block = tensor.buffer.owner
+    result = torch.empty(0, dtype=torch_dtypes[tensor.dtype], device=block.storage.device)
+    result.set_(block.storage, (tensor.data - tensor.buffer.data) // tensor.dtype.itemsize,
+                tensor.shape, tensor.strides)
+    if result.is_cuda and stream_of(result) != block.pool_stream:
+        result.record_stream(torch.cuda.current_stream(result.device))
+    backend_for(tensor.buffer.device).give_away(tensor.buffer)
+    return result
 
 
 cdef object export(Tensor tensor):

@@ -3,9 +3,10 @@
 from libc.stdint cimport uintptr_t
 
 from interop.copying.readiness cimport make_ready
-from interop.core.backend cimport backend_for
+from interop.core.backend cimport backend_for, resolve_device
 from interop.core.methods cimport methods
 from interop.core.tensor cimport Tensor
+from interop.dlpack.consumers cimport borrower_named, calling_borrower, is_for_torch, torchs_stream
 from interop.routing.host_export cimport interface_fields
 
 
@@ -17,6 +18,12 @@ cdef dict cuda_array_interface(Tensor tensor):
     # All pending work joins the one stream that is named, which the buffer then keeps alive.
     stream = backend.stream_handle(None, tensor.buffer.device)
     make_ready(tensor, stream)
+    if any([is_for_torch(name) for name in ("as_tensor", "tensor", "asarray")]):
+        # It ignores the stream that is named.
+        gpu = tensor.device if tensor.device.type == "cuda" else resolve_device("cuda")
+        backend.lend(tensor.buffer, borrower_named("torch"), torchs_stream(gpu))
+    elif (borrower := calling_borrower()) is not None:
+        backend.lend(tensor.buffer, borrower)
     fields = interface_fields(tensor, <uintptr_t>tensor.data if tensor.layout.size else 0)
     fields["stream"] = stream
     return fields

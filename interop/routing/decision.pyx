@@ -5,7 +5,13 @@ from libc.string cimport memcpy
 
 from interop.copying.checks cimport check_cast, check_repack
 from interop.core.allocator cimport choose_allocator
-from interop.core.backend cimport can_go_as, is_host_visible, is_opaque, resolve_device
+from interop.core.backend cimport (
+    backend_for,
+    can_go_as,
+    is_host_visible,
+    is_opaque,
+    resolve_device,
+)
 from interop.core.device cimport CPU, Device
 from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
 from interop.core.dtype cimport DType, as_dtype
@@ -62,7 +68,8 @@ cdef int decide(Request request, Tensor tensor, bint native, Decision* decision)
     place(request, tensor, decision)
     if not request.runs_ahead:
         target.check(tensor, dtype, <Device>decision.label)
-    decision.reason = find_reason(request, tensor, native, decision)
+    decision.reason = find_reason(request, tensor, native, is_on(tensor, <Device>decision.device),
+                                  decision)
     if (file := file_under(tensor)) is not None:
         file.check_readable(tensor)
         # Its file could be rewritten under the result, even by saving that result.
@@ -127,7 +134,16 @@ cdef Device label_for(Device device, int devices):
     return CPU if is_host_visible(device) and devices & ON_CPU else None
 
 
-cdef Reason find_reason(Request request, Tensor tensor, bint native,
+# Whether the memory can go as memory of this device. Its framework may call pinned memory CPU's.
+cdef inline bint is_on(Tensor tensor, Device device) except -1:
+    if tensor.device is device or can_go_as(tensor.buffer.device, device):
+        return True
+    return (device.dl.device_type == kDLCUDAHost and tensor.buffer.device is CPU
+            and tensor.layout.size and not (tensor.flags & SCALED or tensor.dtype.is_object)
+            and backend_for(device).is_pinned(tensor))
+
+
+cdef Reason find_reason(Request request, Tensor tensor, bint native, bint is_there,
                         const Decision* decision) noexcept:
     cdef const Accepts* accepts = &request.target.accepts
     cdef int flags = tensor.flags
@@ -135,7 +151,7 @@ cdef Reason find_reason(Request request, Tensor tensor, bint native,
         return DECODING
     if decision.dtype != <PyObject*>tensor.dtype:
         return CAST
-    if not can_go_as(tensor.buffer.device, <Device>decision.device):
+    if not is_there:
         return MOVE
     if flags & SWAPPED:
         return BYTE_ORDER

@@ -1,5 +1,6 @@
 from libc.stdint cimport uint64_t
 
+from interop.copying.writer cimport WriteObserver
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport Device
 from interop.core.dtype cimport DType
@@ -41,7 +42,7 @@ cdef struct Accepts:
     bint has_traits
 
 
-cdef class Framework:
+cdef class Framework(WriteObserver):
     cdef readonly str name
     cdef readonly tuple types
     cdef Accepts accepts
@@ -63,9 +64,6 @@ cdef class Framework:
     cpdef object current_stream(self, Device device)
     cdef object stream_for_copy(self, Device to, Device origin)
     cpdef note_export(self, Buffer buffer)
-    cpdef check_write(self, Buffer buffer)
-    cpdef begin_write(self, Buffer buffer)
-    cpdef note_write(self, Buffer buffer)
 
 
 cpdef Framework target_named(object name)
@@ -74,8 +72,5 @@ cdef Framework source_for(object obj)
 cpdef Tensor mark_copied(Tensor tensor)
 cdef Tensor moved_under(Buffer first, Tensor tensor, object owner)
 cdef int note_export(Buffer buffer) except -1
-cdef int check_write(Buffer buffer) except -1
-cdef int begin_write(Buffer buffer) except -1
-cdef int note_write(Buffer buffer) except -1
 cdef Framework tensors
 cdef Framework producers

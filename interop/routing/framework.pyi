@@ -3,6 +3,8 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
+from interop.copying.writer import WriteObserver
+from interop.core.allocator import Allocator
 from interop.core.buffer import Buffer
 from interop.core.device import Device
 from interop.core.dtype import DType
@@ -10,7 +12,7 @@ from interop.core.tensor import Tensor
 from interop.routing.shards import Placement
 
 @disjoint_base
-class Framework:
+class Framework(WriteObserver):
     def __init__(
         self,
         name: str,
@@ -64,10 +66,9 @@ class Framework:
     def as_is(self, obj: Any, tensor: Tensor) -> Any: ...
     def check(self, tensor: Tensor, dtype: DType, device: Device) -> None: ...
     def current_stream(self, device: Device) -> object: ...
+    def current_gpu(self) -> Device | None: ...
+    def allocator_for(self, device: Device) -> Allocator | None: ...
     def note_export(self, buffer: Buffer) -> None: ...
-    def check_write(self, buffer: Buffer) -> None: ...
-    def begin_write(self, buffer: Buffer) -> None: ...
-    def note_write(self, buffer: Buffer) -> None: ...
 
 DLPACK_PRODUCERS: Framework
 

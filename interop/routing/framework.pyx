@@ -53,7 +53,7 @@ cdef object last_type = None
 cdef Framework last_framework = None
 
 
-cdef class Framework:
+cdef class Framework(WriteObserver):
     """An adapter: data on what a framework takes, and how its tensors are read and made.
 
     types: the classes that `read` takes, or refuses by name. Two targets of one framework share
@@ -244,6 +244,14 @@ cdef class Framework:
         """The stream that its next work will use, or None if `wrap` orders through DLPack."""
         return None
 
+    def current_gpu(self):
+        """The Device that a bare "cuda" means for it. None leaves that to the driver."""
+        return None
+
+    def allocator_for(self, Device device):
+        """Its own Allocator, for a new result on a GPU or in pinned memory. None takes CuPy's."""
+        return None
+
     # Where a result is made for it, if the caller names no stream. None leaves it to the backend.
     cdef object stream_for_copy(self, Device to, Device origin):
         if to.dl.device_type == kDLCUDA:
@@ -254,15 +262,6 @@ cdef class Framework:
 
     cpdef note_export(self, Buffer buffer):
         """This imported memory is about to be held by another library."""
-
-    cpdef check_write(self, Buffer buffer):
-        """Raise if this imported memory may not be written now."""
-
-    cpdef begin_write(self, Buffer buffer):
-        """This imported memory is about to change, in a write that may be interrupted."""
-
-    cpdef note_write(self, Buffer buffer):
-        """Tell the framework that this imported memory has been written whole."""
 
 
 cdef uint64_t dtype_set(object dtypes) except? 0:
@@ -417,7 +416,10 @@ cpdef Tensor mark_copied(Tensor tensor):
 
 
 def is_copy(Tensor tensor not None):
-    """For an immutable framework's `wrap` on a GPU: whether the tensor was made for this result."""
+    """For `wrap`: whether the tensor was made for this result.
+
+    It is known for an immutable framework on a GPU, and for memory from the target's own allocator.
+    """
     return tensor.flags & COPIED != 0
 
 
@@ -497,22 +499,4 @@ cdef Tensor moved_under(Buffer first, Tensor tensor, object owner):
 cdef int note_export(Buffer buffer) except -1:
     if buffer.framework is not None:
         (<Framework>buffer.framework).note_export(buffer)
-    return 0
-
-
-cdef int check_write(Buffer buffer) except -1:
-    if buffer.framework is not None:
-        (<Framework>buffer.framework).check_write(buffer)
-    return 0
-
-
-cdef int begin_write(Buffer buffer) except -1:
-    if buffer.framework is not None:
-        (<Framework>buffer.framework).begin_write(buffer)
-    return 0
-
-
-cdef int note_write(Buffer buffer) except -1:
-    if buffer.framework is not None:
-        (<Framework>buffer.framework).note_write(buffer)
     return 0

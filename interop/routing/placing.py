@@ -3,8 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
-from interop.copying.batching import write_new
-from interop.core.device import Device
+from interop.copying.writer import Writer
 from interop.core.route import Route
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, CopyRequiredError, UnsupportedSourceError
@@ -190,14 +189,11 @@ class Source:
     def _gathered(self, request: Request, box: Box) -> Tensor:
         parts = covering(box, self._nearest_first(request), self._remedy)
         _, reserved = router.reserve(request.for_gathering(), None, self._stand_in(box), None, True)
-        result, stream = reserved.result, reserved.stream
-        by_device: dict[Device, tuple[list[Tensor], list[Tensor]]] = {}
+        result = reserved.result
+        writer = Writer(reserved.stream, saturate=request.saturate, may_overlap=False)
         for part, piece in parts:
-            dsts, srcs = by_device.setdefault(piece.view.buffer.device, ([], []))
-            dsts.append(cut(result, box, part))
-            srcs.append(router.prepare_source(request, piece.cut(part)))
-        for dsts, srcs in by_device.values():
-            write_new(dsts, srcs, stream, False, request.saturate)
+            writer.add(cut(result, box, part), router.prepare_source(request, piece.cut(part)))
+        writer.run()
         return mark_copied(result)
 
 

@@ -112,6 +112,13 @@ def is_placement(device):
     return hasattr(device, "addressable_devices_indices_map")
 
 
+cdef inline Device device_for(Framework target, object spec):
+    cdef Device device = as_device(spec)
+    if device.dl.device_id < 0:
+        device = target.current_gpu() or device
+    return resolve_device(device)
+
+
 cdef int set_device(Request request, object device) except -1:
     request.device, request.device_given = None, device
     if device is None:
@@ -119,7 +126,7 @@ cdef int set_device(Request request, object device) except -1:
     # JAX's Mesh can be called, as a decorator.
     if type(device) is str or not (is_placement(device) or (
             callable(device) and not hasattr(device, "axis_names"))):
-        request.device = resolve_device(device)
+        request.device = device_for(request.target, device)
     elif request.target is tensors:
         raise ArgumentError("a Tensor is on one device; for shards, convert to 'jax' or 'torch'")
     return 0

@@ -5,16 +5,16 @@ Its functions take the request, the object, that object's adapter, and the view 
 
 cimport cython
 
+from interop.copying.checks cimport as_true_bools
 from interop.copying.readiness cimport make_ready, ready_on
 from interop.copying.writing cimport duplicate, write
-from interop.core.allocator cimport choose_allocator
-from interop.core.backend cimport Backend, backend_between, is_opaque, new_copy
+from interop.core.allocator cimport Allocator, choose_allocator
+from interop.core.backend cimport Backend, backend_between, backend_for, is_opaque, new_copy
 from interop.core.creation cimport allocate_tensor
 from interop.core.device cimport CPU
 from interop.core.dtype cimport DType, as_dtype
 from interop.core.methods cimport methods
 from interop.core.tensor cimport COPIED, LASTING, PACKED, UNWRITABLE, held, relabelled
-from interop.core.views cimport view
 from interop.dlpack.importing cimport claim
 from interop.routing.decision cimport (
     ALREADY_THERE,
@@ -108,10 +108,10 @@ def convert_or_defer(Request request not None, Framework source, obj, Tensor ten
     if batched:
         deferred.source = tensor
         deferred.result = allocate_tensor(&tensor.layout, dtype, device, False, deferred.stream,
-                                          request.label, request.allocator)
+                                          request.label, allocator_for(request, device))
     else:
         deferred.result = duplicate(tensor, dtype, device, decision.packed, deferred.stream, False,
-                                    request.saturate, request.label, request.allocator)
+                                    request.saturate, request.label, allocator_for(request, device))
     return deferred
 
 
@@ -142,7 +142,7 @@ def reserve(Request request not None, obj, Tensor like not None, allocate=None,
             allocated = target.allocate(like, dtype, device, deferred.traits)
     own, deferred.result = allocated or (None, allocate_tensor(
         &like.layout, dtype, device, decision.packed and not as_source, deferred.stream,
-        request.label, request.allocator))
+        request.label, allocator_for(request, device)))
     return own, deferred
 
 
@@ -232,14 +232,20 @@ cdef object copy_over(Request request, Tensor src, object traits, const Decision
                 dst.synchronize()
             return result
     dst = duplicate(src, dtype, device, decision.packed, stream, request.non_blocking,
-                    request.saturate, request.label, request.allocator)
+                    request.saturate, request.label, allocator_for(request, device))
     return hand_over_copy(request, dst, label, traits)
 
 
-# A cast from bytes makes every true a 1, where a copy would keep its bits.
+# A new GPU or pinned result belongs to the framework that gets it, unless the user chose otherwise.
+cdef inline Allocator allocator_for(Request request, Device device):
+    if device is CPU or choose_allocator(request.allocator, device) is not None:
+        return request.allocator
+    return request.target.allocator_for(device)
+
+
 cdef inline Tensor as_copy_source(Request request, Tensor tensor):
     if normalises_bools(request, tensor) and request.dtype_for(tensor.dtype) is tensor.dtype:
-        return view(tensor, as_dtype("uint8"))
+        return as_true_bools(tensor)
     return tensor
 
 
@@ -258,7 +264,7 @@ cdef inline object work_stream(Request request, Tensor tensor, Device device):
 
 
 cdef inline object hand_over(Request request, Tensor tensor, Device label, object traits):
-    if tensor.buffer.device is not CPU or tensor.buffer._pending is not None:
+    if label is not CPU or tensor.buffer.device is not CPU or tensor.buffer._pending is not None:
         tensor = relabelled(tensor, label)
         ready_for_target(request, tensor)
     if request.target.accepts.has_traits:
@@ -267,7 +273,9 @@ cdef inline object hand_over(Request request, Tensor tensor, Device label, objec
 
 
 cdef inline object hand_over_copy(Request request, Tensor tensor, Device label, object traits):
-    if label.has_streams and request.target.accepts.immutable:
+    if tensor.buffer.device is not CPU and (
+            (label.has_streams and request.target.accepts.immutable)
+            or tensor.buffer.allocator_name == request.target.name):
         tensor.flags |= COPIED
     return hand_over(request, tensor, label, traits)
 
@@ -276,9 +284,14 @@ cdef inline object hand_over_copy(Request request, Tensor tensor, Device label, 
 cdef int ready_for_target(Request request, Tensor tensor) except -1:
     cdef Framework target = request.target
     if tensor.device.has_streams:
-        for stream in (request.stream, target.current_stream(tensor.device)):
-            if stream is not None:
-                make_ready(tensor, stream)
+        current = target.current_stream(tensor.device)
+        if request.stream is not None:
+            make_ready(tensor, request.stream)
+            backend = backend_for(tensor.device)
+            if backend.is_capturing(request.stream) and not backend.is_capturing(current):
+                return 0  # Work outside a graph cannot wait for work inside it.
+        if current is not None:
+            make_ready(tensor, current)
     elif target is not tensors and not is_opaque(tensor.device) and (
             not request.non_blocking or tensor.dtype.mask & target.accepts.copied):
         make_ready(tensor, None)

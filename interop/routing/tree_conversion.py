@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from interop.copying.batching import write_new
+from interop.copying.writer import Writer
 from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor, view_key
@@ -173,14 +173,13 @@ def check_kinds(dtypes: Iterable[DType], request: Request) -> None:
 
 
 def _fill(results: list[Deferred], request: Request) -> None:
-    """Writes those that are still empty, in one batch for each pair of devices."""
-    batches: dict[tuple[Device, Device], list[tuple[Deferred, Tensor]]] = {}
+    """Writes those that are still empty."""
+    writer = Writer(None, request.non_blocking, request.saturate, may_overlap=False)
+    streams: dict[tuple[Device, Device], object] = {}
+    writer.stream_for = lambda to, origin: streams[to, origin]
     for deferred in results:
         if (source := deferred.source) is not None:
-            devices = deferred.result.buffer.device, source.buffer.device
-            batches.setdefault(devices, []).append((deferred, source))
+            streams[deferred.result.buffer.device, source.buffer.device] = deferred.stream
+            writer.add(deferred.result, source)
             deferred.source = None
-    for batch in batches.values():
-        dsts = [deferred.result for deferred, _ in batch]
-        srcs = [source for _, source in batch]
-        write_new(dsts, srcs, batch[0][0].stream, request.non_blocking, request.saturate)
+    writer.run()

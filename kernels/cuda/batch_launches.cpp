@@ -87,6 +87,7 @@ class Planner {
       : batch_(batch), by_value_(by_value), kernel_(choose_kernel(batch)), result_(result) {}
 
   void plan() {
+    if (batch_.items().size() == 1) return add_alone(batch_.items()[0]);
     jobs_.reserve(batch_.items().size());
     const Batch::Item* model = nullptr;
     for (const Batch::Item& item : batch_.items()) {
@@ -177,6 +178,7 @@ class Planner {
       std::copy(table_.begin(), table_.end(), a.own_table);
     } else {
       result_.table.swap(table_);
+      result_.first_with_table = result_.items.size() - 1;
     }
     table_.clear();
     jobs_.clear();
@@ -202,7 +204,9 @@ static_assert(padded(sizeof(TransposeArguments<u64>)) + sizeof(Job) <=
 }  // namespace
 
 void BatchLaunches::set_table_address(const char* address) noexcept {
-  if (!table.empty()) reinterpret_cast<BatchArguments*>(items.back().argument)->table = address;
+  for (size_t i = first_with_table; !table.empty() && i < items.size(); ++i) {
+    std::memcpy(items[i].argument + offsetof(BatchArguments, table), &address, sizeof address);
+  }
 }
 
 void plan_batch(const Batch& batch, bool by_value, BatchLaunches& launches) {

@@ -9,11 +9,13 @@
 
 namespace interop::cuda {
 
-// These may run in any order.
+// To be queued in order.
 struct BatchLaunches {
   std::vector<Launch> items;
-  // Unless it is empty, the last launch needs a copy on the device, aligned to 16 bytes.
+  // Unless it is empty, the launches from `first_with_table` on need a copy of it on the device,
+  // aligned to 16 bytes.
   std::vector<char> table;
+  size_t first_with_table = 0;
 
   void set_table_address(const char* address) noexcept;
 };

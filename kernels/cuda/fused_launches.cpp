@@ -122,7 +122,7 @@ class TableBuilder {
     records_[id_of(kernel)].push_back(a);
   }
 
-  void finish(FusedLaunches& launches) {
+  void finish(BatchLaunches& launches) {
     int64_t data_offset = 0;
     for (const auto& [kernel, records] : records_) {
       for (const FusedArguments& a : records) data_offset += record_bytes(a.ndim);
@@ -261,31 +261,11 @@ class TableBuilder {
   std::vector<char> data_;
 };
 
-// Returns the bytes that the box takes up in a chunk.
-int64_t halve_box(const FusedPlan& box, bool uploading, char* on_host, char* on_device,
-                  FusedPlan& host, FusedPlan& device) {
-  const int src_size = size_of(box.conversion.source),
-            dst_size = size_of(box.conversion.destination);
-  if (uploading) {
-    const bool stored = box.scaled || box.packed_bits || src_size < dst_size;
-    return padded(
-        split(box, stored ? Seam::Stored : Seam::Result, kSrc, on_host, on_device, host, device));
-  }
-  const bool stored = !box.scaled && src_size <= dst_size;
-  return padded(
-      split(box, stored ? Seam::Stored : Seam::Result, kDst, on_device, on_host, device, host));
-}
-
 }  // namespace
 
-void FusedLaunches::set_table_address(const char* address) noexcept {
-  if (table.empty()) return;
-  for (Launch& launch : items) {
-    std::memcpy(launch.argument + offsetof(BatchArguments, table), &address, sizeof address);
-  }
-}
+int64_t table_bytes_of(const FusedPlan& plan) { return table_bytes(plan); }
 
-void plan_fused(const FusedBatch& batch, FusedLaunches& launches) {
+void plan_fused(const FusedBatch& batch, BatchLaunches& launches) {
   std::vector<FusedPlan> jobs;
   int64_t bits = 0;
   for (const FusedPlan& plan : batch.plans) {
@@ -302,54 +282,6 @@ void plan_fused(const FusedBatch& batch, FusedLaunches& launches) {
   TableBuilder builder(alignment_of(bits, kVectorBytes));
   for (const FusedPlan& job : jobs) builder.add(job);
   builder.finish(launches);
-}
-
-void FusedLoad::halve(char* on_host, char* on_device, FusedBatch* host, FusedBatch* device) const {
-  FusedPlan host_half, device_half;
-  for (const FusedPlan& box : boxes) {
-    const int64_t bytes = halve_box(box, uploading, on_host, on_device, host_half, device_half);
-    if (host) host->plans.push_back(host_half);
-    if (device) device->plans.push_back(device_half);
-    on_host += bytes;
-    on_device += bytes;
-  }
-}
-
-void FusedCrossing::start(const FusedBatch& batch, bool uploading, int64_t capacity) noexcept {
-  *this = {};
-  batch_ = &batch;
-  uploading_ = uploading;
-  capacity_ = capacity;
-}
-
-// The first box is the largest, but a later one may not stay packed. Two of them fit in a chunk.
-void FusedCrossing::cut(const FusedPlan& plan) noexcept {
-  FusedPlan box, host, device;
-  for (int64_t limit = capacity_ / 32 * 15;; limit /= 2) {
-    boxes_.emplace(plan);
-    boxes_->grow(uploading_ ? kSrc : kDst, limit);
-    boxes_->get(0, box);
-    const int64_t bytes = halve_box(box, uploading_, nullptr, nullptr, host, device);
-    const int64_t unpacked = plan.packed_bits ? padded(box.count()) : 0;
-    if (limit <= 1 || std::max(bytes, unpacked) + table_bytes(device) <= capacity_ / 2) return;
-  }
-}
-
-bool FusedCrossing::next(FusedLoad& load) {
-  load = {{}, 0, uploading_};
-  FusedPlan box, host, device;
-  for (int64_t used = 0; plan_ < batch_->plans.size(); ++plan_, box_ = 0, boxes_.reset()) {
-    if (!boxes_) cut(batch_->plans[plan_]);
-    for (; box_ < boxes_->count(); ++box_) {
-      boxes_->get(box_, box);
-      const int64_t bytes = halve_box(box, uploading_, nullptr, nullptr, host, device);
-      used += bytes + table_bytes(device);
-      if (used > capacity_ && !load.boxes.empty()) return true;
-      load.boxes.push_back(box);
-      load.value_bytes += bytes;
-    }
-  }
-  return !load.boxes.empty();
 }
 
 }  // namespace interop::cuda

@@ -99,14 +99,6 @@ void Batch::expand(const Item& item, CopyPlan& plan) const noexcept {
   std::copy_n(axes_of(form), form.ndim, plan.axes);
 }
 
-void Batch::remove(const std::vector<bool>& marked) noexcept {
-  size_t kept = 0;
-  for (size_t i = 0; i < items_.size(); ++i) {
-    if (!marked[i]) items_[kept++] = items_[i];
-  }
-  items_.resize(kept);
-}
-
 void Batch::merge_neighbours() {
   Batch merged;
   merged.reserve(items_.size());

@@ -36,8 +36,8 @@ class Batch {
   const Axis* axes_of(const Form& form) const noexcept { return axes_.data() + form.first_axis; }
   void expand(const Item& item, CopyPlan& plan) const noexcept;
 
-  // Drops the items that are marked.
-  void remove(const std::vector<bool>& marked) noexcept;
+  // Keeps only the first `count` items.
+  void truncate(size_t count) noexcept { items_.resize(count); }
 
   // Joins consecutive items that continue or interleave each other on both sides, and drops those
   // that copy nothing. No two items may conflict.
@@ -62,25 +62,6 @@ struct Reach {
 };
 
 Reach reach_of(const Batch& batch, const Batch::Item& item, bool destination) noexcept;
-
-// A run of a batch's items, laid end to end in a block on their way between two memories. Each lies
-// there densely, in its narrower type.
-struct Staging {
-  size_t first, end;
-  int64_t bytes;
-};
-
-// Cuts up the items that would take more than `limit` bytes of a block, a multiple of 16, and drops
-// those that copy nothing. The functions below take only such a batch.
-void cut_to_fit(Batch& batch, int64_t limit);
-
-// The items from `first` on that fit in `limit` bytes, and at least one.
-Staging next_staging(const Batch& batch, size_t first, int64_t limit) noexcept;
-
-// Adds the copies into, or out of, a block at `block`, which is aligned to 16 bytes. Between types
-// of one size, `cast_on_entry` says which of the two converts.
-void add_staged(const Batch& batch, const Staging& staging, char* block, bool entering,
-                bool cast_on_entry, Batch& copies);
 
 // Marks each item whose destination may share a byte with any other operand, its own source
 // included, or whose source may share one with a destination. The rest can run in any order, or at

@@ -1,44 +1,34 @@
-// Copies that pass through a block of bounded size on their way between two memories. Values lie in
-// the block densely, in the narrower of the copy's two types.
+// Copies that pass through a block of bounded size on their way between the host and a device.
+//
+// Values lie in the block densely, in the narrower of a copy's two types and in the host's order of
+// axes. So the CPU streams, and the GPU does any transposing. A value that the source repeats lies
+// there once. Between types of one size the CPU casts, which needs no kernel of its own.
+//
+// Whatever is not noexcept here may throw std::bad_alloc.
 #pragma once
 
 #include <cstdint>
 
-#include "plan/plan.h"
+#include "plan/batch.h"
 
 namespace interop {
 
-// The order of the values in the block.
-enum class StagedOrder {
-  Expanded,     // The destination's, with one value for each of its elements.
-  Destination,  // The destination's, with a value that the source repeats staged once.
-  Source,       // The source's, likewise.
+// A run of a batch's items, laid end to end in the block.
+struct Staging {
+  size_t first, end;
+  int64_t bytes;
 };
 
-// A box of a copy. Its axes are in the block's order, then come those that the block repeats along.
-struct Piece {
-  CopyPlan box;
-  int staged_ndim;
-};
+// The same copies, with those that would take more than `limit` bytes of a block cut up, and with
+// none that copies nothing. `limit` is a multiple of 16. The functions below take only such a
+// batch.
+Batch cut_to_fit(const Batch& batch, bool uploading, int64_t limit);
 
-// Cuts a copy, along the block's outermost axes, into pieces that each fit in `limit` bytes.
-class Cutter {
- public:
-  void start(const CopyPlan& plan, StagedOrder order, int64_t limit) noexcept;
-  // False once all have been given.
-  bool next(Piece& piece) noexcept;
+// The items from `first` on that fit in `limit` bytes, and at least one.
+Staging next_staging(const Batch& batch, size_t first, int64_t limit) noexcept;
 
- private:
-  Piece whole_;
-  int split_;     // The axis that is cut in runs. Those before it are walked one index at a time.
-  int64_t step_;  // The length of a run.
-  int64_t index_[kMaxAxes];
-  bool done_;
-};
-
-// The copy of a piece into, or out of, the block at `place`. Between types of one size,
-// `cast_on_entry` says which of the two converts. `half` may be the piece's own box.
-void halve(const Piece& piece, char* place, bool entering, bool cast_on_entry,
-           CopyPlan& half) noexcept;
+// Adds the copies into, or out of, a block at `block`, which is aligned to 16 bytes.
+void add_staged(const Batch& batch, const Staging& staging, bool uploading, char* block,
+                bool entering, Batch& copies);
 
 }  // namespace interop

@@ -17,7 +17,7 @@ from tests.support import no_collections
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 MARKERS = {
-    "hardware": "needs a real GPU, or a CUDA build of torch or JAX",
+    "hardware": "needs a real GPU",
     "simulator": "needs the simulator's counters or injected failures",
     "needs": "names a package that a GPU machine may lack",
     "two_gpus": "needs a second device",
@@ -32,6 +32,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     support.simulated = not config.getoption("--gpu", False)
+    if support.simulated:
+        cudasim.install()
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
 
@@ -54,8 +56,6 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def devices(pytestconfig):
-    if support.simulated:
-        cudasim.install()
     cupy.cuda.Device(0).use()
     if pytestconfig.getoption("--no-pool", False):
         cupy.cuda.set_allocator(None)
@@ -77,6 +77,7 @@ def idle_devices():
     # Freeing an earlier test's garbage would call the driver, and could run the late streams.
     with no_collections():
         yield
+    cupy.cuda.Device(0).use()  # A test's own calls to JAX leave current the GPU that it used last.
     support.synchronize_devices()
     trim()
     # A reused block could hold, from an earlier test, just the bytes that a late copy would bring.
@@ -109,3 +110,9 @@ def pool():
 def small_chunks(monkeypatch):
     """Staging chunks of 256 bytes, so that a small copy goes round the ring many times."""
     monkeypatch.setattr("interop.backends.cuda.ring.CHUNK_BYTES", 256)
+
+
+@pytest.fixture
+def prompt_recall(monkeypatch):
+    """A borrower is asked about each buffer that is dropped, and not once for many."""
+    monkeypatch.setattr("interop.backends.cuda.loans.MOST_BUFFERS", 1)

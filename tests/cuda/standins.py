@@ -1,4 +1,4 @@
-"""Producers and consumers that treat streams as the CUDA builds of other libraries do."""
+"""Producers and consumers that each speak one protocol, as a library that we do not know would."""
 
 import ctypes
 
@@ -34,7 +34,7 @@ def raw_producer(pointer, device, size=256):
     return Producer(shape=(size,), strides=(1,), code=1, bits=8, **place)
 
 
-class LikeJax:
+class WithDLPack:
     """Works on a stream of its own that it tells nobody, and orders only in `__dlpack__`."""
 
     def __init__(self, array, stream):
@@ -90,7 +90,7 @@ _TABLE = Table((1, 3), export=_export, current_stream=_current_stream)
 
 
 class WithTable:
-    """As torch does, exports through the C table, which orders nothing but names a stream."""
+    """Exports through the C table, which orders nothing but names a stream."""
 
     __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(_TABLE), _TABLE_NAME, None)
     stream = None

@@ -6,7 +6,6 @@ import ctypes
 import functools
 import inspect
 import textwrap
-import types
 
 import cupy
 import cupyx
@@ -77,46 +76,34 @@ def read(pointer, stream, size=256):
 
 
 @contextlib.contextmanager
-def capture(stream):
-    """Captures in the strictest mode, as torch does. The list yielded receives the graph."""
+def capture(stream, mode=runtime.streamCaptureModeGlobal):
+    """Captures, by default in the strictest mode, as torch does. The list gets the graph."""
     graphs = []
     with stream:
-        stream.begin_capture(runtime.streamCaptureModeGlobal)
+        stream.begin_capture(mode)
         try:
             yield graphs
         finally:
             graphs.append(stream.end_capture())
 
 
-@functools.cache
-def _immortal_stream():
-    return new_stream()
+@contextlib.contextmanager
+def torch_stream(stream):
+    """Makes one of CuPy's streams torch's current one, or with None one of torch's own."""
+    import torch
+
+    current = torch.cuda.ExternalStream(stream.ptr) if stream else torch.cuda.Stream()
+    with torch.cuda.stream(current):
+        yield stream or cupy.cuda.Stream.from_external(current)
 
 
 @contextlib.contextmanager
-def torch_stream(stream):
-    """Makes one of CuPy's streams torch's current one, or with None one of torch's own.
-
-    On the simulator, this stands in for the streams that torch's CPU build lacks.
-    """
-    import torch
-
-    if not simulated:
-        current = torch.cuda.ExternalStream(stream.ptr) if stream else torch.cuda.Stream()
-        with torch.cuda.stream(current):
-            yield stream or cupy.cuda.Stream.from_external(current)
-        return
-    stream_id = stream.ptr if stream else 3
-    stream = stream or _immortal_stream()
-    current = types.SimpleNamespace(cuda_stream=stream.ptr)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cuda, "is_available", lambda: True)
-        patch.setattr(torch.cuda, "_initialized", True)
-        patch.setattr(torch.cuda, "current_stream", lambda _: current)
-        patch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
-        patch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: stream.ptr, False)
-        patch.setattr(torch._C, "_cuda_getCurrentStream", lambda _: (stream_id, 0, 1), False)
-        yield stream
+def no_whole_device_calls():
+    """Each would end any capture on the GPU, as of XLA's steps. Only the simulator counts them."""
+    calls = ("cuCtxRecordEvent", "cuCtxWaitEvent", "cuCtxSynchronize") * simulated
+    before = [*map(cudasim.count, calls)]
+    yield
+    assert [*map(cudasim.count, calls)] == before
 
 
 def in_thread(function):

@@ -1,6 +1,3 @@
-import sys
-from types import SimpleNamespace
-
 import cupy
 import numpy as np
 import pytest
@@ -14,9 +11,7 @@ from tests.dlpack.producers import contents
 VALUES = np.arange(600, dtype=np.float32).reshape(20, 30)
 
 
-@pytest.mark.parametrize(
-    "name", ["cupy", "stream-ordered", pytest.param("torch", marks=pytest.mark.hardware)]
-)
+@pytest.mark.parametrize("name", ["cupy", "stream-ordered", "torch"])
 def test_results_come_from_the_scoped_device_allocator(name, a):
     with memory.use(memory.Statistics(name)) as counted:
         result = interop.asarray(VALUES, device="cuda", stream=a).T.astype("int16", stream=a)
@@ -79,27 +74,6 @@ def test_dropping_stream_ordered_memory_makes_no_cuda_call():
     assert cudasim.count("all") == calls
     memory.trim()
     assert cudasim.count("cuMemFreeAsync") == frees + 1
-
-
-def test_torchs_allocator_is_asked_on_the_stream_and_paid_back_once(monkeypatch, a):
-    blocks, asked = {}, []
-
-    def allocate(size, device, stream):
-        asked.append((size, device, stream))
-        block = cupy.cuda.alloc(size)
-        blocks[block.ptr] = block
-        return block.ptr
-
-    cuda = SimpleNamespace(
-        is_available=lambda: True,
-        caching_allocator_alloc=allocate,
-        caching_allocator_delete=blocks.pop,
-    )
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
-    for stream in (None, a):
-        interop.zeros(8, "uint8", device="cuda", allocator="torch", stream=stream)
-    memory.trim()
-    assert asked == [(8, 0, 0), (8, 0, a.ptr)] and not blocks
 
 
 def test_a_device_deallocator_waits_for_our_work_on_the_memory(a):

@@ -14,6 +14,7 @@ import interop
 from interop.backends.cuda import ring
 from interop.backends.cuda.driver import describe_devices
 from tests import cudasim
+from tests.cuda.operands import calls
 from tests.cuda.support import filled, new_stream, pinned_bytes, run_on_device
 from tests.kernels.support import layouts, noise, shapes
 from tests.support import assert_same, numpy_dtype
@@ -91,9 +92,9 @@ def test_the_narrower_type_crosses_the_link_and_a_repeated_value_once(small_chun
     wide, narrow = np.arange(256, dtype=np.int32), np.arange(256, dtype=np.int16)
     for dtype, source, pieces in [("int16", wide, 2), ("int32", narrow, 2), ("int32", wide[7], 1)]:
         dst = interop.empty(256, dtype, device="cuda")
-        before = cudasim.count("cuLaunchKernel") + cudasim.count("cuMemcpyAsync")
-        interop.copy(dst, source)
-        assert cudasim.count("cuLaunchKernel") + cudasim.count("cuMemcpyAsync") == before + pieces
+        with calls(transfers=pieces):
+            interop.copy(dst, source)
+        assert dst.tolist() == np.broadcast_to(source, 256).tolist()
 
 
 def test_threads_share_the_ring(small_chunks):

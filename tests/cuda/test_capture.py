@@ -106,7 +106,7 @@ REFUSED = {
     "pageable download": lambda device, pinned, b: interop.convert(device, "numpy"),
     "blocking upload": lambda device, pinned, b: interop.copy(device, pinned),
     "blocking download": lambda device, pinned, b: interop.copy(pinned, device),
-    "host copy": lambda device, pinned, b: interop.asarray(pinned, device="pinned"),
+    "host copy": lambda device, pinned, b: interop.asarray(pinned, device="pinned", copy=True),
     "synchronize": lambda device, pinned, b: interop.asarray(device).synchronize(),
     "uncaptured stream": lambda device, pinned, b: interop.copy(device, device[::-1], stream=b),
 }

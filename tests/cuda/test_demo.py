@@ -5,18 +5,17 @@ import torch
 
 import interop
 from tests.cuda.operands import calls
-from tests.cuda.test_frameworks import torch_on  # noqa: F401 (a fixture)
 
 
-@pytest.mark.usefixtures("torch_on")
 def test_kernels_transpose_and_cast_and_wrong_bytes_are_caught(capsys, monkeypatch):
     from examples import checkpoint_demo
 
     values = torch.randn(128, 32, 2, 2, generator=torch.Generator().manual_seed(0))
     weights = {"conv": values, "bias": values[0, 0, 0].clone()}
-    with calls(launches=3):  # A batch each way, and the transpose.
+    with calls(launches=5):  # A batch each way, the transpose, and copies to JAX and from it.
         checkpoint_demo.gpu_tour(weights)
-    assert "CuPy -> torch, on the GPU" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "CuPy -> torch, on the GPU" in printed and "torch -> JAX, on the GPU" in printed
 
     def spoiled(tensors, to, **options):
         results = convert(tensors, to, **options)

@@ -93,13 +93,12 @@ def test_out_of_memory_first_releases_what_we_hold(pool, a):
 
 
 @pytest.mark.simulator
-def test_another_librarys_cache_is_emptied_once(pool, monkeypatch):
-    hoard, calls = [cupy.cuda.Memory(cupy.cuda.runtime.memGetInfo()[0] - 1000)], []
-    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: calls.append(hoard.clear()))
-    assert interop.empty(1 << 20, "uint8", device="cuda").nbytes == 1 << 20
-    with pytest.raises(MemoryError):
-        interop.empty(1 << 45, "uint8", device="cuda")
-    assert len(calls) == 2
+def test_torchs_cache_is_emptied_before_an_allocation_fails(pool):
+    torch.empty(10 << 30, dtype=torch.uint8, device="cuda")
+    assert interop.empty(10 << 30, "uint8", device="cuda").nbytes == 10 << 30
+    with pytest.raises(interop.errors.OutOfMemoryError, match="bytes on cuda:0"):
+        interop.empty(1 << 45, "uint8", device="cuda", allocator="torch")
+    pool.free_all_blocks()
 
 
 def test_another_librarys_allocator_can_be_shared():

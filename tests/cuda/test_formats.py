@@ -57,10 +57,17 @@ def test_quantized_tensors_go_to_the_device_and_back():
         lambda t: interop.empty(2, t.dtype, device="cuda"),
         lambda t: interop.copy(cupy.empty(2, np.uint64), t),
         lambda t: interop.copy_many([cupy.empty(2, np.uint64)], [t]),
-        lambda t: interop.convert([VALUES, t], "cupy"),
         lambda t: t.__dlpack__(dl_device=(2, 0)),
     ],
 )
 def test_the_gpu_refuses_objects_by_name(dtype, call):
     with pytest.raises(interop.InteropError, match=dtype):
         call(interop.zeros(2, dtype))
+
+
+def test_in_a_tree_text_passes_through_and_other_objects_are_refused():
+    text = interop.asarray([b"label"], dtype="string")
+    assert interop.convert([VALUES, text], "cupy")[1].tolist() == [b"label"]
+    for dtype in ("variant", "resource"):
+        with pytest.raises(interop.InteropError, match=dtype):
+            interop.convert([VALUES, interop.zeros(2, dtype)], "cupy")

@@ -12,7 +12,7 @@ from cupy.cuda import Stream
 import interop
 from interop.memory import trim
 from tests import cudasim
-from tests.cuda.standins import LikeJax, WithInterface, WithTable, raw_producer
+from tests.cuda.standins import WithDLPack, WithInterface, WithTable, raw_producer
 from tests.cuda.support import (
     HOLDS,
     fails_without,
@@ -32,7 +32,7 @@ USED = b"used_dltensor"
 SOURCES = {
     "ours": lambda array: interop.asarray(array, copy=True),
     "cupy": interop.asarray,
-    "dlpack": lambda array: interop.asarray(LikeJax(array, cupy.cuda.get_current_stream())),
+    "dlpack": lambda array: interop.asarray(WithDLPack(array, cupy.cuda.get_current_stream())),
     "interface": lambda array: interop.asarray(WithInterface(array)),
     "interface with a stream": lambda array: interop.asarray(
         WithInterface(array, stream=cupy.cuda.get_current_stream().ptr)
@@ -90,7 +90,7 @@ def read_and_drop(source, a, b):
 
 @pytest.mark.parametrize("ours", [False, True])
 @fails_without(HOLDS)
-def test_a_pinned_source_outlives_its_upload(ours, a):
+def test_a_pinned_source_outlives_its_upload(ours, a, prompt_recall):
     host, dst = pinned_bytes(1), filled(0)
     if ours:
         host = interop.asarray(np.ones(256, np.uint8), device="pinned")
@@ -103,7 +103,7 @@ def test_a_pinned_source_outlives_its_upload(ours, a):
 
 
 @fails_without(HOLDS)
-def test_a_pinned_destination_outlives_its_download(a):
+def test_a_pinned_destination_outlives_its_download(a, prompt_recall):
     src = filled(1)
     stall(a)
     interop.convert(src, "numpy", device="pinned", stream=a, non_blocking=True)

@@ -8,7 +8,7 @@ from cupy.cuda import Stream
 import interop
 from interop.backends.cuda import ring
 from tests import cudasim
-from tests.cuda.standins import LikeJax, WithInterface, WithTable
+from tests.cuda.standins import WithDLPack, WithInterface, WithTable
 from tests.cuda.support import (
     HOST_WAITS,
     STREAM_WAITS,
@@ -284,7 +284,7 @@ def test_a_producer_that_names_its_stream_is_ordered_in_both_directions(kind, a,
 @pytest.mark.parametrize("named", [False, True])
 @fails_without(STREAM_WAITS)
 def test_a_producer_with_no_current_stream_is_told_ours(named, a, b):
-    producer = LikeJax(filled(1), a)
+    producer = WithDLPack(filled(1), a)
     slow_fill(producer.array, 2, a)
     result = interop.convert(producer, "cupy", stream=b if named else None)
     assert producer.asked == [b.ptr if named else 1]
@@ -297,7 +297,7 @@ def test_a_producer_with_no_current_stream_is_told_ours(named, a, b):
 def test_a_producer_that_hides_its_stream_may_go_on_when_the_call_returns(kind, use, a, b):
     array, other = filled(1), filled(2)
     producer = {
-        "dlpack": LikeJax(array, a),
+        "dlpack": WithDLPack(array, a),
         "capsule": array.__dlpack__(stream=-1),
         "interface": WithInterface(array),
     }[kind]
@@ -316,7 +316,7 @@ def test_a_producer_that_hides_its_stream_may_go_on_when_the_call_returns(kind, 
 
 @fails_without(STREAM_WAITS)
 def test_a_consumer_with_no_current_stream_is_ordered_through_dlpack(a, b):
-    consumer = LikeJax.from_dlpack(late(2, a), b)
+    consumer = WithDLPack.from_dlpack(late(2, a), b)
     assert read(consumer.array.data.ptr, b) == {2}
 
 

@@ -32,7 +32,7 @@ def test_a_large_block_wastes_under_5_percent(size):
     assert tensor.is_aligned() and is_pinned(tensor.numpy()[-1:])
 
 
-def test_a_large_block_is_reused_once_its_work_has_ended(a):
+def test_a_large_block_is_reused_once_its_work_has_ended(a, prompt_recall):
     def block(size):
         return interop.empty(size, "uint8", device="pinned")
 

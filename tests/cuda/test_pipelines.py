@@ -199,12 +199,11 @@ def test_prefetch_goes_to_the_gpu_that_was_current_at_the_call():
     assert cupy.cuda.Device().id == 0
 
 
-@pytest.mark.hardware
 def test_prefetch_feeds_torch_on_its_own_stream():
     import torch
 
     source = ({"x": np.full((64, 64), i, "u1"), "y": np.array([i])} for i in range(50))
     with torch.cuda.stream(torch.cuda.Stream()):
         items = prefetch(source, "torch", device="cuda", dtype={"uint8": "float32"})
-        means = [item["x"].mean() + item["y"][0] for item in items]
-        assert torch.stack(means).tolist() == list(range(0, 100, 2))
+        seen = [(item["x"].clone(), item["y"].clone()) for item in items]
+        assert [(x.cpu().mean(), y.item()) for x, y in seen] == [(i, i) for i in range(50)]

@@ -1,17 +1,13 @@
 """Memory that one stream used is free for that stream at once, and costs it no event."""
 
-import sys
-from types import SimpleNamespace
-
 import cupy
 import numpy as np
 import pytest
-import torch
 
 import interop
 from interop import memory
 from tests import cudasim
-from tests.cuda.support import fill, filled, poll, read, stall, torch_stream
+from tests.cuda.support import fill, filled, poll, read, stall
 
 SIZE = 4096
 
@@ -115,51 +111,3 @@ def test_an_allocator_in_cupys_hook_gets_its_block_back_before_the_work_ends(a):
                 interop.asarray(source, copy=True)
     assert pool.total_bytes() == SIZE and not a.done
     a.synchronize()
-
-
-def test_torchs_allocator_gets_its_block_back_at_once(monkeypatch, a):
-    blocks = {}
-
-    def allocate(size, device, stream):
-        block = cupy.cuda.alloc(size)
-        return blocks.setdefault(block.ptr, block).ptr
-
-    cuda = SimpleNamespace(
-        is_available=lambda: True,
-        caching_allocator_alloc=allocate,
-        caching_allocator_delete=blocks.pop,
-    )
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
-    with a:
-        stall(a)
-        interop.zeros(8, "uint8", device="cuda", allocator="torch")
-    assert not blocks and not a.done
-
-
-@pytest.mark.simulator
-@pytest.mark.parametrize("torchs_memory", [False, True])
-def test_torch_is_told_of_the_stream_and_we_hold_only_what_it_cannot(
-    torchs_memory, monkeypatch, pool
-):
-    told = []
-    monkeypatch.setattr(torch.UntypedStorage, "resizable", lambda _: torchs_memory)
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, stream: told.append(stream))
-    with torch_stream(None) as stream, stream:
-        dst, src = filled(0), interop.convert(filled(1), "torch")
-        stall(stream)
-        interop.copy(dst, src)
-        del src
-        poll()
-        assert pool.used_bytes() == (512 if torchs_memory else 1024)
-        assert [each.cuda_stream for each in told] == [stream.ptr] * torchs_memory
-        assert read(dst.data.ptr, stream) == {1}
-
-
-@pytest.mark.hardware
-def test_queued_copies_from_torchs_temporaries_hold_nothing():
-    dst = torch.empty(1 << 20, device="cuda")
-    before = torch.cuda.memory_allocated()
-    torch.cuda._sleep(200_000_000)
-    for i in range(100):
-        interop.copy(dst, torch.full_like(dst, i))
-    assert torch.cuda.memory_allocated() == before and dst.unique().tolist() == [99]

@@ -44,6 +44,8 @@ def install():
 
     # CuPy links the runtime statically.
     libraries.redirect(runtime.__file__, "PyInit_runtime", doubled_runtime, "cuda")
+    # torch would ask NVML whether its expandable segments can go to other processes.
+    os.environ["TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC"] = "0"
     xla.install()
     device.install()
     if os.environ.get("CUDASIM_SANITIZE") == "1":

@@ -74,8 +74,7 @@ cdef class CpuBackend(Backend):
         if is_fused(copy):
             pairs = Pairs.__new__(Pairs)
             add_fused(pairs, copy)
-            self.run_batch(pairs, copy.stream, False)
-            return 0
+            return self.run_batch(pairs, copy.stream, False)
         self.wait_for_stream(copy.stream)
         settle(copy.dst.buffer)
         settle(copy.src.buffer)
@@ -84,12 +83,18 @@ cdef class CpuBackend(Backend):
         plan_copy(copy.dst, copy.src, copy.saturate, &plan)
         return run_plan(&plan)
 
-    cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1:
+    cdef bint takes_batches(self, Device to, Device origin) except -1:
+        return True
+
+    cdef int run_batch(self, object pairs, object stream, bint non_blocking) except -1:
+        cdef CopyPlan plan
         cdef Batch* batch = &(<Pairs?>pairs).batch
         cdef FusedBatch* fused = &(<Pairs>pairs).fused
         self.wait_for_stream(stream)
         for buffer in (*(<Pairs>pairs).written, *(<Pairs>pairs).read, *(<Pairs>pairs).factors):
             settle(buffer)
+        if (<Pairs>pairs).find_only_plan(&plan):
+            return run_plan(&plan)
         cdef int64_t fused_bytes = fused_traffic(fused[0])
         heed_data_loader()
         if fused_bytes < RELEASE_GIL_FROM and is_lighter_than(batch[0], RELEASE_GIL_FROM):
@@ -99,7 +104,7 @@ cdef class CpuBackend(Backend):
             with nogil:
                 execute_fused(fused[0])
                 execute_batch(batch[0])
-        return True
+        return 0
 
     # Memory that its framework calls CPU memory may be pinned, and so in use on a stream.
     cpdef record_stream(self, Buffer buffer, object stream):

@@ -1,7 +1,6 @@
-"""Device, pinned and managed memory, from CuPy's allocators."""
+"""Device, pinned and managed memory, from CuPy's allocators or another's."""
 
-import sys
-
+cimport cython
 from libc.stdint cimport uintptr_t
 
 import cupy
@@ -9,13 +8,18 @@ import cupy
 cimport interop.backends.cuda.context as context
 from interop.backends.cuda.context cimport Scope, enter, leave
 from interop.backends.cuda.lifetime cimport Pending, drain, drain_all, hold_for_graph, pending_of
+from interop.backends.cuda.ordering cimport publish
 from interop.backends.cuda.pinned cimport empty_pinned_cache, take_pinned
-from interop.backends.cuda.streams cimport Stream, current_stream, stream_on
+from interop.backends.cuda.streams cimport as_stream, current_stream, stream_on
 from interop.core.buffer cimport new_buffer
+from interop.core.device cimport device_from_dlpack
 from interop.core.dlpack_abi cimport kDLCUDA, kDLCUDAHost
 
 from interop.backends.cuda import driver
+from interop.backends.cuda.borrowers import TORCH
+from interop.backends.cuda.context import relaxed_capture
 from interop.backends.cuda.ring import RING
+from interop.backends.cuda.torch_streams import started_torch
 from interop.errors import DeviceError, OutOfMemoryError
 
 cdef enum:
@@ -29,28 +33,47 @@ cdef object managed_pool = cuda.MemoryPool(cuda.malloc_managed)
 
 
 cpdef Buffer allocate(Py_ssize_t nbytes, Device device, object stream, object source=None):
-    """Memory that may be used on `stream` at once, from CuPy or from `source(nbytes, stream)`."""
+    """Memory that may be used on `stream` at once, from CuPy or from a `source` of blocks, which
+    `allocators.py` describes."""
     cdef bint on_device = device.dl.device_type == kDLCUDA
     cdef Stream home = stream_on(
         stream, device.dl.device_id if on_device else context.current_ordinal())
-    cdef Scope scope
-    enter(home.ordinal, &scope)
-    try:
-        drain(home)
-        block = take_or_make_room(nbytes, device, home, source)
-        buffer = new_buffer(<char*><uintptr_t>block.ptr, nbytes, device, block)
-        buffer.owns_memory = True
-        mapping = block.mem if source is None else None
-        if source is None:
-            describe(buffer, mapping)
-        pending = pending_of(buffer)  # With one, no memory is freed inside a deleter.
-        if on_device:
-            track(pending, block, mapping, home)
-        if home.is_capturing():
-            hold_for_graph(buffer, home)
-    finally:
-        leave(&scope)
+    drain(home)
+    block = take_or_make_room(nbytes, device, home, source)
+    cdef Buffer buffer = new_buffer(<char*><uintptr_t>block.ptr, nbytes, device, block)
+    buffer.owns_memory = True
+    mapping = block.mem if source is None else None
+    if source is None:
+        describe(buffer, mapping)
+    cdef Pending pending = pending_of(buffer)  # With one, no memory is freed inside a deleter.
+    if on_device:
+        track(buffer, block, mapping, home)
+    elif device.dl.device_type == kDLCUDAHost:
+        pending.borrowers = (TORCH,)  # It can reach torch through any library, such as NumPy.
+    if home.is_capturing() and not (source is not None and block.is_in_graph_pool(home)):
+        hold_for_graph(buffer, home)
     return buffer
+
+
+@cython.final
+cdef class Scratch:
+    """Device memory for the work that a `with` block queues on a stream, which it outlives."""
+
+    def __cinit__(self, Py_ssize_t nbytes, Stream stream):
+        self.stream = stream
+        if nbytes:
+            self.buffer = allocate(nbytes, device_from_dlpack(kDLCUDA, stream.ordinal), stream)
+            self.data = self.buffer.data
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *exception):
+        cdef Pending pending = None if self.buffer is None else pending_of(self.buffer)
+        # An event spares its release a wait for the whole device.
+        if pending is not None and pending.recorded and not self.stream.lasting and (
+                not self.stream.is_capturing()):
+            pending.events, pending.recorded = (self.stream.record(),), ()
 
 
 cdef int describe(Buffer buffer, object mapping) except -1:
@@ -66,9 +89,15 @@ cdef int describe(Buffer buffer, object mapping) except -1:
 
 
 # `mapping` is CuPy's memory object, or None for a block from one of `allocators.py`.
-cdef int track(Pending pending, object block, object mapping, Stream home) except -1:
-    if type(mapping) is PooledMemory or (mapping is None and block.is_pooled):
+cdef int track(Buffer buffer, object block, object mapping, Stream home) except -1:
+    cdef Pending pending = pending_of(buffer)
+    if type(mapping) is PooledMemory:
         pending.pool_stream = home
+    elif mapping is None and block.pool_stream is not None:
+        pending.pool_stream = as_stream(block.pool_stream, home.ordinal)
+        if not pending.pool_stream.same_as(home):
+            pending.add_stream(pending.pool_stream)
+            return publish(buffer, home)
     elif mapping is None:
         pending.free_stream, pending.free_on = home, block.free_on
     elif home.lasting and home.thread is None and (
@@ -82,13 +111,19 @@ cdef int track(Pending pending, object block, object mapping, Stream home) excep
 cdef object take_or_make_room(Py_ssize_t nbytes, Device device, Stream stream, object source):
     block = take(nbytes, device, stream, source)
     if block is None and not stream.is_blocked():
-        make_room()
+        with relaxed_capture():
+            make_room()
         block = take(nbytes, device, stream, source)
     if block is not None:
         return block
     if device.dl.device_type == kDLCUDAHost:
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes of pinned host memory")
-    free, total = driver.check(driver.bindings().cuMemGetInfo(), "measure the free memory")
+    cdef Scope scope
+    enter(stream.ordinal, &scope)
+    try:
+        free, total = driver.check(driver.bindings().cuMemGetInfo(), "measure the free memory")
+    finally:
+        leave(&scope)
     raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes on {device}: {free:,} of the GPU's "
                            f"{total:,} are free")
 
@@ -97,25 +132,39 @@ cdef object take_or_make_room(Py_ssize_t nbytes, Device device, Stream stream, o
 cdef object take(Py_ssize_t nbytes, Device device, Stream stream, object source):
     if nbytes > LARGEST:
         return None
+    cdef Scope scope
+    # No `return` stands inside: Cython leaks its value if leaving the scope then fails.
     try:
-        if source is not None:
-            return source(nbytes, stream)
-        if device.dl.device_type == kDLCUDAHost:
-            return take_pinned(nbytes, stream)
-        if device.dl.device_type != kDLCUDA:
-            return managed_pool.malloc(nbytes)
-        if stream.same_as(current_stream(stream.ordinal)):
-            return cuda.alloc(nbytes)
-        with stream.for_cupy():
-            return cuda.alloc(nbytes)
+        if source is None or source.needs_current_device:
+            enter(stream.ordinal, &scope)
+            try:
+                block = take_from_cupy(nbytes, device, stream) if source is None else source(
+                    nbytes, device, stream)
+            finally:
+                leave(&scope)
+        else:
+            with relaxed_capture():
+                block = source(nbytes, device, stream)
     except MemoryError:
         return None
     except RuntimeError as error:
-        # The allocator may be torch's, whose error is no MemoryError.
+        # The allocator may be torch's, whose errors are no MemoryError.
         if getattr(error, "status", None) == ERROR_OUT_OF_MEMORY or (
-                type(error).__name__ == "OutOfMemoryError"):
+                type(error).__name__ == "OutOfMemoryError" or "out of memory" in str(error)):
             return None
         raise DeviceError(f"CUDA could not allocate memory on {device}: {error}") from error
+    return block
+
+
+cdef object take_from_cupy(Py_ssize_t nbytes, Device device, Stream stream):
+    if device.dl.device_type == kDLCUDAHost:
+        return take_pinned(nbytes, stream)
+    if device.dl.device_type != kDLCUDA:
+        return managed_pool.malloc(nbytes)
+    if stream.same_as(current_stream(stream.ordinal)):
+        return cuda.alloc(nbytes)
+    with stream.for_cupy():
+        return cuda.alloc(nbytes)
 
 
 cdef int make_room() except -1:
@@ -123,8 +172,7 @@ cdef int make_room() except -1:
     managed_pool.free_all_blocks()
     cupy.get_default_memory_pool().free_all_blocks()
     cupy.get_default_pinned_memory_pool().free_all_blocks()
-    torch = sys.modules.get("torch")
-    if torch is not None:
+    if (torch := started_torch()) is not None:
         torch.cuda.empty_cache()
     return 0
 

@@ -11,10 +11,22 @@ from interop.core.device import Device
 from interop.errors import DeviceError, MissingFrameworkError
 
 
+class _Block:
+    """Memory from `Block(nbytes, device, stream)`, which is freed when the block is dropped."""
+
+    needs_current_device = True
+    ptr = 0
+    # The handle of the stream on which its pool will reuse it. With None there is no such pool,
+    # and `free_on(handle)` frees it after a stream's work.
+    pool_stream: int | None = None
+
+    def is_in_graph_pool(self, capturing: Any) -> bool:
+        """Whether its allocator keeps it for the graph that this stream is capturing."""
+        return False
+
+
 class _OverCuda(Allocator):
-    # Gives an object that has the address as `ptr`, and frees it when dropped. None is CuPy.
-    # Unless it `is_pooled` on its stream, `free_on(handle)` frees it after a stream's work.
-    take: Any = None
+    take: "type[_Block] | None" = None  # None is CuPy.
 
     def acquire(self, nbytes: int, device: Device, stream: object, label: str) -> Buffer:
         # A device has been resolved, so CUDA has started and this can be imported.
@@ -38,11 +50,8 @@ def _freeing_stream(ordinal: int) -> Any:
     return driver.check(driver.bindings().cuStreamCreate(non_blocking), "create a stream")
 
 
-class _StreamOrderedBlock:
-    ptr = 0
-    is_pooled = False
-
-    def __init__(self, nbytes: int, stream: Any) -> None:
+class _StreamOrderedBlock(_Block):
+    def __init__(self, nbytes: int, device: Device, stream: Any) -> None:
         if stream.is_capturing():
             raise DeviceError("the stream-ordered allocator cannot be used in a graph's capture")
         self._freeing = _freeing_stream(stream.ordinal)
@@ -67,30 +76,47 @@ class StreamOrdered(_OverCuda):
         super().__init__("stream-ordered", "cuda")
 
 
-class _TorchBlock:
-    ptr = 0
-    is_pooled = True
+class TorchBlock(_Block):
+    """A torch storage, on a GPU or pinned."""
 
-    def __init__(self, nbytes: int, stream: Any) -> None:
+    # torch may have a current device that it has not opened, and forgets it if we change ours.
+    needs_current_device = False
+
+    def __init__(self, nbytes: int, device: Device, stream: Any) -> None:
         try:
-            self._cuda = import_module("torch").cuda
+            torch = import_module("torch")
         except ImportError as error:
             raise MissingFrameworkError(f"torch cannot be imported: {error}") from error
-        if not self._cuda.is_available():
+        if not torch.cuda.is_available():
             raise DeviceError("this torch has no CUDA, and so no caching allocator")
-        # torch keys its blocks on the handle, and calls the legacy stream 0.
-        handle = 0 if stream.handle == 1 else stream.handle
-        self.ptr = self._cuda.caching_allocator_alloc(nbytes, stream.ordinal, handle)
+        if device.type == "pinned":
+            block = torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=True)
+            self.storage = block.untyped_storage()
+        else:
+            self.storage = self._allocate_on_gpu(torch, nbytes, stream)
+        self.ptr = self.storage.data_ptr()
 
-    def __del__(self) -> None:
-        if self.ptr:
-            self._cuda.caching_allocator_delete(self.ptr)
+    def _allocate_on_gpu(self, torch: Any, nbytes: int, stream: Any) -> Any:
+        gpu = torch.device("cuda", stream.ordinal)
+        self.pool_stream = torch.cuda.current_stream(gpu).cuda_stream
+        handle = 0 if stream.handle == 1 else stream.handle  # torch calls the legacy stream 0.
+        # torch keeps the handle, and may use it after any other stream has been destroyed.
+        if handle == self.pool_stream or not stream.is_immortal():
+            return torch.UntypedStorage(nbytes, device=gpu)
+        self.pool_stream = handle
+        there = torch.cuda.ExternalStream(handle, gpu) if handle else torch.cuda.default_stream(gpu)
+        with torch.cuda.stream(there):
+            return torch.UntypedStorage(nbytes, device=gpu)
+
+    def is_in_graph_pool(self, capturing: Any) -> bool:
+        # `torch.cuda.graph` captures a stream of torch's own. Pinned memory has no such pool.
+        return self.pool_stream == capturing.handle and bool(capturing.is_immortal())
 
 
 class Torch(_OverCuda):
-    """torch's caching allocator, so that one pool serves both libraries."""
+    """torch's caching allocators, so that one pool serves both libraries."""
 
-    take = _TorchBlock
+    take = TorchBlock
 
-    def __init__(self) -> None:
-        super().__init__("torch", "cuda")
+    def __init__(self, device_type: str = "cuda") -> None:
+        super().__init__("torch", device_type)

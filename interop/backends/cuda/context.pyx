@@ -2,6 +2,8 @@
 
 import os
 
+cimport cython
+
 from interop.backends.cuda import driver
 from interop.errors import DeviceError
 
@@ -37,6 +39,7 @@ ctypedef int (*GetAttributes)(unsigned count, int* names, void** values,
                               uintptr_t address) noexcept nogil
 
 cdef GivesContext get_context
+cdef TakesContext set_context
 cdef TakesContext push_context
 cdef GivesContext pop_context
 cdef GivesInt get_device
@@ -54,8 +57,9 @@ def _note_fork():
 def connect():
     """Finds the started driver's functions. Nothing else here works before this."""
     global get_context, push_context, pop_context, get_device, exchange_mode, get_attributes
-    global device_count
+    global set_context, device_count
     get_context = <GivesContext>driver_function("cuCtxGetCurrent")
+    set_context = <TakesContext>driver_function("cuCtxSetCurrent")
     push_context = <TakesContext>driver_function("cuCtxPushCurrent")
     pop_context = <GivesContext>driver_function("cuCtxPopCurrent")
     get_device = <GivesInt>driver_function("cuCtxGetDevice")
@@ -156,6 +160,36 @@ cdef int leave(Scope* scope) except -1:
     if scope.pushed:
         result = pop_context(&popped) or result
     return check_result(result, "restore the current device")
+
+
+@cython.final
+cdef class relaxed_capture:
+    """Inside, this thread's allocations and waits spoil no other thread's graph capture."""
+
+    cdef Scope scope
+
+    def __enter__(self):
+        self.scope = Scope(entered_ordinal, CAPTURE_MODE_RELAXED, False, False)
+        check_result(relax(&self.scope), "relax the capture mode")
+
+    def __exit__(self, *exception):
+        leave(&self.scope)
+
+
+@cython.final
+cdef class keeping_device:
+    """Surrounds calls into a library that leaves its own device current, as XLA does."""
+
+    cdef uintptr_t context
+
+    def __enter__(self):
+        check_result(get_context(&self.context), "read the current context")
+
+    def __exit__(self, *exception):
+        cdef uintptr_t now = 0
+        check_result(get_context(&now), "read the current context")
+        if now != self.context:
+            check_result(set_context(self.context), "restore the current device")
 
 
 # A device must be current: the address that kernels use depends on it.

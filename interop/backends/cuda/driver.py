@@ -126,6 +126,16 @@ def primary_context(ordinal: int) -> int:
     return int(check(retained, f"open cuda:{ordinal}"))
 
 
+def active_ordinals() -> list[int]:
+    """The devices that any library in this process has opened."""
+    get_state = bindings().cuDevicePrimaryCtxGetState
+    return [
+        ordinal
+        for ordinal in range(device_count())
+        if check(get_state(_device(ordinal)), "ask about a device")[1]
+    ]
+
+
 @cache
 def enable_peer_access(ordinal: int, peer: int) -> None:
     """Lets copies from the current device, `ordinal`, bypass the host where the hardware can."""

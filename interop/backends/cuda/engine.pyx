@@ -1,37 +1,21 @@
-"""The CUDA backend: the core's requests, carried out along the path that each copy takes."""
+"""The CUDA backend: the core's requests, carried out along the route that each copy takes."""
 
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 
 cimport interop.backends.cuda.allocation as allocation
-cimport interop.backends.cuda.batches as batches
 cimport interop.backends.cuda.context as context
-cimport interop.backends.cuda.ordering as ordering
-cimport interop.backends.cuda.staging as staging
 cimport interop.backends.cuda.kernels.launch as launch
-from interop.backends.cuda.context cimport Scope, enter, leave
+cimport interop.backends.cuda.ordering as ordering
+cimport interop.backends.cuda.route as route
 from interop.backends.cuda.lifetime cimport Pending, drain, has_new_releases, pending_of
 from interop.backends.cuda.ordering cimport Work, ordinal_of, producer_stream
-from interop.backends.cuda.paths cimport (
-    NO_ELEMENTS,
-    ON_DEVICE,
-    ON_HOST,
-    PEER,
-    RELAYED,
-    STAGED_DOWN,
-    STAGED_UP,
-    THROUGH_COPY,
-    Path,
-    path_of,
-    prepare,
-    prepare_fused,
-)
 from interop.backends.cuda.registration cimport pin_in_place
+from interop.backends.cuda.route cimport ON_HOST, RELAYED, Way, way_of
 from interop.backends.cuda.streams cimport Stream, as_stream, current_stream, stream_on
-from interop.copying.batching cimport Pairs, add_fused
-from interop.copying.fusing cimport is_fused
+from interop.copying.batching cimport Pairs, pairs_of
 from interop.copying.writing cimport duplicate, gathered, scattering
-from interop.core.backend cimport Backend, Copy, backend_for, new_copy
+from interop.core.backend cimport Backend, Copy, backend_for, is_opaque
 from interop.core.buffer cimport Buffer
 from interop.core.device cimport CPU, Device, device_from_dlpack
 from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
@@ -64,42 +48,55 @@ cdef class CudaBackend(Backend):
 
     cpdef Buffer allocate_temporary(self, Py_ssize_t nbytes, Device device, object stream):
         cdef Buffer buffer = allocation.allocate(nbytes, device, stream)
+        cdef Pending pending = pending_of(buffer)
         # Our own events cover its use, and a bare handle may be gone by the time it is released.
-        if pending_of(buffer).free_stream is None:
-            pending_of(buffer).recorded = ()
+        if pending.free_stream is None:
+            pending.recorded = ()
+        pending.borrowers = ()
         return buffer
 
     cdef int run(self, Copy copy) except -1:
-        if is_fused(copy):
-            return run_fused(self, copy)
-        cdef Path path = path_of(copy)
-        cdef Work work = prepare(path, copy)
-        cdef Tensor src = copy.src
-        if path == ON_HOST:
-            wait_for_operands(copy)
-            cpu.run(new_copy(copy.dst, src, None, False, copy.saturate))
-        elif path == THROUGH_COPY:
-            src = duplicate(src, src.dtype, src.buffer.device, False, copy.stream, False, False)
-            self.run(new_copy(copy.dst, src, copy.stream, False, copy.saturate))
-        elif path == RELAYED:
-            relay(self, copy.dst, src, copy.stream, copy.saturate)
-        elif path != NO_ELEMENTS:
-            work.begin()
-            try:
-                queue_copy(path, copy.dst, src, copy.saturate, work.stream)
-            finally:
-                work.end()
+        if is_nothing(copy):
+            return 0
+        cdef Pairs pairs = pairs_of(copy)
+        cdef Way way = way_of(pairs)
+        cdef Work work = route.prepare(way, pairs, copy.stream, copy.non_blocking)
+        if way == ON_HOST:
+            wait_for_operands(pairs, copy.stream)
+            return cpu.run(on_no_stream(copy))
+        if way == RELAYED:
+            return relay(self, copy)
+        if not pairs.is_empty():
+            return route.carry_out(way, pairs, work)
+        work.begin()
+        try:
+            zero_or_repack(copy.dst, copy.src, work.stream)
+        finally:
+            work.end()
         return 0
 
     cdef int check(self, Copy copy) except -1:
-        if is_fused(copy):
-            prepare_fused(copy)
-        else:
-            prepare(path_of(copy), copy)
-        return 0
+        if is_nothing(copy):
+            return 0
+        return self.check_batch(pairs_of(copy), copy.stream, copy.non_blocking)
 
-    cdef bint run_batch(self, object pairs, object stream, bint non_blocking) except -1:
-        return batches.copy_batch(pairs, stream, non_blocking)
+    cdef bint takes_batches(self, Device to, Device origin) except -1:
+        return not (is_opaque(to) or is_opaque(origin)) and (
+            to is origin or not to.dl.device_type == origin.dl.device_type == kDLCUDA)
+
+    cdef int run_batch(self, object pairs, object stream, bint non_blocking) except -1:
+        if (<Pairs?>pairs).is_empty():
+            return 0
+        cdef Way way = way_of(pairs)
+        cdef Work work = route.prepare(way, pairs, stream, non_blocking)
+        if way != ON_HOST:
+            return route.carry_out(way, pairs, work)
+        wait_for_operands(pairs, stream)
+        return cpu.run_batch(pairs, None, False)
+
+    cdef int check_batch(self, object pairs, object stream, bint non_blocking) except -1:
+        route.prepare(way_of(pairs), pairs, stream, non_blocking)
+        return 0
 
     cdef bint gains_from_batching(self, Tensor src, DType dtype, Device device) noexcept:
         cdef int to = device.dl.device_type, origin = src.buffer.device.dl.device_type
@@ -120,6 +117,26 @@ cdef class CudaBackend(Backend):
 
     cpdef publish(self, Buffer buffer, object stream):
         ordering.publish(buffer, as_stream(stream, ordinal_of(buffer)))
+
+    def lend(self, Buffer buffer, borrower, stream=None):
+        if stream is not None:
+            ordering.publish(buffer, as_stream(stream, ordinal_of(buffer)),
+                             not borrower.hides_streams)
+        pending_of(buffer).add_borrower(borrower)
+
+    def give_away(self, Buffer buffer):
+        cdef Pending pending = pending_of(buffer)
+        pending.borrowers = ()
+        if buffer.device.has_streams:  # The framework's stream has waited for our work.
+            pending.events = pending.recorded = ()
+        else:
+            buffer.owns_memory = False
+
+    def is_capturing(self, stream):
+        return as_stream(stream, context.current_ordinal()).is_capturing()
+
+    def is_pinned(self, Tensor tensor):
+        return route.is_pinned(tensor)
 
     cpdef record_stream(self, Buffer buffer, object stream):
         pending_of(buffer).record_stream(as_stream(stream, ordinal_of(buffer)))
@@ -150,21 +167,6 @@ cdef class CudaBackend(Backend):
         return pin_in_place(tensor)
 
 
-cdef int run_fused(Backend backend, Copy copy) except -1:
-    cdef Pairs pairs = Pairs.__new__(Pairs)
-    add_fused(pairs, copy)
-    if pairs.fused.plans.empty() or batches.copy_batch(pairs, copy.stream, copy.non_blocking):
-        return 0
-    prepare_fused(copy)  # Refuses all but a copy between two GPUs.
-    cdef bint narrows = copy.src.flags & SCALED or copy.dst.dtype.itemsize < copy.src.dtype.itemsize
-    cdef Tensor values = gathered(copy, copy.dst.dtype if narrows else copy.src.dtype,
-                                  copy.src.buffer.device)
-    if copy.dst_index is not None:
-        values = duplicate(values, values.dtype, copy.dst.buffer.device, False, copy.stream, True,
-                           False)
-    return backend.run(scattering(copy, copy.dst, values))
-
-
 cdef int check_managed(Device device) except -1:
     if device.dl.device_type == kDLCUDAManaged and not driver.shares_managed_memory():
         raise DeviceError("managed memory is unsafe on this system, where the host faults if it "
@@ -178,79 +180,61 @@ cdef Stream stream_for(object stream, Device device):
     return as_stream(stream, context.current_ordinal())
 
 
-# The CPU does this work, after all that it would have followed on `stream`.
-cdef int wait_for_operands(Copy copy) except -1:
-    cdef Stream named = as_stream(copy.stream, context.current_ordinal())
+# Whether it copies no element. Memory that we cannot touch is refused even then.
+cdef bint is_nothing(Copy copy) except -1:
     cdef Tensor operand
-    if copy.stream is not None:
-        named.record().wait()
     for operand in (copy.dst, copy.src):
-        if operand is not None and operand.buffer._pending is not None:
-            operand.buffer._pending.wait(named)
+        if operand is not None and is_opaque(operand.buffer.device):
+            backend_for(operand.buffer.device).check(copy)
+    for operand in (copy.dst, copy.src, copy.dst_index, copy.src_index):
+        if operand is not None and operand.layout.size == 0:
+            return True
+    return False
+
+
+# The CPU does this work, after all that it would have followed on `stream`.
+cdef int wait_for_operands(Pairs pairs, object stream) except -1:
+    cdef Stream named = as_stream(stream, context.current_ordinal())
+    cdef Buffer buffer
+    if stream is not None:
+        named.record().wait()
+    for buffer in pairs.written + pairs.read:
+        if buffer._pending is not None:
+            buffer._pending.wait(named)
     return drain(named)
 
 
-cdef int queue_copy(Path path, Tensor dst, Tensor src, bint saturate, Stream stream) except -1:
-    if src is None:
-        return launch.launch_zero(<uintptr_t>dst.data,
-                                  dense_bytes(dst.layout.size, dst.dtype, dst.flags),
-                                  stream.ordinal, stream.handle)
-    if (dst.flags | src.flags) & PACKED:
-        return queue_repack(dst, src, stream)
-    if path == ON_DEVICE:
-        return launch_with_scratch(dst, src, saturate, stream)
-    if path == STAGED_UP:
-        return staging.upload(dst, src, saturate, stream)
-    if path == STAGED_DOWN:
-        return staging.download(dst, src, saturate, stream)
-    if path == PEER:
-        reach_peer(stream.ordinal, ordinal_of(dst.buffer) + ordinal_of(src.buffer) - stream.ordinal)
-    return staging.move(dst, src, saturate, stream)
+cdef Copy on_no_stream(Copy copy):
+    cdef Copy step = copy.between(copy.dst, copy.src)
+    step.stream = None
+    step.dst_index, step.src_index, step.axis = copy.dst_index, copy.src_index, copy.axis
+    return step
 
 
-cdef int reach_peer(int ordinal, int peer) except -1:
-    cdef Scope scope
-    enter(ordinal, &scope)
-    try:
-        driver.enable_peer_access(ordinal, peer)
-    finally:
-        leave(&scope)
-    return 0
-
-
-cdef int launch_with_scratch(Tensor dst, Tensor src, bint saturate, Stream stream) except -1:
-    cdef int64_t nbytes = launch.scratch_bytes(dst, src)
-    cdef Buffer scratch
-    if nbytes == 0:
-        return launch.launch_copy(dst, src, saturate, stream.ordinal, stream.handle)
-    # It is dropped here, and its allocation on this stream sees that it outlives the work.
-    scratch = allocation.allocate(nbytes, device_from_dlpack(kDLCUDA, stream.ordinal), stream)
-    launch.launch_copy(dst, src, saturate, stream.ordinal, stream.handle, <uintptr_t>scratch.data)
-    cdef Pending pending = pending_of(scratch)
-    # An event spares its release a wait for the whole device.
-    if pending.recorded and not stream.lasting and not stream.is_capturing():
-        pending.events, pending.recorded = (stream.record(),), ()
-    return 0
-
-
-cdef int queue_repack(Tensor dst, Tensor src, Stream stream) except -1:
-    cdef uintptr_t to = <uintptr_t>dst.data, origin = <uintptr_t>src.data
+cdef int zero_or_repack(Tensor dst, Tensor src, Stream stream) except -1:
     cdef int64_t count = dst.layout.size
+    cdef uintptr_t to = <uintptr_t>dst.data
+    if src is None:
+        return launch.launch_zero(to, dense_bytes(count, dst.dtype, dst.flags), stream.ordinal,
+                                  stream.handle)
+    cdef uintptr_t origin = <uintptr_t>src.data
     if dst.flags & PACKED:
         return launch.launch_pack(to, origin, count, dst.dtype.bits, stream.ordinal, stream.handle)
     return launch.launch_unpack(to, origin, count, dst.dtype.bits, stream.ordinal, stream.handle)
 
 
-# Gathers on the source's device, crosses as one run of the narrower type, and scatters.
-cdef int relay(Backend backend, Tensor dst, Tensor src, object stream, bint saturate) except -1:
-    cdef DType crossing = dst.dtype if dst.dtype.itemsize <= src.dtype.itemsize else src.dtype
-    if crossing is not src.dtype or src.flags & (LAZY | BYTE_STRIDES) or (
-            not is_row_major(&src.layout)):
-        src = duplicate(src, crossing, src.buffer.device, False, stream, True,
-                        saturate and crossing is dst.dtype)
-    if not staging.is_plain_run(dst, src):
-        src = duplicate(src, crossing, dst.buffer.device, False, stream, True, False)
-    return backend.run(new_copy(dst, src, stream, True, saturate))
+# Gathers on the source's GPU, crosses as one run of the narrower type, and scatters.
+cdef int relay(Backend backend, Copy copy) except -1:
+    cdef Tensor dst = copy.dst, values = copy.src
+    cdef DType crossing = values.dtype
+    if values.flags & SCALED or dst.dtype.itemsize <= crossing.itemsize:
+        crossing = dst.dtype
+    if (crossing is not values.dtype or copy.src_index is not None
+            or values.flags & (LAZY | BYTE_STRIDES | PACKED) or not is_row_major(&values.layout)):
+        values = gathered(copy, crossing, values.buffer.device)
+    if not route.is_run_of_bytes(pairs_of(scattering(copy, dst, values))):
+        values = duplicate(values, crossing, dst.buffer.device, False, copy.stream, True, False)
+    return backend.run(scattering(copy, dst, values))
 
 
 BACKEND = CudaBackend()

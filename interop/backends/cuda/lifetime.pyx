@@ -17,12 +17,15 @@ from interop.backends.cuda.streams cimport Event
 from interop.core.tensor cimport Tensor
 
 from interop.backends.cuda import driver
+from interop.backends.cuda.loans import Loans
 from interop.errors import DeviceError
 
 cdef list retired = []    # (memory, Pending), as deleters left them.
 cdef list waiting = []    # (Stream, deque of (Event, what it holds)).
 cdef list in_graphs = []  # GraphHold
 cdef list dropped_streams = []  # Letting go of one may destroy it, which is a CUDA call.
+cdef object loans = Loans()
+cdef bint loans_are_due = False
 cdef bint draining = False
 
 
@@ -60,10 +63,19 @@ cdef class Pending:
             self.recorded = including(self.recorded, stream)
         return 0
 
+    cdef int add_borrower(self, object borrower) except -1:
+        if borrower not in self.borrowers:
+            self.borrowers = (*self.borrowers, borrower)
+        return 0
+
+    # The ends of the borrowers' work that no stream of ours can wait for.
+    cdef list hidden_work(self):
+        return [fence for borrower in self.borrowers if borrower.hides_streams
+                for fence in borrower.fences(self.device)]
+
     cpdef wait(self, Stream live=None):
         """Blocks until the host may touch the memory. `live` is a stream that the caller has."""
         cdef Stream stream
-        cdef Event event
         context.check_ordinal(0)
         cdef list streams = [stream.usable(live) for stream in self.streams]
         for stream in streams:
@@ -71,15 +83,15 @@ cdef class Pending:
                 raise DeviceError("the host cannot wait for a tensor while its stream is being "
                                   "captured in a CUDA graph")
         ours = self.events
-        for event in (*ours, *[stream.record() for stream in streams]):
-            event.wait()
+        for fence in (*ours, *[stream.record() for stream in streams], *self.hidden_work()):
+            fence.wait()
         if self.events is ours:
             self.events = ()
 
     def retire(self, Buffer memory):
         """Runs inside a deleter, on any thread, so it makes no CUDA call."""
         cdef Stream stream
-        if context.forked or self.events or self.recorded or (
+        if context.forked or self.events or self.recorded or self.borrowers or (
                 memory.owns_memory and self.pool_stream is None):
             retired.append((memory, self))
             return
@@ -107,7 +119,8 @@ cdef Pending pending_of(Buffer buffer):
     cdef Pending pending = buffer._pending
     if pending is None:
         pending = Pending.__new__(Pending)
-        pending.streams = pending.recorded = pending.events = ()
+        pending.streams = pending.recorded = pending.events = pending.borrowers = ()
+        pending.device = buffer.device
         buffer._pending = pending
     # The collector cannot see these references, so it never takes them apart as part of a cycle.
     pending.owner, pending.source = buffer.owner, buffer.source
@@ -144,13 +157,15 @@ cdef int drain(Stream stream) except -1:
     global draining
     cdef Scope scope
     dropped_streams.clear()
-    if draining or not (retired or waiting or in_graphs) or stream.is_blocked():
+    if draining or not (retired or waiting or in_graphs or loans_are_due) or stream.is_blocked():
         return 0
     enter(stream.ordinal, &scope)
     draining = True
     try:
         release_ended_graphs()
         fence_retired(stream)
+        if loans_are_due and recall_loans(False):
+            fence_retired(stream)
         release_finished()
     finally:
         draining = False
@@ -163,13 +178,13 @@ cdef int drain_all() except -1:
     cdef Scope scope
     cdef Event event
     dropped_streams.clear()
-    if not (retired or waiting or in_graphs):
+    if not (retired or waiting or in_graphs or loans):
         return 0
     enter(context.current_ordinal(), &scope)
     try:
         release_ended_graphs()
         # A release may drop the last reference to another buffer.
-        while fence_retired(None) or waiting:
+        while fence_retired(None) or recall_loans(True) or waiting:
             for event in [entry[0] for _, queue in waiting for entry in queue]:
                 event.wait()
             release_finished()
@@ -185,6 +200,27 @@ cdef int release_ended_graphs() except -1:
     for hold in ended:
         in_graphs.remove(hold)
     return 0
+
+
+# Returns what borrowers have finished with to `retired`. True if there was any.
+cdef bint recall_loans(bint wait) except -1:
+    global loans_are_due
+    cdef list finished = loans.collect(wait=wait)
+    loans_are_due = loans.is_due()
+    retired.extend(finished)
+    return len(finished) != 0
+
+
+cdef bint hold_for_borrowers(tuple entry) except -1:
+    global loans_are_due
+    cdef Buffer memory = entry[0]
+    cdef Pending pending = entry[1]
+    cdef list borrowers = [borrower for borrower in pending.borrowers if borrower.has_started()]
+    if borrowers:
+        loans.add(entry, memory.nbytes, memory.device, borrowers)
+        loans_are_due = loans.is_due()
+    pending.borrowers = ()
+    return len(borrowers) != 0
 
 
 # Hands each retired buffer to the events that it must outlive, and returns how many it handed.
@@ -206,6 +242,8 @@ cdef bint fence(tuple entry, Stream live, list fences) except -1:
     cdef Pending pending = entry[1]
     cdef Stream stream
     cdef Event event
+    if pending.borrowers and hold_for_borrowers(entry):
+        return True
     cdef list streams = [stream.usable(live) for stream in pending.recorded]
     for stream in streams:
         if stream.is_blocked():

@@ -30,6 +30,15 @@ cdef class Work:
         self.earlier.extend(pending.events)
         return 0
 
+    # As `use`. The host keeps the write apart from the reads of a borrower that hides its streams.
+    cdef int overwrite(self, Buffer buffer) except -1:
+        self.use(buffer)
+        for borrower in (<Pending>buffer._pending).borrowers:
+            if borrower.hides_streams and not self.capturing:
+                self.read_elsewhere = [*(self.read_elsewhere or ()), buffer._pending]
+                self.has_unordered_producer = True
+        return 0
+
     cdef int add_peer(self, Stream peer) except -1:
         cdef Stream known
         if peer.same_as(self.stream):
@@ -47,6 +56,9 @@ cdef class Work:
 
     # The stream's device is current from here until `end`, which must follow.
     cdef int begin(self) except -1:
+        for pending in self.read_elsewhere or ():
+            for fence in (<Pending>pending).hidden_work():
+                fence.wait()
         make_current(self.stream.ordinal, &self.scope)
         try:
             drain(self.stream)
@@ -177,10 +189,11 @@ cdef Work new_work(object stream, Buffer leader, Buffer other=None):
     return work
 
 
-cdef int publish(Buffer buffer, Stream stream) except -1:
+# Makes the memory ready on a consumer's stream, and keeps it for the work that is queued there.
+cdef int publish(Buffer buffer, Stream stream, bint is_used_there=True) except -1:
     cdef Work work = work_on(stream)
     work.use(buffer)
-    # A consumer may work on other streams than the one that it names, as JAX does. So naming that
+    # A consumer may work on other streams than the one that it names. So naming that
     # handle again must not make it the only fence for the memory that the consumer has dropped.
     if not work.capturing:
         drain(stream if stream.lasting else current_stream(stream.ordinal))
@@ -189,4 +202,4 @@ cdef int publish(Buffer buffer, Stream stream) except -1:
         work.follow_operands()
     finally:
         leave(&work.scope)
-    return pending_of(buffer).record_stream(stream)
+    return pending_of(buffer).record_stream(stream) if is_used_there else 0

@@ -4,9 +4,9 @@ Where a pool orders its reuse after our work, we hold nothing, and the memory is
 function takes a Buffer's `owner` or `source`, and says no if it is in doubt.
 """
 
-import sys
-
 import cupy
+
+from interop.backends.cuda.torch_streams import started_torch
 
 cdef object ndarray = cupy.ndarray
 cdef object PooledMemory = cupy.cuda.memory.PooledMemory, UnownedMemory = cupy.cuda.UnownedMemory
@@ -37,26 +37,23 @@ cdef Tensor tensor_under(object owner):
 
 # Tells torch's allocator of the stream. It needs no event if it allocated the memory there.
 cdef bint torch_keeps_for(object owner, object source, Stream stream) except -1:
-    torch = sys.modules.get("torch")
-    if source is None or torch is None or not stream.lasting or stream.thread is not None:
+    # torch keeps the handle, so it must be one that lasts for good.
+    if source is None or not stream.is_immortal() or (torch := started_torch()) is None:
         return False
     storages, tensors = (owner, source) if type(source) is list else ([owner], [source])
-    if not is_torchs_stream(torch, stream, tensors[0]):
+    if not (isinstance(tensors[0], torch.Tensor) and tensors[0].is_cuda
+            and tensors[0].get_device() == stream.ordinal
+            and torch.cuda.get_allocator_backend() == "native"):
+        return False
+    current = torch.cuda.current_stream(stream.ordinal)
+    if (current.cuda_stream or 1) != stream.handle:
         return False
     for storage, tensor in zip(storages, tensors):
-        # torch ignores the call for memory that it did not allocate, which it cannot resize.
-        if tensor.untyped_storage() is not storage or not storage.resizable():
+        # torch ignores the call for memory that it did not allocate, which it cannot resize. For a
+        # tensor with a lazy bit, it records a copy instead, and corrupts its heap.
+        if (tensor.untyped_storage() is not storage or not storage.resizable() or tensor.is_conj()
+                or tensor.is_neg()):
             return False
-    current = torch.cuda.current_stream(stream.ordinal)
     for tensor in tensors:
         tensor.record_stream(current)
     return True
-
-
-# torch keeps the handle, so it must be one of torch's own: the current one.
-cdef bint is_torchs_stream(object torch, Stream stream, object tensor) except -1:
-    return (isinstance(tensor, torch.Tensor) and tensor.is_cuda
-            and tensor.get_device() == stream.ordinal
-            and (torch._C._cuda_getCurrentRawStream(stream.ordinal) or 1) == stream.handle
-            and (stream.handle == 1 or torch._C._cuda_getCurrentStream(stream.ordinal)[0] % 2)
-            and torch.cuda.get_allocator_backend() == "native")

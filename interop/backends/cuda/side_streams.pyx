@@ -7,14 +7,15 @@ import itertools
 import cupy
 
 from interop.backends.cuda.ordering cimport new_work
-from interop.backends.cuda.streams cimport Stream, as_stream
+from interop.backends.cuda.streams cimport Stream, as_stream, lasting_stream
 from interop.core.tensor cimport Tensor, live
 
+from interop.backends.cuda.context import relaxed_capture
 from interop.errors import DeviceError
 
 MOST_STREAMS = 8
 
-# Streams are reused, since CuPy's pool keeps a freed block for the stream that allocated it.
+# Streams are reused for good, since a pool keeps a freed block for the stream that allocated it.
 cdef dict idle = {}
 
 
@@ -33,13 +34,19 @@ def _in_use(int ordinal, count, allocator):
         try:
             cupy.cuda.Device(ordinal).use()
             for _ in range(min(count, MOST_STREAMS)):
-                streams.append(spare.pop() if spare else cupy.cuda.Stream(non_blocking=True))
+                streams.append(spare.pop() if spare else new_side_stream(ordinal))
         except RuntimeError as error:
             raise DeviceError(f"CUDA could not make a stream on cuda:{ordinal}: {error}") from error
-        with cupy.cuda.using_allocator(allocator):
+        with cupy.cuda.using_allocator(allocator), relaxed_capture():
             yield itertools.cycle(streams)
     finally:
         spare.extend(reversed(streams))
+
+
+cdef object new_side_stream(int ordinal):
+    stream = cupy.cuda.Stream(non_blocking=True)
+    lasting_stream(stream.ptr, ordinal)
+    return stream
 
 
 def progress_of(stream, int ordinal):

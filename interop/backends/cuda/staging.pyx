@@ -1,44 +1,39 @@
-"""Copies between pageable and device memory, piece by piece through pinned chunks.
-
-Pieces follow the host's order of axes, so the CPU streams and the GPU does any transposing. The
-narrower of the two types crosses the link, and a broadcast value crosses it once.
-"""
+"""Copies between pageable and device memory, load by load through the ring of pinned chunks."""
 
 from collections import deque
 
 cimport cython
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
-from interop.backends.cuda.allocation cimport allocate
+from interop.backends.cuda.allocation cimport Scratch, allocate
 from interop.backends.cuda.context cimport current_ordinal
-from interop.backends.cuda.kernels.launch cimport launch_copy, launch_plan
+from interop.backends.cuda.kernels.launch cimport BatchLaunches, load_batch, queue_batch
 from interop.backends.cuda.streams cimport as_stream
-from interop.copying.batching cimport Pairs
-from interop.copying.planning cimport plan_copy
+from interop.copying.batching cimport Batch
+from interop.copying.fusing cimport FusedBatch
 from interop.core.backend cimport Backend, backend_for
-from interop.core.buffer cimport Buffer
+from interop.core.buffer cimport Buffer, new_buffer
 from interop.core.device cimport CPU, as_device
-from interop.core.kernel_abi cimport Conversion, CopyKind, CopyPlan, may_overlap, size_of
-from interop.core.tensor cimport LAZY
+from interop.core.tensor cimport Tensor
 
 from interop.backends.cuda import ring
 from interop.errors import DeviceError
 
 
-cdef extern from "plan/staging.h" namespace "interop" nogil:
-    cdef enum class StagedOrder:
-        Destination
-        Source
+cdef extern from "cuda/staged_launches.h" namespace "interop::cuda" nogil:
+    cdef cppclass PlannedLoad "interop::cuda::Load":
+        int64_t value_bytes
+        char* on_device
+        BatchLaunches launches
 
-    cdef struct Piece:
-        pass
-
-    cdef cppclass Cutter:
-        void start(const CopyPlan& plan, StagedOrder order, int64_t limit)
-        bint next(Piece& piece)
-
-    void halve(const Piece& piece, char* place, bint entering, bint cast_on_entry, CopyPlan& half)
-    bint is_plain(Conversion conversion)
+    cdef cppclass Crossing:
+        void start(const Batch& plain, const FusedBatch& fused, bint uploading,
+                   int64_t capacity) except +
+        int64_t scratch_bytes()
+        bint next(char* scratch, PlannedLoad& load) except +
+        void add_host_half(const PlannedLoad& load, char* chunk, Batch& plain,
+                           FusedBatch& fused) except +
 
 cdef enum:
     CHUNKS_PER_TRANSFER = 4
@@ -46,29 +41,8 @@ cdef enum:
 cdef Backend cpu = backend_for(CPU)
 
 
-cdef bint plan_plain_run(Tensor dst, Tensor src, CopyPlan* plan) noexcept:
-    if dst.dtype is not src.dtype or src.flags & LAZY:
-        return False
-    plan_copy(dst, src, False, plan)
-    return plan.kind == CopyKind.Linear and not may_overlap(plan[0])
-
-
-# Whether the copy is one run of bytes, which a copy engine can move between any two memories.
-cdef bint is_plain_run(Tensor dst, Tensor src) noexcept:
-    cdef CopyPlan plan
-    return plan_plain_run(dst, src, &plan)
-
-
-# Queues a copy across a link. Unless it is a plain run, the device must reach both sides.
-cdef int move(Tensor dst, Tensor src, bint saturate, Stream stream) except -1:
-    cdef CopyPlan plan
-    if plan_plain_run(dst, src, &plan):
-        return stream.copy_bytes(plan.dst, plan.src, plan.count * size_of(plan.conversion.source))
-    return launch_copy(dst, src, saturate, stream.ordinal, stream.handle)
-
-
 cpdef run_ring(object pieces, object stream, object fill, object queue, object drain):
-    """Takes each piece across the link through a pinned chunk, several at a time.
+    """Takes each piece between the host and a GPU through a pinned chunk, several at a time.
 
     Each callback is given a piece and its chunk, a Buffer of `ring.CHUNK_BYTES`. `fill` writes the
     chunk on the host. `queue` then queues, on `stream`, the work that reads or writes it. `drain`
@@ -129,56 +103,75 @@ cdef object another_chunk(Py_ssize_t held):
 
 @cython.final
 @cython.internal
-cdef class Part:
-    """A piece of a staged copy, whose two halves are the ring's callbacks."""
+cdef class Load:
+    """What crosses in one chunk: values, then the table of the kernels that move them on the GPU.
 
-    cdef Piece piece
+    Its Python methods are the ring's callbacks.
+    """
+
+    cdef PlannedLoad planned
+    cdef Crossing* crossing
     cdef Stream stream
-    cdef bint uploading
 
     def run_host_half(self, Buffer chunk):
         cdef Pairs pairs = Pairs.__new__(Pairs)
-        cdef CopyPlan plan
-        halve(self.piece, chunk.data, self.uploading, True, plan)
-        pairs.batch.add(plan)
+        self.crossing.add_host_half(self.planned, chunk.data, pairs.batch, pairs.fused)
         cpu.run_batch(pairs, None, False)
 
-    def queue_device_half(self, Buffer chunk):
-        cdef CopyPlan plan
-        halve(self.piece, chunk.data, not self.uploading, True, plan)
-        if plan.kind == CopyKind.Linear and is_plain(plan.conversion):
-            self.stream.copy_bytes(plan.dst, plan.src, plan.count * size_of(plan.conversion.source))
+    def send(self, Buffer chunk):
+        cdef int64_t nbytes = self.planned.value_bytes + self.write_table(chunk)
+        self.stream.copy_bytes(self.planned.on_device, chunk.data, nbytes)
+        self.queue_kernels()
+
+    def fetch(self, Buffer chunk):
+        cdef int64_t start = self.planned.value_bytes, table_bytes = self.write_table(chunk)
+        if table_bytes:
+            self.stream.copy_bytes(self.planned.on_device + start, chunk.data + start, table_bytes)
+        self.queue_kernels()
+        self.stream.copy_bytes(chunk.data, self.planned.on_device, start)
+
+    # Returns the table's size.
+    cdef size_t write_table(self, Buffer chunk) noexcept:
+        cdef size_t nbytes = self.planned.launches.table.size()
+        if nbytes:
+            memcpy(chunk.data + self.planned.value_bytes, self.planned.launches.table.data(),
+                   nbytes)
+        return nbytes
+
+    cdef int queue_kernels(self) except -1:
+        return queue_batch(self.planned.launches, self.planned.on_device + self.planned.value_bytes,
+                           self.stream.handle)
+
+
+# The operands on the host have been read or written when this returns. An upload's last loads may
+# still be on their way. The stream's device must be current.
+cdef int cross(Pairs pairs, bint uploading, Stream stream) except -1:
+    cdef Crossing crossing
+    cdef list loads = []
+    cdef Load load
+    crossing.start(pairs.batch, pairs.fused, uploading, ring.CHUNK_BYTES)
+    cdef Scratch scratch = Scratch(crossing.scratch_bytes(), stream)
+    with scratch:
+        # Every kernel is loaded before the first byte is written.
+        load = Load.__new__(Load)
+        while crossing.next(scratch.data, load.planned):
+            load.crossing, load.stream = &crossing, stream
+            load_batch(load.planned.launches, stream.ordinal)
+            loads.append(load)
+            load = Load.__new__(Load)
+        if uploading:
+            run_ring(loads, stream, Load.run_host_half, Load.send, None)
         else:
-            launch_plan(plan, self.stream.ordinal, self.stream.handle)
-
-
-def _parts(Tensor dst, Tensor src, bint saturate, Stream stream, bint uploading):
-    cdef CopyPlan plan
-    cdef Cutter cutter
-    cdef Part part
-    plan_copy(dst, src, saturate, &plan)
-    cutter.start(plan, StagedOrder.Source if uploading else StagedOrder.Destination,
-                 ring.CHUNK_BYTES)
-    while True:
-        part = Part.__new__(Part)
-        if not cutter.next(part.piece):
-            return
-        part.stream, part.uploading = stream, uploading
-        yield part
-
-
-# The source has been read when this returns. The last pieces may still be on their way.
-cdef int upload(Tensor dst, Tensor src, bint saturate, Stream stream) except -1:
-    if src.buffer._pending is not None:
-        src.buffer._pending.wait()
-    run_ring(_parts(dst, src, saturate, stream, True), stream, Part.run_host_half,
-             Part.queue_device_half, None)
+            run_ring(loads, stream, None, Load.fetch, Load.run_host_half)
     return 0
 
 
-cdef int download(Tensor dst, Tensor src, bint saturate, Stream stream) except -1:
-    if dst.buffer._pending is not None:
-        dst.buffer._pending.wait()
-    run_ring(_parts(dst, src, saturate, stream, False), stream, None, Part.queue_device_half,
-             Part.run_host_half)
-    return 0
+cdef int upload_bytes(char* dst, const char* src, size_t nbytes, Stream stream) except -1:
+    cdef Pairs pairs = Pairs.__new__(Pairs)
+    pairs.add(bytes_at(dst, nbytes), bytes_at(<char*>src, nbytes), False)
+    return cross(pairs, True, stream)
+
+
+# Only for planning, which reads nothing.
+cdef Tensor bytes_at(char* address, size_t nbytes):
+    return Tensor.from_buffer(new_buffer(address, nbytes, CPU, None), "uint8", (nbytes,))

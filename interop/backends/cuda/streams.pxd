@@ -21,7 +21,9 @@ cdef class Stream:
     cdef bint is_whole_device(self) noexcept
     cdef uintptr_t handle_here(self) except 0
     cpdef bint is_capturing(self) except -1
-    cdef bint is_blocked(self) except -1
+    cpdef bint is_blocked(self) except -1
+    cpdef bint is_idle(self) except -1
+    cpdef bint is_immortal(self) except -1
     cpdef Event record(self)
     cdef int wait_for(self, Event event) except -1
     cdef int copy_bytes(self, const char* dst, const char* src, size_t nbytes) except -1
@@ -39,7 +41,9 @@ cdef class Event:
     cpdef wait(self)
 
 
+cpdef Stream lasting_stream(uintptr_t handle, int ordinal)
 cdef Stream whole_device(int ordinal)
 cdef Stream current_stream(int ordinal)
+cdef Stream torch_stream(int ordinal)
 cdef Stream as_stream(object spec, int ordinal)
 cdef Stream stream_on(object spec, int ordinal)

@@ -5,7 +5,6 @@ returned. After that the whole device stands in for it, unless the same stream i
 """
 
 import operator
-import sys
 import threading
 
 cimport cython
@@ -23,7 +22,7 @@ from interop.backends.cuda.context cimport (
     make_current,
 )
 
-from interop.backends.cuda import driver
+from interop.backends.cuda import driver, torch_streams
 from interop.errors import ArgumentError, ArgumentTypeError
 
 cdef enum:
@@ -52,6 +51,7 @@ cdef CreateEvent create_event
 cdef OnTwoHandles record_event
 cdef OnHandle query_event
 cdef OnHandle synchronize_event
+cdef OnHandle query_stream
 cdef OnHandle synchronize_stream
 cdef WaitEvent wait_event
 cdef GetStatus get_capture_status
@@ -63,7 +63,7 @@ cdef OnTwoHandles record_context_event = NULL, context_wait_event = NULL  # From
 
 cdef object cupy_current = cupy.cuda.get_current_stream, CupyStream = cupy.cuda.Stream
 cdef object this_thread = threading.local()
-cdef dict torch_pool_streams = {}  # handle -> ordinal. torch never destroys these.
+cdef dict immortal = {}  # The device of each stream that is never destroyed: torch's, and ours.
 # Events are reused and never destroyed, so dropping one makes no CUDA call. The GIL guards them.
 cdef vector[uintptr_t]* spare_events = NULL
 
@@ -72,11 +72,13 @@ def connect():
     """Finds the started driver's functions. Nothing else here works before this."""
     global create_event, record_event, query_event, synchronize_event, synchronize_stream
     global wait_event, get_capture_status, get_stream_context, memcpy_async, spare_events
+    global query_stream
     global get_stream_id, synchronize_context, record_context_event, context_wait_event
     create_event = <CreateEvent>driver_function("cuEventCreate")
     record_event = <OnTwoHandles>driver_function("cuEventRecord")
     query_event = <OnHandle>driver_function("cuEventQuery")
     synchronize_event = <OnHandle>driver_function("cuEventSynchronize")
+    query_stream = <OnHandle>driver_function("cuStreamQuery")
     synchronize_stream = <OnHandle>driver_function("cuStreamSynchronize")
     wait_event = <WaitEvent>driver_function("cuStreamWaitEvent")
     get_capture_status = <GetStatus>driver_function("cuStreamIsCapturing")
@@ -136,8 +138,8 @@ cdef class Stream:
     cpdef bint is_capturing(self) except -1:
         return not self.is_whole_device() and capture_status(self) > 0
 
-    # Whether ordinary work cannot be queued here now, because of a capture here or elsewhere.
-    cdef bint is_blocked(self) except -1:
+    cpdef bint is_blocked(self) except -1:
+        """Whether ordinary work cannot be queued here now, because of a capture anywhere."""
         if not self.is_whole_device():
             return capture_status(self) != 0
         # The driver cannot say whether any stream is being captured, so these are all we can ask.
@@ -146,6 +148,14 @@ cdef class Stream:
             if stream is not None and capture_status(stream):
                 return True
         return False
+
+    cpdef bint is_idle(self) except -1:
+        """Whether all its work has ended. It must not be blocked."""
+        return has_ended(ask(query_stream, self.handle_here(), self.ordinal))
+
+    cpdef bint is_immortal(self) except -1:
+        """Whether its handle stays valid for good, so that another library may keep that."""
+        return self.handle == LEGACY or self.handle in immortal
 
     cpdef Event record(self):
         """An event that is done when all that has been queued here is."""
@@ -210,13 +220,11 @@ cdef class Event:
             spare_events[self.stream.ordinal].push_back(self.handle)
 
     cpdef bint is_done(self) except -1:
-        cdef int result = ask(self, query_event)
-        if result != ERROR_NOT_READY:
-            check_result(result, "finish earlier work")
-        return result == 0
+        return has_ended(ask(query_event, self.handle, self.stream.ordinal))
 
     cpdef wait(self):
-        check_result(ask(self, synchronize_event), "finish earlier work")
+        check_result(ask(synchronize_event, self.handle, self.stream.ordinal),
+                     "finish earlier work")
 
 
 # Older drivers have no events for a whole context, so with them the host waits.
@@ -236,14 +244,20 @@ cdef int hold_context(uintptr_t whole, uintptr_t event) noexcept nogil:
     return synchronize_event(event) if result == ERROR_NOT_SUPPORTED else result
 
 
-cdef int ask(Event event, OnHandle function) except -1:
+cdef int ask(OnHandle function, uintptr_t handle, int ordinal) except -1:
     cdef Scope scope
     cdef int result
-    enter(event.stream.ordinal, &scope)
+    enter(ordinal, &scope)
     with nogil:
-        result = function(event.handle)
+        result = function(handle)
     leave(&scope)
     return result
+
+
+cdef bint has_ended(int result) except -1:
+    if result != ERROR_NOT_READY:
+        check_result(result, "finish earlier work")
+    return result == 0
 
 
 # Positive under capture; -1 for the legacy stream while a stream that it would wait for captures.
@@ -269,8 +283,7 @@ cdef Stream new_stream(uintptr_t handle, int ordinal, object owner):
     cdef Stream stream = Stream.__new__(Stream)
     stream.handle = handle or LEGACY
     stream.ordinal = ordinal
-    stream.lasting = handle <= WHOLE_DEVICE or is_cupys_own(owner) or is_torchs_own(
-        handle, ordinal, owner)
+    stream.lasting = handle <= WHOLE_DEVICE or is_cupys_own(owner) or is_immortal(handle, ordinal)
     if handle == PER_THREAD:
         stream.thread = thread_token()
     elif handle > PER_THREAD:
@@ -284,34 +297,23 @@ cdef bint is_cupys_own(object owner) except -1:
             and getattr(owner, "_foreign_stream_ref", None) is None)
 
 
-# The id of a stream from torch's pool is odd. That of an external one is its address.
-cdef bint is_torchs_own(uintptr_t handle, int ordinal, object owner) except -1:
-    if handle in torch_pool_streams:
-        return True
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return False
-    if isinstance(owner, getattr(torch, "Stream", ())):
-        stream_id = owner.stream_id
-    elif torch_handle(ordinal) == handle:
-        stream_id = torch._C._cuda_getCurrentStream(ordinal)[0]
-    else:
-        return False
-    if stream_id % 2:
-        torch_pool_streams[handle] = ordinal
-    return stream_id % 2
+cdef bint is_immortal(uintptr_t handle, int ordinal) except -1:
+    if handle not in immortal and torch_streams.started_torch() is not None and (
+            handle in torch_streams.pooled_handles(ordinal)):
+        immortal[handle] = ordinal
+    return handle in immortal
 
 
-# The handle of torch's current stream, or None if torch has not started CUDA.
-cdef object torch_handle(int ordinal):
-    torch = sys.modules.get("torch")
-    if not getattr(getattr(torch, "cuda", None), "_initialized", False):
-        return None
-    return torch._C._cuda_getCurrentRawStream(ordinal)
+cpdef Stream lasting_stream(uintptr_t handle, int ordinal):
+    """A stream that the caller knows will never be destroyed."""
+    if handle > PER_THREAD:
+        immortal[handle] = ordinal
+    return new_stream(handle, ordinal, None)
 
 
+# torch's current stream, or None if torch has not started CUDA.
 cdef Stream torch_stream(int ordinal):
-    handle = torch_handle(ordinal)
+    handle = torch_streams.current_handle(ordinal)
     return None if handle is None else new_stream(handle, ordinal, None)
 
 
@@ -326,20 +328,23 @@ cdef Stream current_stream(int ordinal):
     return new_stream(current.ptr, ordinal, current)
 
 
-# None and the default streams' handles mean those of device `ordinal`.
+# None and the default streams' bare handles mean those of device `ordinal`.
 cdef Stream as_stream(object spec, int ordinal):
     if spec is None:
         return current_stream(ordinal)
     if type(spec) is Stream:
         return <Stream>spec
+    if type(spec) is not int and type(spec) is not CupyStream and (
+            of_torch := torch_streams.as_cuda_stream(spec)) is not None:
+        spec, ordinal = of_torch, of_torch.device_index
     cdef uintptr_t handle = handle_of(spec), found = 0
     context.check_ordinal(ordinal)
     if handle <= PER_THREAD:
         return new_stream(handle, ordinal, None)
     if is_cupys_own(spec):
         return new_stream(handle, spec.device_id, spec)
-    if handle in torch_pool_streams:
-        return new_stream(handle, torch_pool_streams[handle], None)
+    if handle in immortal:
+        return new_stream(handle, immortal[handle], None)
     if context.device_count > 1:
         check_result(get_stream_context(handle, &found), "use the stream")
         ordinal = context.ordinal_of_context(found)

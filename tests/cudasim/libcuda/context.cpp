@@ -51,6 +51,7 @@ auto& injections = *new std::map<std::string, Injection, std::less<>>;
 auto& modules = *new std::deque<CUmod_st>;
 auto& functions = *new std::deque<CUfunc_st>;
 CUctx_st contexts[kDevices];
+const char* running;
 bool initialised, forked;
 bool concurrent_managed_access = true;
 Resolver resolver;
@@ -80,10 +81,12 @@ size_t cubin_size(const void* image) {
 
 }  // namespace
 
+const char* current_call() { return running; }
 void tally(const char* name) { ++counts[name]; }
 
 CUresult call(const char* name, const std::function<void()>& body) {
   std::lock_guard guard(lock);
+  running = name;
   tally(name);
   tally("all");
   if (forked || (!initialised && std::strcmp(name, "cuInit"))) return CUDA_ERROR_NOT_INITIALIZED;
@@ -168,7 +171,7 @@ CUresult cuDeviceGetCount(int* count) { return SIM_CALL(*count = kDevices); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return SIM_CALL(*device = valid(ordinal)); }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
-  return SIM_CALL(std::snprintf(name, size, "Simulated device %d", valid(device)));
+  return SIM_CALL(valid(device); std::snprintf(name, size, "Simulated device"));
 }
 
 CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice device) {

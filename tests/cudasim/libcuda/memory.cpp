@@ -347,8 +347,9 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream) {
-  return SIM_CALL(require(!is_pageable(bytes(dst), size) && !is_pageable(bytes(src), size));
-                  copy(bytes(dst), bytes(src), size, stream));
+  return SIM_CALL(
+      require(!size || (!is_pageable(bytes(dst), size) && !is_pageable(bytes(src), size)));
+      copy(bytes(dst), bytes(src), size, stream));
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void* src, size_t size, CUstream stream) {

@@ -19,6 +19,8 @@ inline void require(bool condition, CUresult error = CUDA_ERROR_INVALID_VALUE) {
 CUresult call(const char* name, const std::function<void()>& body);
 #define SIM_CALL(...) sim::call(__func__, [&] { __VA_ARGS__; })
 
+const char* current_call();
+
 // Adds to a counter that tests can read, like those of the entry points.
 void tally(const char* name);
 

@@ -1,6 +1,7 @@
 // Streams, events and graphs, as one graph of dependencies that is evaluated on demand.
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <map>
 #include <memory>
 #include <set>
@@ -235,6 +236,8 @@ void refuse_during_capture() {
     if (!capture || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
     if (capture->thread == std::this_thread::get_id() ||
         (capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == capture->mode)) {
+      std::fprintf(stderr, "%s spoils a capture of %s thread\n", current_call(),
+                   capture->thread == std::this_thread::get_id() ? "this" : "another");
       spoil(*capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
   }

@@ -1,6 +1,5 @@
 """JAX's CUDA plug-in on the simulated device. Its copies run, and its own kernels do nothing."""
 
-import contextlib
 import functools
 import importlib.abc
 import importlib.util
@@ -51,11 +50,10 @@ def install():
     sys.meta_path.insert(0, _PluginWatcher())
 
 
-@contextlib.contextmanager
-def stalled():
-    """Inside, JAX's work runs only when one of our streams or events needs it."""
+def stall():
+    """Until `resume`, JAX's work runs only when one of our streams or events needs it."""
     _replacements().cudasim_stall_xla(_LONGEST_STALL_MILLISECONDS)
-    try:
-        yield
-    finally:
-        _replacements().cudasim_stall_xla(0)
+
+
+def resume():
+    _replacements().cudasim_stall_xla(0)

@@ -1,24 +1,32 @@
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libcpp.vector cimport vector
 
+from interop.copying.batching cimport Batch
+from interop.copying.fusing cimport FusedBatch
 from interop.core.kernel_abi cimport CopyPlan
-from interop.core.tensor cimport Tensor
 
 
-cdef extern from "cuda/launches.h" namespace "interop::cuda" nogil:
+cdef extern from "cuda/fused_launches.h" namespace "interop::cuda" nogil:
     cdef struct Launch:
         uint64_t kernel
         uintptr_t function
         unsigned blocks
         char* argument
 
+    cdef cppclass BatchLaunches:
+        vector[Launch] items
+        vector[char] table
+        void set_table_address(const char* address)
 
-cdef int load_all(Launch* launches, size_t count, int ordinal) except -1
-cdef int queue_all(Launch* launches, size_t count, uintptr_t stream) except -1
-cdef int launch_plan(const CopyPlan& plan, int ordinal, uintptr_t stream) except -1
+    void plan_batch(const Batch& batch, bint by_value, BatchLaunches& launches) except +
+    void plan_fused(const FusedBatch& batch, BatchLaunches& launches) except +
 
-cpdef int64_t scratch_bytes(Tensor dst, Tensor src) except -1
-cpdef int launch_copy(Tensor dst, Tensor src, bint saturate, int ordinal, uintptr_t stream,
-                      uintptr_t scratch=*) except -1
+
+cdef int load_batch(BatchLaunches& launches, int ordinal) except -1
+cdef int queue_batch(BatchLaunches& launches, const char* table, uintptr_t stream) except -1
+cdef int64_t scratch_for(const CopyPlan& plan) noexcept
+cdef int launch_plan(const CopyPlan& plan, char* scratch, int ordinal, uintptr_t stream) except -1
+
 cpdef int launch_zero(uintptr_t ptr, int64_t nbytes, int ordinal, uintptr_t stream) except -1
 cpdef int launch_pack(uintptr_t dst_ptr, uintptr_t src_ptr, int64_t count, int bits, int ordinal,
                       uintptr_t stream) except -1

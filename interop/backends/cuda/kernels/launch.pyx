@@ -94,35 +94,48 @@ cdef int submit(Launches& launches, int ordinal, uintptr_t stream) except -1:
     return queue_all(launches.items, launches.count, stream)
 
 
-# The plan's two sides must not overlap.
-cdef int launch_plan(const CopyPlan& plan, int ordinal, uintptr_t stream) except -1:
-    cdef Launches launches
-    add_copy(plan, launches)
-    return submit(launches, ordinal, stream)
+cdef int load_batch(BatchLaunches& launches, int ordinal) except -1:
+    return load_all(launches.items.data(), launches.items.size(), ordinal)
 
 
-cpdef int64_t scratch_bytes(Tensor dst, Tensor src) except -1:
-    """The device memory that `launch_copy` needs, which is none unless the two sides overlap."""
-    cdef CopyPlan plan
-    plan_copy(dst, src, False, &plan)
+# `table` is where the device has a copy of the launches' table, if they have one.
+cdef int queue_batch(BatchLaunches& launches, const char* table, uintptr_t stream) except -1:
+    launches.set_table_address(table)
+    return queue_all(launches.items.data(), launches.items.size(), stream)
+
+
+# The device memory that `launch_plan` needs, which is none unless the two sides overlap.
+cdef int64_t scratch_for(const CopyPlan& plan) noexcept:
     return plan.count * size_of(plan.conversion.source) if may_overlap(plan) else 0
 
 
-cpdef int launch_copy(Tensor dst, Tensor src, bint saturate, int ordinal, uintptr_t stream,
-                      uintptr_t scratch=0) except -1:
-    """Copies between unpacked tensors of one shape, both of which the device can address."""
-    cdef CopyPlan plan, gather, scatter
+cdef int launch_plan(const CopyPlan& plan, char* scratch, int ordinal, uintptr_t stream) except -1:
+    cdef CopyPlan gather, scatter
     cdef Launches launches
-    plan_copy(dst, src, saturate, &plan)
     if not may_overlap(plan):
         add_copy(plan, launches)
     elif scratch:
-        split_through(plan, <char*>scratch, gather, scatter)
+        split_through(plan, scratch, gather, scatter)
         add_copy(gather, launches)
         add_copy(scatter, launches)
     else:
         raise ArgumentError("the source and the destination overlap, so the copy needs scratch")
     return submit(launches, ordinal, stream)
+
+
+def scratch_bytes(Tensor dst not None, Tensor src not None):
+    """The device memory that `launch_copy` needs."""
+    cdef CopyPlan plan
+    plan_copy(dst, src, False, &plan)
+    return scratch_for(plan)
+
+
+def launch_copy(Tensor dst not None, Tensor src not None, bint saturate, int ordinal,
+                uintptr_t stream, uintptr_t scratch=0):
+    """Copies between unpacked tensors of one shape, both of which the device can address."""
+    cdef CopyPlan plan
+    plan_copy(dst, src, saturate, &plan)
+    return launch_plan(plan, <char*>scratch, ordinal, stream)
 
 
 cpdef int launch_zero(uintptr_t ptr, int64_t nbytes, int ordinal, uintptr_t stream) except -1:

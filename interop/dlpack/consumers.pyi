@@ -1,0 +1,3 @@
+from collections.abc import Callable
+
+def declare_borrower(package: str, load: Callable[[], object]) -> None: ...

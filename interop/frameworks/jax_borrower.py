@@ -1,0 +1,42 @@
+"""JAX as a borrower of GPU memory: how to know that it has finished with some."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from interop.core.device import Device
+from interop.frameworks import jax_memory
+
+
+class _Result(NamedTuple):
+    array: Any
+
+    def is_done(self) -> bool:
+        return bool(self.array.is_ready())
+
+    def wait(self) -> None:
+        self.array.block_until_ready()
+
+
+class _Jax:
+    """It names one stream for an import, and computes on another that it does not name.
+
+    Computations on a GPU end in order, so a tiny new one stands for all the earlier ones.
+    """
+
+    hides_streams = True
+
+    def has_started(self) -> bool:
+        return True
+
+    def fences(self, device: Device) -> Sequence[_Result]:
+        with jax_memory.keeping_device(device):
+            return [
+                _Result(jax_memory.new_array((1,), "uint8", gpu))
+                for gpu in jax.local_devices(backend="cuda")
+                if device.type != "cuda" or gpu.local_hardware_id == device.index
+            ]
+
+
+JAX = _Jax()
