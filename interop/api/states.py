@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from interop.api.functions import source_or_shards
+from interop.core.dtype import DType
+from interop.core.host_memory import register_cache
 from interop.core.tensor import Tensor, view_key
 from interop.frameworks.random_state import (
     as_keys,
@@ -23,8 +25,10 @@ from interop.routing.request import request_for_new
 from interop.routing.trees import Leaf, Path, Unnamed, flatten, keys_of, name_of
 
 __all__ = [
+    "DType",
     "Leaf",
     "Path",
+    "Tensor",
     "Unnamed",
     "as_keys",
     "children_of",
@@ -37,8 +41,10 @@ __all__ = [
     "key_data",
     "name_of",
     "new_generator",
+    "register_cache",
     "tie_of",
     "unique_names",
+    "view_key",
 ]
 
 

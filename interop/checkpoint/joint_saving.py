@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from interop.checkpoint import safetensors_format
+from interop.checkpoint.background import Writing
 from interop.checkpoint.contents import first_few
+from interop.checkpoint.folder_group import FolderGroup
 from interop.checkpoint.groups import Group, share_work
 from interop.checkpoint.progress import Meter, Report
 from interop.checkpoint.replacing import Replacement, part_in
 from interop.checkpoint.shared_folders import Sample, Sampler, await_folder, holds, refresh
+from interop.checkpoint.snapshots import snapshot
 from interop.checkpoint.tree_writer import SplitTree
 from interop.checkpoint.writing import file_writer, write_box, write_tensors
 from interop.core.dtype import DType
@@ -46,30 +49,68 @@ class Plan(NamedTuple):
     tree: SplitTree
 
 
+Pieces = dict[str, list[Piece]]
+
+
+def detached(plan: Plan, pieces: Pieces) -> tuple[Plan, Pieces]:
+    """The plan with a snapshot of these pieces in the place of its tensors, and that snapshot."""
+    sources = [(piece.view, plan.items[name].dtype) for name in pieces for piece in pieces[name]]
+    copies = iter(snapshot(sources))
+    pieces = {name: [Piece(piece.box, next(copies)) for piece in pieces[name]] for name in pieces}
+    items = {name: item._replace(pieces=pieces.get(name, [])) for name, item in plan.items.items()}
+    return plan._replace(items=items, tree=plan.tree._replace(tensors={})), pieces
+
+
 def save_jointly(group: Group, make_plan: Callable[[], Plan]) -> None:
     # Even the checks are inside a step, so that a rank that fails one leaves no other waiting.
     with _JointSave(group) as joint:
         messages = group.step(lambda: joint.start(make_plan()))
-        samples = group.step(lambda: joint.write(messages))
-        group.step(lambda: joint.commit(samples))
+        samples = group.step(lambda: joint.write(joint.divide(messages)))
+        group.step(lambda: joint.commit(samples, then_close=True))
     joint.report_end()
+
+
+def begin_jointly(group: Group, make_plan: Callable[[], Plan]) -> Writing:
+    """The part of a background save that needs the caller's tensors, or the group's collectives."""
+    joint = _JointSave(group, in_background=True)
+    mine: Pieces = {}
+    try:
+        messages = group.step(lambda: joint.start(make_plan()))
+        group.step(lambda: mine.update(joint.detach(joint.divide(messages))))
+        quiet = joint.enter_context(FolderGroup(group, joint.folder)) if group.size > 1 else Group()
+    except BaseException:
+        joint.close()
+        raise
+
+    def finish() -> None:
+        with joint:
+            samples = quiet.step(lambda: joint.write(mine))
+            quiet.step(lambda: joint.commit(samples, then_close=False))
+        joint.report_end()
+
+    return Writing(joint.path, finish, joint.close)
 
 
 class _JointSave(contextlib.ExitStack):
     """Rank 0 makes the files and commits them. In between, each rank writes its own pieces."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, *, in_background: bool = False) -> None:
         super().__init__()
-        self._group = group
+        self._group, self._in_background = group, in_background
+
+    @property
+    def path(self) -> Path:
+        return self._plan.file.parent if self._plan.is_folder else self._plan.file
 
     def start(self, plan: Plan) -> dict[str, Any]:
         """What the other ranks need to know of this one."""
-        self._plan, self._shards = plan, _split(plan.items, plan.max_shard_bytes)
+        self._plan, shards = plan, _split(plan.items, plan.max_shard_bytes)
+        self._names_in = [list(shard) for shard in shards]
         structure = plan.tree.structure
         self._tree_entry = {} if structure is None else {safetensors_format.STRUCTURE: structure}
         # A shard on its own is just some tensors, so the index says how they nest.
-        metadata = {**plan.metadata, **(self._tree_entry if len(self._shards) == 1 else {})}
-        specs = [{name: (i.dtype, i.shape) for name, i in shard.items()} for shard in self._shards]
+        metadata = {**plan.metadata, **(self._tree_entry if len(shards) == 1 else {})}
+        specs = [{name: (i.dtype, i.shape) for name, i in shard.items()} for shard in shards]
         as_saved = structure is not None and plan.tree.is_as_saved
         self._layouts = [safetensors_format.lay_out(each, metadata, as_saved) for each in specs]
         headers = hashlib.sha256(ascii((specs, dict(plan.metadata))).encode())
@@ -80,7 +121,7 @@ class _JointSave(contextlib.ExitStack):
         }
         name = "the folder" if plan.is_folder else plan.file.name  # Only rank 0 looks inside one.
         message: dict[str, Any] = {"headers": headers.hexdigest(), "boxes": boxes, "name": name}
-        message["values"] = plan.tree.checksums
+        message |= {"values": plan.tree.checksums, "wait": not self._in_background}
         if self._group.rank == 0:
             message |= {"folder": self._make_files().name, "fsync": self._replacement.fsync}
             message["header_bytes"] = [len(header) for header, _ in self._layouts]
@@ -96,7 +137,9 @@ class _JointSave(contextlib.ExitStack):
         for number, (header, places) in enumerate(self._layouts):
             path = self._replacement.part(number)
             nbytes = len(header) + sum(place.nbytes for place in places.values())
-            with file_writer(path, fsync=False, nbytes=nbytes) as write:
+            # Some file systems take long to reserve room, which a background save does later.
+            reserved = 0 if self._in_background else nbytes
+            with file_writer(path, fsync=False, nbytes=reserved) as write:
                 # The size comes first. An NFS client fills out a page past a file's end with zeros,
                 # and would later write those over another host's bytes.
                 if self._group.size > 1:
@@ -104,7 +147,8 @@ class _JointSave(contextlib.ExitStack):
                 write(memoryview(header), 0)
         return self._replacement.folder
 
-    def write(self, messages: list[dict[str, Any]]) -> list[Sample]:
+    def divide(self, messages: list[dict[str, Any]]) -> Pieces:
+        """Checks that the ranks agree, and gives what this one is to write."""
         for rank, message in enumerate(messages):
             if message["headers"] != messages[0]["headers"] or (
                 message["boxes"].keys() != messages[0]["boxes"].keys()
@@ -114,24 +158,36 @@ class _JointSave(contextlib.ExitStack):
                 )
             if (other := message["name"]) != (first := messages[0]["name"]):
                 raise ArgumentError(f"rank 0 is saving to {first}, and rank {rank} to {other}")
+            if message["wait"] != messages[0]["wait"]:
+                raise ArgumentError(f"ranks 0 and {rank} differ in wait=")
             if differing := message["values"].items() ^ messages[0]["values"].items():
                 raise ArgumentError(
                     f"ranks 0 and {rank} have different values for "
                     f"{first_few(sorted({repr(name) for name, _ in differing}))}, and only one can "
                     "be saved; gather them into a list, or have each rank save its own file too"
                 )
-        folder = self._plan.file.with_name(messages[0]["folder"])
+        self._leader = messages[0]
+        self.folder = folder = self._plan.file.with_name(self._leader["folder"])
         if not await_folder(folder):
             raise ArgumentError(f"{folder.parent} is not a folder that rank 0 shares with this one")
-        mine = self._own_pieces([message["boxes"] for message in messages])
-        items = self._plan.items
+        return self._own_pieces([message["boxes"] for message in messages])
+
+    def detach(self, mine: Pieces) -> Pieces:
+        """A snapshot of the pieces. Nothing here refers to the caller's tensors afterwards."""
+        self._plan, mine = detached(self._plan, mine)
+        return mine
+
+    def write(self, mine: Pieces) -> list[Sample]:
+        items, fsync = self._plan.items, self._leader["fsync"]
         total = sum(p.view.size * items[n].dtype.bits // 8 for n in mine for p in mine[n])
         self._meter, sampler = Meter(self._plan.report, total), Sampler()
         for number, (header, places) in enumerate(self._layouts):
             # Rank 0's header counts. It may note a tie that a rank with empty shards cannot see.
-            if shift := messages[0]["header_bytes"][number] - len(header):
+            if shift := self._leader["header_bytes"][number] - len(header):
                 places = {name: place.moved(place.source, shift) for name, place in places.items()}
-            with file_writer(part_in(folder, number), fsync=messages[0]["fsync"]) as to_file:
+            reserves = self._in_background and self._group.rank == 0
+            nbytes = len(header) + sum(place.nbytes for place in places.values()) if reserves else 0
+            with file_writer(part_in(self.folder, number), fsync=fsync, nbytes=nbytes) as to_file:
                 write = sampler.watching(number, to_file) if self._group.size > 1 else to_file
                 entire = []
                 for name, place in places.items():
@@ -143,7 +199,7 @@ class _JointSave(contextlib.ExitStack):
                 write_tensors(entire, write, self._meter)
         return sampler.samples()
 
-    def _own_pieces(self, boxes_by_rank: list[dict[str, Any]]) -> dict[str, list[Piece]]:
+    def _own_pieces(self, boxes_by_rank: list[dict[str, Any]]) -> Pieces:
         """Every rank works out the same division. A tensor that is not sharded is rank 0's."""
         items = self._plan.items
         holders: dict[tuple[str, Box], list[int]] = {}
@@ -166,14 +222,14 @@ class _JointSave(contextlib.ExitStack):
             holders |= {(name, box): ranks for box, ranks in found.items()}
         sizes = [math.prod(shape_of(box)) * items[name].dtype.bits for name, box in holders]
         writers = share_work(sizes, list(holders.values()), self._group.size)
-        mine: dict[str, list[Piece]] = {}
+        mine: Pieces = {}
         for (name, box), writer in zip(holders, writers, strict=True):
             if writer == self._group.rank:
                 piece = next(piece for piece in items[name].pieces if piece.box == box)
                 mine.setdefault(name, []).append(piece)
         return mine
 
-    def commit(self, samples: list[list[Sample]]) -> None:
+    def commit(self, samples: list[list[Sample]], *, then_close: bool) -> None:
         if self._group.rank != 0:
             return
         for rank, sampled in enumerate(samples):
@@ -184,13 +240,14 @@ class _JointSave(contextlib.ExitStack):
                         "system does not let several hosts write to one file, as a mounted bucket "
                         "does not; save to one that does, such as NFS or Lustre"
                     )
-        if len(self._shards) == 1:
+        if len(self._names_in) == 1:
             self._replacement.commit_file()
         else:
             total = sum(item.nbytes for item in self._plan.items.values())
-            names_in = [list(shard) for shard in self._shards]
-            self._replacement.commit_shards(names_in, {"total_size": total, **self._tree_entry})
-        self.close()  # The old shards have gone by the time that any rank returns.
+            metadata = {"total_size": total, **self._tree_entry}
+            self._replacement.commit_shards(self._names_in, metadata)
+        if then_close:
+            self.close()  # The old shards have gone by the time that any rank returns.
 
     def report_end(self) -> None:
         self._meter.finish()

@@ -1,15 +1,19 @@
 """`checkpoint.save`: names and checks every tensor, lays out the files, and has them written."""
 
+import contextlib
 import numbers
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from typing import Literal, TypedDict, Unpack, overload
 
 from interop.api.functions import source_or_shards, source_view
-from interop.checkpoint import limits, numpy_format, safetensors_format
+from interop.checkpoint import background, limits, numpy_format, safetensors_format
+from interop.checkpoint.background import Writing
 from interop.checkpoint.destinations import check_shardable, file_for, file_in
 from interop.checkpoint.groups import as_group
-from interop.checkpoint.joint_saving import Item, Plan, save_jointly
+from interop.checkpoint.joint_saving import Item, Plan, begin_jointly, detached, save_jointly
 from interop.checkpoint.paths import NPY, NPZ, SAFETENSORS, PathLike, suffix_of
 from interop.checkpoint.progress import Meter, Progress, reporter
 from interop.checkpoint.replacing import Replacement
@@ -27,6 +31,27 @@ from interop.routing.tree_conversion import check_kinds
 from interop.routing.trees import leaves_by_name
 
 
+class _Options(TypedDict, total=False):
+    dtype: object
+    metadata: Mapping[str, str] | None
+    max_shard_bytes: int | None
+    group: object
+    fsync: bool | None
+    progress: Progress
+
+
+@overload
+def save(
+    path: PathLike, tree: object, *, wait: Literal[True] = True, **options: Unpack[_Options]
+) -> None: ...
+@overload
+def save(
+    path: PathLike, tree: object, *, wait: Literal[False], **options: Unpack[_Options]
+) -> Future[None]: ...
+@overload
+def save(
+    path: PathLike, tree: object, *, wait: bool, **options: Unpack[_Options]
+) -> Future[None] | None: ...
 def save(
     path: PathLike,
     tree: object,
@@ -37,7 +62,8 @@ def save(
     group: object = None,
     fsync: bool | None = None,
     progress: Progress = None,
-) -> None:
+    wait: bool = True,
+) -> Future[None] | None:
     """Write a model's weights, or all the state of a run, as a checkpoint, in bounded memory.
 
     After a kill or a full disk, the old checkpoint or the new one is whole.
@@ -67,6 +93,15 @@ def save(
         so that a power cut cannot lose both.
     progress : True or function, optional
         True prints a line on stderr. A function is called with the bytes done and the total.
+    wait : bool
+        False returns as soon as there is a snapshot of the tensors, which may then be changed, and
+        writes it on a thread. The next save waits for that, and so does the process's exit.
+
+    Returns
+    -------
+    concurrent.futures.Future or None
+        With `wait=False`, a future that is done once the checkpoint is in place. If the save fails
+        and nobody asks the future, the next save raises the error, or the process exits with 1.
 
     Raises
     ------
@@ -90,7 +125,10 @@ def save(
     ranks = as_group(group)
 
     def plan() -> Plan:
+        background.await_earlier_save()
         file, is_folder = file_for(path)
+        if not wait:  # The program may change its working folder meanwhile.
+            file = file.absolute()
         _check_options(suffix_of(file), metadata, max_shard_bytes, group)
         split = _split(tree, suffix_of(file))
         items, report = _items_of(split, dtype, suffix_of(file)), reporter(progress, "Saved")
@@ -100,22 +138,50 @@ def save(
         with_format = {"format": "pt", **(metadata or {})}
         return Plan(file, is_folder, items, with_format, max_shard_bytes, fsync, report, split)
 
+    is_for_numpy = group is None and suffix_of(file_for(path)[0]) != SAFETENSORS
+    with _naming_errors(path):
+        if wait:
+            return _save_for_numpy(plan()) if is_for_numpy else save_jointly(ranks, plan)
+
+        def begin() -> Writing:
+            writing = _begin_for_numpy(plan()) if is_for_numpy else begin_jointly(ranks, plan)
+            return writing._replace(finish=_naming_errors(writing.path)(writing.finish))
+
+        return background.start(begin)
+
+
+@contextlib.contextmanager
+def _naming_errors(path: PathLike) -> Iterator[None]:
     try:
-        if group is None and suffix_of(file_for(path)[0]) != SAFETENSORS:
-            return _save_for_numpy(plan())
-        save_jointly(ranks, plan)
+        yield
     except OSError as error:
         if error.errno is not None and error.filename is None:
             error.filename = str(file_for(path)[0])
         raise
 
 
+def _begin_for_numpy(plan: Plan) -> Writing:
+    copied, _ = detached(plan, {name: item.pieces for name, item in plan.items.items()})
+    stack = contextlib.ExitStack()
+    replacement = stack.enter_context(Replacement(plan.file, fsync=plan.fsync))
+
+    def finish() -> None:
+        with stack:
+            _write_for_numpy(copied, replacement)
+
+    return Writing(plan.file, finish, stack.close)
+
+
 def _save_for_numpy(plan: Plan) -> None:
+    with Replacement(plan.file, fsync=plan.fsync) as replacement:
+        _write_for_numpy(plan, replacement)
+
+
+def _write_for_numpy(plan: Plan, replacement: Replacement) -> None:
     meter = Meter(plan.report, sum(item.nbytes for item in plan.items.values()))
     items = {name: (item.pieces[0].view, item.dtype) for name, item in plan.items.items()}
-    with Replacement(plan.file, fsync=plan.fsync) as replacement:
-        (_save_npy if suffix_of(plan.file) == NPY else _save_npz)(replacement, items, meter)
-        replacement.commit_file()
+    (_save_npy if suffix_of(plan.file) == NPY else _save_npz)(replacement, items, meter)
+    replacement.commit_file()
     meter.finish()
 
 

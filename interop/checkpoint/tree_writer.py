@@ -170,7 +170,7 @@ class _Writer:
             except ValueError as error:
                 raise ArgumentTypeError(f"this generator cannot be saved: {error}") from None
             return {"type": "generator", "class": kind, "state": self._plain(state, 0)}
-        advice = "save its state_dict()" if hasattr(value, "state_dict") else _ADVICE
+        advice = "save its state_dict()" if hasattr(cls, "state_dict") else _ADVICE
         raise ArgumentTypeError(
             f"a {cls.__name__} is not a tensor, a container or a plain value; {advice}"
         )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from interop.core.allocator import SCOPE, Allocator, as_allocator, every_allocator, make_allocator
 from interop.core.backend import trim_backends
 from interop.core.device import usage_by_device
+from interop.core.host_memory import trim_caches
 
 
 class Stats(NamedTuple):
@@ -114,6 +115,7 @@ def trim() -> None:
     >>> interop.memory.stats()["cpu"].cached_bytes
     0
     """
+    trim_caches()  # First, since what they let go of may land in an allocator's cache.
     trim_backends()
     for each in every_allocator():
         each.trim()

@@ -65,6 +65,9 @@ def check_jaxs_processes_save_together_and_torch_loads(world):
     )
     assert torch.equal(loaded["w"].full_tensor(), whole) and loaded["step"] == 0
     assert_holds(interop.checkpoint.load(path, keys=["w"], device=world.on("process"))["w"], whole)
+    interop.checkpoint.save(path, tree | {"epoch": 2}, group="jax", wait=False).result()
+    loaded = interop.checkpoint.load(path, "torch")
+    assert torch.equal(loaded["w"], whole) and loaded["epoch"] == 2
     with pytest.raises(interop.InteropError, match="not a tensor"):
         interop.checkpoint.save(path, {"w": object()} if world.rank else tree, group="jax")
 

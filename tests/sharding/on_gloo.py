@@ -5,6 +5,8 @@ import datetime
 import errno
 import itertools
 import os
+import threading
+import time
 import types
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import interop
 from interop import checkpoint, convert
-from interop.checkpoint import writing
+from interop.checkpoint import folder_group, writing
 from interop.errors import PeerError
 from interop.transfer import prefetch
 
@@ -238,6 +240,82 @@ def check_when_one_rank_fails_all_raise_and_the_old_checkpoint_stays(world):
         dist.barrier()
     with pytest.raises(interop.InteropError, match="pass group="):
         checkpoint.save(elsewhere, new)
+
+
+def check_a_tree_is_saved_together_if_its_plain_values_agree(world):
+    folder, group = world.folder / "tree", dist.group.WORLD
+    # Only rank 0 has a row of it, so only there is the tie to be seen, and the header longer.
+    tied = convert(numbers(1, 2), "torch", device=(world.line, [Shard(0)]))
+    rows = convert(numbers(8, 2), "torch", device=(world.line, [Shard(0)]))
+    tree = {"t" * 99: tied, "again": tied, "state": {0: [rows]}, "step": 3}
+    checkpoint.save(folder, tree, group=group)
+    loaded = checkpoint.load(folder, "torch")
+    assert loaded["again"] is loaded["t" * 99] and loaded["step"] == 3
+    assert torch.equal(loaded["state"][0][0], numbers(8, 2))
+    with pytest.raises(interop.InteropError, match="different values for 'step'"):
+        checkpoint.save(folder, tree | {"step": world.rank}, group=group)
+    with pytest.raises(interop.InteropError, match="differ in wait="):
+        checkpoint.save(folder, tree, group=group, wait=not world.rank)
+
+
+def check_a_background_save_leaves_the_group_to_the_training(world):
+    folder, group, pwrite = world.folder / "background", dist.new_group(), os.pwrite
+    weights = convert(numbers(8, 2), "torch", device=(world.line, [Shard(0)]))
+    may_write = threading.Event()
+
+    def held(descriptor, data, offset):
+        assert not offset or may_write.wait(30)
+        return pwrite(descriptor, data, offset)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "pwrite", held)
+        pending = checkpoint.save(folder, {"w": weights, "step": 1}, group=group, wait=False)
+        weights.zero_()
+        dist.all_reduce(total := torch.ones(1), group=group)
+        dist.destroy_process_group(group)
+        assert total == world.ranks and not pending.done()
+        with no_communication(world):
+            may_write.set()
+            pending.result()
+    assert torch.equal(checkpoint.load(folder, "torch")["w"], numbers(8, 2))
+    dist.barrier()
+    assert [file.name for file in folder.iterdir()] == ["model.safetensors"]
+
+
+def check_a_background_save_fails_on_every_rank_but_waits_for_a_slow_one(world):
+    folder, group, pwrite = world.folder / "fails later", dist.group.WORLD, os.pwrite
+    old = {"w": convert(numbers(8, 2), "torch", device=(world.line, [Shard(0)]))}
+
+    def slow(*arguments):
+        time.sleep(2.5)
+        return pwrite(*arguments)
+
+    def full(descriptor, data, offset):
+        if offset:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return pwrite(descriptor, data, offset)
+
+    def save(tree, culprit, write):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(folder_group, "PATIENCE_SECONDS", 2.0)
+            patch.setattr(os, "pwrite", write if world.rank == culprit else pwrite)
+            checkpoint.save(folder, tree, group=group, wait=False).result()
+
+    save(old, 1, slow)
+    for culprit in (0, 1):
+        with pytest.raises(OSError if world.rank == culprit else PeerError, match="No space"):
+            save({"w": old["w"] + 1}, culprit, full)
+    with pytest.MonkeyPatch.context() as patch:
+        if world.rank == 1:  # To the others, it is as if it had died.
+            patch.setattr(folder_group.FolderGroup, "_beat", lambda _: None)
+        with pytest.raises(PeerError, match="given up" if world.rank else "no sign of life"):
+            save({"w": old["w"] + 1}, 1, lambda *a: await_removal(folder) or pwrite(*a))
+    assert torch.equal(checkpoint.load(folder, "torch")["w"], numbers(8, 2))
+
+
+def await_removal(folder):
+    while list(folder.glob(".saving-*")):
+        time.sleep(0.05)
 
 
 def check_ranks_that_disagree_are_refused(world):

@@ -1,0 +1,131 @@
+"""Runs the writing of one save at a time on a thread, and sees that no failure goes unnoticed."""
+
+import atexit
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import NamedTuple
+
+_SIGNAL_SECONDS = 0.1  # A signal that another thread takes does not wake a waiting one.
+
+
+class Writing(NamedTuple):
+    """What is left of a save once it has its snapshot. Exactly one of the two is called."""
+
+    path: Path
+    finish: Callable[[], None]
+    abandon: Callable[[], object]
+
+
+class _PendingSave(Future[None]):
+    """It knows whether anyone has been told how it ended."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path, self._is_told = path, False
+        self.set_running_or_notify_cancel()
+
+    def result(self, timeout: float | None = None) -> None:
+        self.exception(timeout)
+        super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        self._is_told = True
+        return error
+
+    def untold_failure(self) -> BaseException | None:
+        while not self.done():
+            with contextlib.suppress(TimeoutError):
+                super().exception(_SIGNAL_SECONDS)
+        return None if self._is_told else self.exception()
+
+
+_turn = threading.RLock()  # A signal handler may save while its thread has the turn.
+_latest: _PendingSave | None = None
+
+
+def await_earlier_save() -> None:
+    """Raises its error, if it failed and nobody has asked its future."""
+    global _latest
+    with _turn:
+        if (earlier := _latest) is None:
+            return
+        error, _latest = earlier.untold_failure(), None
+    if error is not None:
+        error.add_note(
+            f"This is the failure of the earlier background save to {earlier.path}. The save that "
+            "raised it was not made; it can be tried again."
+        )
+        raise error
+
+
+def start(begin: Callable[[], Writing]) -> Future[None]:
+    """`begin` runs on the caller's thread, and must call `await_earlier_save` first."""
+    global _latest
+    with _turn:
+        writing = begin()
+        future, claim = _PendingSave(writing.path), threading.Lock()
+        try:
+            _latest = future
+            if not _start_thread(lambda: _run(writing, future, claim)):
+                _run(writing, future, claim)
+        except BaseException:  # Ctrl-C, before or after the thread started.
+            if claim.acquire(blocking=False):
+                _latest = None
+                writing.abandon()
+            raise
+    return future
+
+
+def _start_thread(work: Callable[[], None]) -> bool:
+    """Python waits at exit for a thread that is no daemon, unless that wait has already begun."""
+    if not threading.main_thread().is_alive():
+        return False
+    try:
+        threading.Thread(target=work, name="interop-save", daemon=False).start()
+    except RuntimeError:  # No room for another.
+        return False
+    return True
+
+
+def _run(writing: Writing, future: _PendingSave, claim: "threading.Lock") -> None:
+    if not claim.acquire(blocking=False):
+        return
+    try:
+        writing.finish()
+    except BaseException as error:
+        # At once, since the process may be killed before it saves again or exits.
+        _report(future.path, error)
+        future.set_exception(error)
+    else:
+        future.set_result(None)
+
+
+def _report(path: Path, error: BaseException) -> None:
+    with contextlib.suppress(OSError, ValueError):  # The log may be on the disk that is full.
+        why = f"{type(error).__name__}: {error}"
+        print(f"The background save to {path} failed. {why}", file=sys.stderr, flush=True)
+
+
+@atexit.register
+def _fail_if_the_last_save_did() -> None:
+    if _latest is None or not _latest.done() or _latest.untold_failure() is None:
+        return
+    # Python ignores what an exit handler raises, and os._exit would skip the other handlers. So
+    # this has the C library change the status, once Python has finished.
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+
+
+def _forget_the_parents_save() -> None:
+    global _latest, _turn
+    _latest, _turn = None, threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_save)
