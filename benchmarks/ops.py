@@ -17,10 +17,12 @@ LARGE = 16 << 20  # float32 values in 64 MiB.
 def report(label: str, times: dict[str, float], target: float | None = None) -> None:
     ours = times.pop("interop")
     for peer, theirs in times.items():
-        verdict = f"target {target}x: {'met' if theirs >= target * ours else 'MISSED'}"
+        verdict = (
+            f"target {target}x: {'met' if theirs >= target * ours else 'MISSED'}" if target else ""
+        )
         print(
             f"{label:<38}{ours * 1e6:10.1f} us{theirs * 1e6:10.1f} us{theirs / ours:6.2f}x  "
-            f"{peer:<26}{verdict if target else ''}"
+            f"{peer:<26}{verdict}"
         )
         label, target = "", None
 
