@@ -1,8 +1,10 @@
 """How much host memory the process may use, and what is done before an allocation fails."""
 
 import contextlib
+import ctypes
 import itertools
 import math
+import mmap
 import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +24,14 @@ class _Cache(Protocol):
 
 # Only our own: a user's allocator may hold its lock while the one that it wraps runs out.
 _caches: weakref.WeakValueDictionary[int, _Cache] = weakref.WeakValueDictionary()
+
+
+def ask_for_huge_pages(address: int, nbytes: int) -> None:
+    """For another library's new memory. Faulting small pages in takes longer than filling them."""
+    start = -address % mmap.PAGESIZE
+    ctypes.CDLL(None).madvise(
+        ctypes.c_void_p(address + start), ctypes.c_size_t(nbytes - start), mmap.MADV_HUGEPAGE
+    )
 
 
 def register_cache(cache: _Cache) -> None:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from interop.api import asarray, copy
+from interop.api import asarray, borrow, copy
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError
 from interop.ops import arguments, callees, callers
@@ -17,7 +17,7 @@ from interop.ops.arguments import Outline
 from interop.ops.callees.callee import Callee, Orders
 from interop.ops.calls import Call, refusing_backward
 from interop.ops.custom import Backward, Op, is_in_dynamo
-from interop.ops.specs import Spec
+from interop.ops.specs import Spec, spec_of
 
 
 class _Results:
@@ -42,6 +42,7 @@ class Bridge(Op):
         self._callee = callees.callee_for(function, framework, results)
         self._results = _Results(self._callee)
         super().__init__(function, self._kernel, self._results)
+        self._definition.uses_pool = True
         if self._callee.has_autodiff:
             self._enable_gradients()
 
@@ -109,7 +110,7 @@ class Bridge(Op):
         count = sum(not tensor.readonly for tensor in tensors)
         outputs, inputs = tensors[:count], tensors[count:]
         with self._callee.lock:
-            results = self._callee.run(given, orders, inputs)
+            results = self._callee.run(given, orders, inputs, [spec_of(each) for each in outputs])
             name = f"{'the gradient' if orders else 'the result'} of {self._definition.name}"
             _deliver(outputs, results, name, may_be_missing=bool(orders))
 
@@ -131,7 +132,11 @@ def _deliver(
             raise LayoutError(f"{name} has shape {found.shape}, and must have {output.shape}")
         if found.dtype.kind != output.dtype.kind:
             raise DTypeError(f"{name} is {found.dtype}, and must be {output.dtype}")
-        copy(output, found)
+        if found.dtype.kind == "integer" and found.dtype is not output.dtype:
+            with borrow(found, dtype=output.dtype) as fitted:  # `copy` would wrap a large value.
+                copy(output, fitted)
+        else:
+            copy(output, found)
 
 
 def _restored(function: Callable[..., Any], framework: str, results: Any, backward: Any) -> Bridge:

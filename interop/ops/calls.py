@@ -46,9 +46,12 @@ class Definition:
         self.backward_takes = Parameters(lambda: None)
         self.address: str | None = None  # Its name in `registry`.
         self.compiled = Cache()
+        # Whether torch's large host results come from our pool, as those of `convert` do.
+        self.uses_pool = False
 
     def set_backward(self, backward: Callable[..., Any]) -> None:
         self.backward, self.backward_takes = backward, Parameters(backward)
+        self.compiled = Cache()
 
     def bind(self, options: Mapping[str, Any]) -> "Call":
         """Checks a caller's keyword arguments."""

@@ -22,10 +22,11 @@ class Op:
     def __init__(self, function: Callable[..., Any], kernel: Callable[..., Any], results: Any):
         named = function if hasattr(function, "__qualname__") else type(function)
         functools.update_wrapper(self, named, updated=())
+        del vars(self)["__wrapped__"]  # Its signature is not ours.
         self._definition = Definition(named.__name__, kernel, results)
         qualified_name = f"{named.__module__}.{named.__qualname__}"
         self._address = registry.declare(self._definition, qualified_name)
-        if "torch" in sys.modules:  # Loading a saved program needs torch's operator to exist.
+        if _has_torch():  # Loading a saved program needs the operator to exist.
             callers.named("torch")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,10 +39,15 @@ class Op:
         return self  # As for any function.
 
 
+def _has_torch() -> bool:
+    """Whether torch is imported, and is new enough to call an op."""
+    library = sys.modules.get("torch.library")
+    return hasattr(library, "custom_op") and "torch.compiler" in sys.modules
+
+
 def is_in_dynamo() -> bool:
     """Whether torch.compile is reading this code, and not running it."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
+    return _has_torch() and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 class CustomOp(Op):

@@ -9,11 +9,13 @@ from typing import Any
 from interop.api import borrow
 from interop.core.buffer import Buffer
 from interop.core.device import Device
+from interop.core.host_memory import ask_for_huge_pages
 from interop.core.tensor import Tensor, revoke
 from interop.errors import DeviceError, ExchangeError
 from interop.ops.calls import Call
 
 CPU = Device("cpu")
+_HUGE_PAGES_FROM = 4 << 20  # As in NumPy.
 
 
 def common_device(call: Call, tensors: Sequence[Tensor]) -> Device:
@@ -22,6 +24,14 @@ def common_device(call: Call, tensors: Sequence[Tensor]) -> Device:
         names = " and ".join(sorted(map(str, devices)))
         raise DeviceError(f"the inputs of {call.name} must be on one device, but are on {names}")
     return devices.pop()
+
+
+def _launch(call: Call, tensors: list[Tensor], count: int, stream: Any) -> None:
+    outputs = tensors[:count]
+    for output in outputs:
+        if output.nbytes >= _HUGE_PAGES_FROM and stream is None:
+            ask_for_huge_pages(output.data_ptr, output.nbytes)
+    call.run(outputs, tensors[count:], stream)
 
 
 def run(call: Call, outputs: Sequence[Any], inputs: Sequence[Any], stream: Any = None) -> None:
@@ -34,7 +44,7 @@ def run(call: Call, outputs: Sequence[Any], inputs: Sequence[Any], stream: Any =
     try:
         for loan in loans:
             tensors.append(loan.__enter__())
-        call.run(tensors[: len(outputs)], tensors[len(outputs) :], stream)
+        _launch(call, tensors, len(outputs), stream)
     finally:
         for loan in loans[: len(tensors)]:  # An ExitStack would add a fifth to a small call.
             loan.__exit__(None, None, None)
@@ -67,7 +77,7 @@ def enter_stream(stack: ExitStack, device: Device, handle: int) -> Any:
 def run_and_revoke(call: Call, tensors: list[Tensor], count: int, stream: Any = None) -> None:
     """For memory that its owner reuses as soon as we return. The first `count` are the outputs."""
     try:
-        call.run(tensors[:count], tensors[count:], stream)
+        _launch(call, tensors, count, stream)
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)  # The kernel's variables may view the memory.
         _revoke_all(tensors)

@@ -9,7 +9,7 @@ from interop.ops import arguments
 from interop.ops.arguments import Outline
 from interop.ops.callees.callee import Callee, Orders
 from interop.ops.parameters import Parameters
-from interop.ops.specs import spec_of
+from interop.ops.specs import Spec, spec_of
 
 
 class InArrays(Callee):
@@ -26,9 +26,11 @@ class InArrays(Callee):
     def set_backward(self, backward: Callable[..., Any]) -> None:
         self.backward, self.wants_result = backward, "result" in Parameters(backward).names
 
-    def run(self, given: Outline, orders: Orders, inputs: Sequence[Tensor]) -> Sequence[Any]:
+    def run(
+        self, given: Outline, orders: Orders, inputs: Sequence[Tensor], outputs: Sequence[Spec]
+    ) -> Sequence[Any]:
         if not orders or self.backward is None:
-            return super().run(given, orders, inputs)
+            return super().run(given, orders, inputs, outputs)
         (needed,) = orders
         outline, _ = self.describe(given, [spec_of(tensor) for tensor in inputs[: len(needed)]])
         arrays = iter(self.copies(inputs))

@@ -106,7 +106,10 @@ class Callee:
         """The function may write to its arguments or keep them, so it never gets the caller's."""
         return [convert(tensor, self.framework, copy=True) for tensor in inputs]
 
-    def run(self, given: Outline, orders: Orders, inputs: Sequence[Tensor]) -> Sequence[Any]:
+    def run(
+        self, given: Outline, orders: Orders, inputs: Sequence[Tensor], outputs: Sequence[Spec]
+    ) -> Sequence[Any]:
+        """The results of the function, or of its derivative, which `outputs` describes."""
         return self.differentiated(self.flat(given, inputs), orders)(*self.copies(inputs))
 
     def check_repeated(self, again: Sequence[Any], saved: Sequence[Any], *, exact: bool) -> None:

@@ -12,8 +12,11 @@ from interop.ops import arguments, statics
 from interop.ops.arguments import Outline
 from interop.ops.callees.callee import Callee, Described, Flat, Orders
 from interop.ops.callers.eager import shared
-from interop.ops.callers.jax import abstract
+from interop.ops.callers.jax import abstract, donors
 from interop.ops.specs import Spec, is_inexact
+
+# XLA faults its own large results in by small pages, which takes longer than most functions do.
+_DONATE_FROM = 16 << 20
 
 
 @jax.tree_util.register_static
@@ -82,15 +85,21 @@ class InJax(Callee):
             Spec([_evaluated(size, values) for size in each.shape], each.dtype) for each in results
         ]
 
-    def run(self, given: Outline, orders: Orders, inputs: Sequence[Tensor]) -> Sequence[Any]:
+    def run(
+        self, given: Outline, orders: Orders, inputs: Sequence[Tensor], outputs: Sequence[Spec]
+    ) -> Sequence[Any]:
         if self.results is not None:
-            return super().run(given, orders, inputs)
+            return super().run(given, orders, inputs, outputs)
         jitted = self._jitted(given)
-        arrays = [shared(tensor, to="jax") for tensor in inputs]
-        if not orders:
-            return list(jitted(*arrays)[0])
         function = self.differentiated(lambda *arrays: jitted(*arrays)[0], orders)
-        return list(self.cache.get((jitted, orders), lambda: jax.jit(function))(*arrays))
+
+        def compile_donating() -> Any:
+            return jax.jit(lambda _, *arrays: function(*arrays), donate_argnums=0, keep_unused=True)
+
+        arrays = [shared(tensor, to="jax") for tensor in inputs]
+        large = [spec for spec in outputs if spec.size * spec.dtype.itemsize >= _DONATE_FROM]
+        compiled = self.cache.get((jitted, orders), compile_donating)
+        return list(compiled(donors(large, arrays[0]), *arrays))
 
     def derivative(self, function: Flat, needed: Sequence[bool], *arrays: Any) -> Sequence[Any]:
         inputs, cotangents = arrays[: len(needed)], arrays[len(needed) :]

@@ -97,7 +97,9 @@ class InTorch(Callee):
                 tree = self.call(given, arrays, function)
         return arguments.split(tree, results), [spec_of(each) for each in results]
 
-    def run(self, given: Outline, orders: Orders, inputs: Sequence[Tensor]) -> Sequence[Any]:
+    def run(
+        self, given: Outline, orders: Orders, inputs: Sequence[Tensor], outputs: Sequence[Spec]
+    ) -> Sequence[Any]:
         function = self.function
         if orders and self._module is not None:  # A second run must not update running statistics.
             function = partial(_with_own_buffers, self._module)

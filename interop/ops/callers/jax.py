@@ -17,7 +17,7 @@ from interop.core.tensor import Tensor
 from interop.errors import DTypeError, UnsupportedSourceError
 from interop.ops import lending, statics
 from interop.ops.callers import eager
-from interop.ops.calls import Call
+from interop.ops.calls import Call, Definition
 from interop.ops.specs import Spec, is_inexact, spec_of
 
 try:
@@ -78,6 +78,19 @@ def _run(call: Call, specs: Sequence[Spec], inputs: Sequence[Any]) -> Sequence[A
         *inputs
     )
     return results
+
+
+_BLANK = Call(Definition("blank", lambda *tensors: None, ()), {})
+
+
+def donors(specs: Sequence[Spec], like: Any) -> Sequence[Any]:
+    """Unset arrays in huge pages, on the host device of `like`, for a computation's results."""
+    if not specs or buffer_callback is None or not _is_plain(like):
+        return []
+    types = [abstract(spec.shape, spec.dtype, _BLANK.name) for spec in specs]
+    allocate = _BLANK.definition.compiled.get(tuple(specs), lambda: _callback(_BLANK, types))
+    with jax.debug_nans(False), jax.debug_infs(False):
+        return list(allocate(like))
 
 
 def _callback(call: Call, types: list[Any]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from interop.api import asarray
+from interop.api import asarray, convert, empty
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import DeviceError, DTypeError, GradientError, UnsupportedSourceError
@@ -21,6 +21,7 @@ from interop.ops.calls import Call, refusing_backward
 from interop.ops.specs import Spec, spec_of
 
 Tensors = Sequence[torch.Tensor]
+_POOLED_FROM = 32 << 20  # From this size on, malloc takes new pages from the system each time.
 
 
 def apply(call: Call, inputs: Tensors) -> Any:
@@ -54,7 +55,9 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return found
 
 
-def _new_results(call: Call, specs: Sequence[Spec], inputs: Tensors) -> list[torch.Tensor]:
+def _new_results(
+    call: Call, specs: Sequence[Spec], inputs: Tensors, *, has_data: bool = True
+) -> list[torch.Tensor]:
     device = inputs[0].device
     for tensor in inputs:
         if tensor.device != device:
@@ -62,7 +65,13 @@ def _new_results(call: Call, specs: Sequence[Spec], inputs: Tensors) -> list[tor
                 f"the inputs of {call.name} must be on one device, but are on {device} and "
                 f"{tensor.device}"
             )
-    return [torch.empty(spec.shape, dtype=torch_dtype(spec.dtype), device=device) for spec in specs]
+    may_pool = has_data and call.definition.uses_pool and inputs[0].is_cpu
+    return [
+        convert(empty(spec.shape, spec.dtype, label=call.name), "torch")
+        if may_pool and spec.size * spec.dtype.itemsize >= _POOLED_FROM
+        else torch.empty(spec.shape, dtype=torch_dtype(spec.dtype), device=device)
+        for spec in specs
+    ]
 
 
 def _views(tensors: Tensors) -> list[Tensor]:
@@ -170,13 +179,14 @@ def _over_axes(call: Call, inputs: Tensors, axes: Sequence[int | None]) -> tuple
     return mapped(call, [axis is not None for axis in axes], torch.vmap), moved
 
 
-def _describe(inputs: list[torch.Tensor], name: str) -> list[torch.Tensor]:
+def _describe(inputs: list[torch.Tensor], name: str, has_data: bool = False) -> list[torch.Tensor]:
     call = registry.call_named(name)
-    return _new_results(call, call.results([spec_of(tensor) for tensor in inputs])[0], inputs)
+    specs, _ = call.results([spec_of(tensor) for tensor in inputs])
+    return _new_results(call, specs, inputs, has_data=has_data)
 
 
 def _compute(inputs: list[torch.Tensor], name: str) -> list[torch.Tensor]:
-    views, results = _views(inputs), _describe(inputs, name)
+    views, results = _views(inputs), _describe(inputs, name, has_data=True)
     return _run(registry.call_named(name), results, _views(results), views)
 
 
