@@ -39,6 +39,9 @@ GIVEN = {
         import os, tempfile
         from tests import cudasim
         cudasim.install()
+        import cupy
+        from tests.cudasim.device.raw_kernels import raw_kernel
+        cupy.RawKernel = raw_kernel
         os.environ["JAX_NUM_CPU_DEVICES"] = "4"
         os.chdir((folder := tempfile.TemporaryDirectory()).name)
     """,

@@ -47,7 +47,7 @@ VALUES = (
         FUSED,
     ),
 )
-FRAMEWORKS = ("tests/cuda/test_torch.py", "tests/cuda/test_jax.py")
+FRAMEWORKS = ("tests/cuda/test_torch.py", "tests/cuda/test_jax.py", "tests/cuda/test_ops.py")
 MEMCHECKED = (
     *(FAMILIES, f"{LAYOUTS}::test_layout", f"{LAYOUTS}::test_every_pair_of_alignments"),
     f"{FUSED}::test_random_copies",

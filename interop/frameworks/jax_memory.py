@@ -1,7 +1,5 @@
 """New arrays in JAX's own memory. Only those can be donated to a computation."""
 
-import ctypes
-import mmap
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, lru_cache
@@ -15,6 +13,7 @@ from interop.core.backend import resolved
 from interop.core.buffer import Buffer
 from interop.core.device import Device
 from interop.core.dtype import DType
+from interop.core.host_memory import ask_for_huge_pages
 from interop.core.tensor import Tensor
 from interop.frameworks.versions import release
 
@@ -38,7 +37,7 @@ def allocate(shape: tuple[int, ...], dtype: DType, device: Device, home: Any) ->
         array = new_array(shape, dtype.name, home).block_until_ready()
     address = array.unsafe_buffer_pointer()
     if device.type == "cpu":
-        _ask_for_huge_pages(address, array.nbytes)
+        ask_for_huge_pages(address, array.nbytes)
     buffer = Buffer.wrap(address, array.nbytes, device=device, owner=array)
     return array, Tensor.from_buffer(buffer, dtype, shape)
 
@@ -103,11 +102,3 @@ def _allocation(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
 
     # It leaves its output alone. `lax.empty` would spend a pass on zeros.
     return jax.jit(buffer_callback(lambda context, out: None, output)).lower().compile()
-
-
-def _ask_for_huge_pages(address: int, nbytes: int) -> None:
-    """Faulting small pages in takes several times as long as the copy that follows."""
-    start = -address % mmap.PAGESIZE
-    ctypes.CDLL(None).madvise(
-        ctypes.c_void_p(address + start), ctypes.c_size_t(nbytes - start), mmap.MADV_HUGEPAGE
-    )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
-from interop.api import borrow
+from interop.api import borrow, empty
 from interop.core.buffer import Buffer
 from interop.core.device import Device
 from interop.core.host_memory import ask_for_huge_pages
@@ -80,24 +80,33 @@ def run_and_revoke(call: Call, tensors: list[Tensor], count: int, stream: Any = 
         _launch(call, tensors, count, stream)
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)  # The kernel's variables may view the memory.
-        _revoke_all(tensors)
+        _revoke_all(tensors, stream)
         raise
-    if _revoke_all(tensors):
+    if _revoke_all(tensors, stream):
         raise ExchangeError(
             f"the kernel of {call.name} kept a view of one of its arguments, whose memory JAX "
             "reuses once the call returns; keep a copy"
         )
 
 
-def _revoke_all(tensors: list[Tensor]) -> bool:
+def _revoke_all(tensors: list[Tensor], stream: Any) -> bool:
     """Makes every Tensor over this memory unusable. Returns whether a view was still alive."""
     buffers = [buffer for tensor in tensors if (buffer := revoke(tensor)) is not None]
+    if buffers and stream is not None:
+        _finish_releases(stream)
     return bool(buffers) and _revoke_views(buffers)
 
 
+def _finish_releases(stream: Any) -> None:
+    """If the kernel gave us back a view, such as `out.cupy()`, we hold it until its work ends."""
+    empty(0, "uint8", device="cuda")  # Any call on the GPU polls the queue of releases.
+    stream.synchronize()
+    empty(0, "uint8", device="cuda")
+
+
 def _revoke_views(buffers: list[Buffer]) -> bool:
-    # A view may be garbage in a cycle, as after Numba compiles. Young garbage is quick to find.
     probes = [Tensor.from_buffer(buffer, "uint8", 0) for buffer in buffers]
+    # A view may be garbage in a cycle, as after Numba compiles. Young garbage is quick to find.
     for generation in range(3):
         gc.collect(generation)
         if all(probe.buffer.describe().has_single_reference for probe in probes):

@@ -164,6 +164,16 @@ def test_a_jax_function_that_needs_values_and_keeps_its_argument():
     assert_close(x.grad, 2 * X)
 
 
+@from_torch
+def test_large_results_that_reuse_memory_stay_apart(mode):
+    function = mode.prepare(interop.bridge(lambda x: (x * 2, x, x.sum()), "jax"))
+    x = torch.ones(8 << 20, requires_grad=True)
+    first, second = function(x), function(-x)
+    first[0].mul_(2).sum().backward()
+    found = [(each.min().item(), each.max().item()) for each in (*first[:2], *second[:2], x.grad)]
+    assert found == [(value, value) for value in (4, 1, -2, -1, 4)]
+
+
 def test_a_torch_input_that_changes_before_the_backward_is_noticed():
     x, w = torch.tensor(X), torch.tensor(W, requires_grad=True)
     result = interop.bridge(jnp.dot, "jax")(x, w)
@@ -323,6 +333,7 @@ def gradient_of(bridged):
         (lambda: interop.bridge(lambda x: None, "jax")(torch.ones(2)), "has no results"),
         (lambda: numpy_bridge(lambda x: x[0])(jnp.array(X)), r"\(3,\), and must have \(2, 3\)"),
         (lambda: numpy_bridge(lambda x: x / 2)(jnp.arange(2)), "float64, and must be int32"),
+        (lambda: numpy_bridge(lambda x: x + np.int64(2**40))(jnp.arange(2)), "int32"),
         (lambda: numpy_bridge(lambda x: None)(jnp.array(X)), "None in the place of a tensor"),
         (lambda: interop.bridge(abs, "numpy", results=lambda x: {"y": x})(jnp.ones(2)), "'y'"),
         (lambda: gradient_of(numpy_bridge(abs, lambda g, x: (g, g))), "but gave 2"),

@@ -247,12 +247,12 @@ def test_an_op_is_copied_and_pickled_as_a_function_is():
 
 
 def test_eager_calls_keep_neither_the_op_nor_its_arrays_alive():
-    op, x = (
-        op_giving(lambda x: x, lambda out, x: interop.copy(out, x)),
-        torch.ones(2, requires_grad=True),
-    )
-    kernel, result = weakref.ref(op.__wrapped__), weakref.ref(op(x))
+    def fill(out, x):
+        interop.copy(out, x)
+
+    op, x = op_giving(lambda x: x, fill), torch.ones(2, requires_grad=True)
+    kernel, result = weakref.ref(fill), weakref.ref(op(x))
     assert result() is None
-    del op
+    del op, fill
     gc.collect()
     assert kernel() is None

@@ -119,6 +119,22 @@ def test_a_compiled_function_follows_its_options_and_its_op():
     assert_close(compiled(fill, torch.tensor(X), 0.25), np.full_like(X, 0.25))
 
 
+def test_an_op_or_a_bridge_is_compiled_by_itself():
+    options = {"fullgraph": True, "backend": "aot_eager"}
+    assert_close(torch.compile(scale, **options)(torch.tensor(X), factor=2), X * 2)
+    sine = interop.bridge(np.sin, "numpy", results=lambda x: x)
+    assert_close(torch.compile(sine, **options)(torch.tensor(X)), np.sin(X))
+
+
+def test_a_backward_inside_a_compiled_function_with_graph_breaks():
+    @torch.compile(backend="eager")
+    def step(x):
+        dot(x, scale(W, factor=2)).sum().backward()
+
+    step(x := leaves(X)[0])
+    assert_close(x.grad, np.tile(2 * W, (2, 1)))
+
+
 def test_an_op_with_no_backward_compiles_while_nothing_differentiates_it():
     compiled = torch.compile(
         lambda x: square_with_no_backward(x), fullgraph=True, backend="aot_eager"

@@ -100,13 +100,22 @@ def _callback(call: Call, types: list[Any]) -> Callable[..., Any]:
             return
         device = Device(f"cuda:{outputs[0].__dlpack_device__()[1]}")
         with ExitStack() as stack:
-            stream = lending.enter_stream(stack, device, context.stream)
+            stream = _enter_xla_stream(stack, device, context.stream)
             lending.run_and_revoke(call, _views(outputs, inputs), len(outputs), stream)
 
     callback.__name__ = callback.__qualname__ = call.name
     if buffer_callback is None:
         return jax.jit(partial(_by_pure_callback, call, types))
     return jax.jit(buffer_callback(callback, types, vmap_method="sequential"))
+
+
+def _enter_xla_stream(stack: ExitStack, device: Device, handle: int) -> Any:
+    from interop.backends.cuda.streams import lasting_stream
+
+    stream = lending.enter_stream(stack, device, handle)
+    # XLA keeps its streams. For one that may be destroyed, we would wait for the whole device.
+    lasting_stream(handle, device.index)
+    return stream
 
 
 def _views(outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Tensor]:
