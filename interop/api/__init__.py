@@ -1,10 +1,10 @@
 """The public functions, which the features above use as any program would."""
 
-from interop.api import tree_copy  # noqa: F401 (it completes `copy`)
 from interop.api.batches import copy_many
 from interop.api.borrowing import borrow
+from interop.api.copies import copy
 from interop.api.creation import empty, zeros
-from interop.api.functions import asarray, convert, copy, explain, from_dlpack
+from interop.api.functions import asarray, convert, explain, from_dlpack
 from interop.api.likeness import framework_of
 from interop.api.registration import register_container, register_framework
 from interop.api.scaling import scaled

@@ -1,5 +1,6 @@
 cimport cython
 
+from interop.api.indexing cimport IndexedWrite
 from interop.core.buffer cimport Buffer
 from interop.core.tensor cimport Tensor
 from interop.routing.framework cimport Framework
@@ -15,3 +16,6 @@ cdef class Reader:
 
     cdef Tensor read(self, Py_ssize_t i, object stream, Tensor partner=*, bint saturate=*)
     cdef Tensor checked(self, Tensor tensor)
+
+
+cdef int add_indexed(IndexedWrite indexed, object dst, object src, bint saturate) except -1

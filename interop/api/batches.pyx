@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Set
 
 cimport cython
 
-from interop.api.functions cimport add_indexed, load
-from interop.api.indexing cimport IndexedWrite
+from interop.api.functions cimport load
 from interop.copying.checks cimport check_repack, checked_source
 from interop.copying.writer cimport Writer, check_write
 from interop.core.backend cimport check_stream
@@ -14,6 +13,7 @@ from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport Framework, framework_of, source_for
 
 from interop.errors import ArgumentError, ArgumentTypeError, locate
+from interop.routing.containers import container_of
 
 cdef tuple UNORDERED = (Set, Mapping)
 
@@ -96,6 +96,16 @@ cdef int write_indexed(IndexedWrite indexed, list dsts, list srcs, bint saturate
         name_pair(error, i)
         raise
     indexed.run()
+    return 0
+
+
+cdef int add_indexed(IndexedWrite indexed, object dst, object src, bint saturate) except -1:
+    if framework_of(dst) is None and container_of(dst) is not None:
+        raise ArgumentTypeError(f"with an index, the destination is one tensor, not a "
+                                f"{type(dst).__name__}; for several, pass lists to copy_many")
+    cdef Tensor destination = indexed.read_destination(source_for(dst), dst)
+    indexed.add(destination,
+                load(src, indexed.stream, destination.device, destination.dtype, saturate))
     return 0
 
 

@@ -1,20 +1,16 @@
-"""The public functions that run on every call. A single tensor passes no Python frame here."""
+"""`convert`, `explain`, `asarray` and `from_dlpack`. A single tensor passes no Python frame here."""
 
 from cpython.pycapsule cimport PyCapsule_CheckExact
 
 import numpy as np
 
 from interop.api.literals cimport from_literal
-from interop.copying.checks cimport checked_source
-from interop.copying.writer cimport Writer, check_write, overwrite
 from interop.core.allocator cimport as_allocator
-from interop.core.backend cimport check_stream, is_opaque, new_copy, resolve_device
-from interop.core.buffer cimport Buffer
+from interop.core.backend cimport is_opaque, resolve_device
 from interop.core.device cimport CPU, Device, as_device
 from interop.core.objects cimport from_nested
 from interop.core.tensor cimport LASTING, NEEDS_GRAD, Tensor
 from interop.dlpack.importing cimport claim, from_producer, producer_device
-from interop.frameworks.numpy cimport copy_small_array
 from interop.routing.framework cimport (
     Framework,
     framework_of,
@@ -30,7 +26,6 @@ from interop.routing.router cimport convert_one
 from interop.api.likeness import target_and_device
 from interop.errors import (
     ArgumentError,
-    ArgumentTypeError,
     CopyRequiredError,
     DeviceError,
     ExchangeError,
@@ -38,11 +33,8 @@ from interop.errors import (
     UnsupportedSourceError,
 )
 from interop.routing import router
-from interop.routing.containers import container_of
 from interop.routing.framework import refuse_tracked
 from interop.routing.labels import restore_text
-from interop.routing.placing import local_pieces, pairs_between, view_or_shards
-from interop.routing.shards import ShardedError
 from interop.routing.tree_conversion import convert_tree, map_tensors
 from interop.routing.trees import flatten
 
@@ -171,9 +163,9 @@ cdef inline object convert_single(Request request, Framework source, object obj)
         obj = source.unwrap(obj)
         source = source_for(obj)
     try:
-        tensor = request.load(source, obj)
-    except UnsupportedSourceError as error:
-        if source is not request.target and type(error) is not ShardedError:
+        tensor = request.load(source, obj) if source.shards_of(obj) is None else None
+    except UnsupportedSourceError:
+        if source is not request.target:
             raise
         tensor = None
     # It is sharded, or the target's own and perhaps fit to keep as it is, as a random key is.
@@ -264,12 +256,11 @@ def asarray(obj, *, dtype=None, device=None, copy=None, stream=None):
             return convert_one(request, None, obj, mark_copied(from_nested(obj, request.dtype)))
         if request.copy is False and framework_of(obj) is producers:
             return convert_one(request, None, obj, request.load(producers, obj))
-    cdef Tensor tensor
-    try:
-        tensor = (load_local(obj, stream) if request is None
-                  else load_local(obj, stream, request.device, request.dtype))
-    except ShardedError:
+    cdef Framework source = framework_of(obj)
+    if is_sharded(source, obj):
         return convert_tree(obj, request or new_request(tensors, None, None, None, None))
+    cdef Tensor tensor = (load_local(source, obj, stream, None, None, False) if request is None else
+                          load_local(source, obj, stream, request.device, request.dtype, False))
     if tensor.flags & NEEDS_GRAD:
         refuse_any_tracked(obj, "interop")
     if request is None:
@@ -302,18 +293,17 @@ cdef bint holds_elements(object obj) except -1:
 # A view of a source. A sharded one is gathered.
 cdef Tensor load(object obj, object stream, Device near=None, DType wanted=None,
                  bint saturate=False):
-    cdef Request gathering
-    try:
-        return load_local(obj, stream, near, wanted, saturate)
-    except ShardedError:
-        gathering = new_request(tensors, None, near, True, stream)
-        gathering.takes_values = True
-        return mark_copied(convert_tree(obj, gathering))
-
-
-cdef inline Tensor load_local(object obj, object stream, Device near=None, DType wanted=None,
-                              bint saturate=False):
     cdef Framework source = framework_of(obj)
+    if not is_sharded(source, obj):
+        return load_local(source, obj, stream, near, wanted, saturate)
+    cdef Request gathering = new_request(tensors, None, near, True, stream)
+    gathering.takes_values = True
+    return mark_copied(convert_tree(obj, gathering))
+
+
+# A view of a tensor that is not sharded. Without an adapter, `obj` must be Python's numbers.
+cdef Tensor load_local(Framework source, object obj, object stream, Device near, DType wanted,
+                       bint saturate):
     if source is not None:
         return (source.load(obj, stream) if near is None
                 else source.read_near(obj, stream, near, True))
@@ -335,11 +325,10 @@ def source_view(obj, stream=None):
 
 def source_or_shards(obj, stream=None):
     """As `source_view`, but a sharded tensor gives its description, and is not gathered."""
-    cdef Tensor tensor
-    try:
-        tensor = source_for(obj).load(obj, stream)
-    except ShardedError as error:
-        return error.sharded
+    cdef Framework source = source_for(obj)
+    if (shards := source.shards_of(obj)) is not None:
+        return shards
+    cdef Tensor tensor = source.load(obj, stream)
     claim(tensor)
     return tensor
 
@@ -393,121 +382,3 @@ cdef object moved_by_producer(object obj, Device device, object copy):
         raise CopyRequiredError(f"copy=False, but the data moves from {origin} to {device}")
     cdef Tensor tensor = from_producer(obj, None, resolve_device(device))
     return convert_one(new_request(tensors, None, None, None, None), None, obj, tensor)
-
-
-cdef object copy_trees = None
-
-
-def declare_tree_copy(function):
-    """`tree_copy` builds on this module, so it hands its function in."""
-    global copy_trees
-    copy_trees = function
-
-
-def copy(dst, src, *, dst_index=None, src_index=None, axis=0, bint strict=True, stream=None,
-         bint non_blocking=False, bint saturate=False):
-    """Write `src` into `dst`, whatever their frameworks, strides, dtypes and devices.
-
-    The two may overlap. Everything is checked before the first byte is written.
-
-    Parameters
-    ----------
-    dst : tensor or tree
-    src : tensor, number, nested lists or tree
-        It broadcasts to `dst`. Between two trees, such as a `state_dict` and a checkpoint, leaves
-        are matched by their keys joined with dots, and must have equal shapes. Plain values, such
-        as a step count, are replaced in their containers.
-    dst_index, src_index : list or tensor of integers, optional
-        Do `dst[dst_index] = src[src_index]`. Where `dst_index` repeats, the last wins. A tuple
-        of several indices is refused.
-    axis : int
-        The axis that the indices run along.
-    strict : bool
-        Between trees, whether a leaf with no partner, or that cannot be filled, is an error.
-    stream, non_blocking, saturate : optional
-        As for `convert`.
-
-    Returns
-    -------
-    None or named tuple
-        Between trees with `strict=False`, the names that had no partner: `missing` from `src`, and
-        `unexpected` in it.
-
-    Raises
-    ------
-    ReadOnlyError
-        If `dst` may not be written.
-    LayoutError
-        If `src` does not broadcast to it.
-    DTypeError
-        If there is no such cast.
-    IndexingError
-        If an index is out of range.
-    MismatchError
-        If two trees differ in their names or shapes, or have no name in common, or if tied
-        destinations have different sources.
-
-    Examples
-    --------
-    >>> cache = torch.zeros(3, 2)
-    >>> interop.copy(cache, np.array([[1, 2], [3, 4]]), dst_index=[2, 0])
-    >>> cache.tolist()
-    [[3.0, 4.0], [0.0, 0.0], [1.0, 2.0]]
-    >>> interop.copy(torch.nn.Linear(2, 3).state_dict(), {"weight": cache}, strict=False)
-    Unmatched(missing=['bias'], unexpected=[])
-    """
-    if dst_index is not None or src_index is not None:
-        check_stream(stream)
-        indexed = IndexedWrite(dst_index, src_index, axis, stream, non_blocking, saturate)
-        add_indexed(indexed, dst, src, saturate)
-        indexed.run()
-        return
-    if stream is None and copy_small_array(dst, src, saturate):
-        return
-    check_stream(stream)
-    if framework_of(dst) is None and container_of(dst) is not None:
-        return copy_trees(dst, src, strict, stream, non_blocking, saturate)
-    cdef Tensor destination, source
-    cdef Buffer written
-    try:
-        destination = source_for(dst).read_destination(dst, stream)
-        written = destination.buffer
-        source = load_local(src, stream, destination.device, destination.dtype, saturate)
-    except ShardedError:
-        return copy_shards(dst, src, stream, non_blocking, saturate)
-    cdef Buffer _read = source.buffer  # While these are held, no thread can move either tensor.
-    cdef Tensor fitted = checked_source(destination, source)
-    check_write(written)
-    claim(source)
-    claim(destination)
-    overwrite(new_copy(destination, fitted, stream, non_blocking, saturate))
-
-
-cdef int add_indexed(IndexedWrite indexed, object dst, object src, bint saturate) except -1:
-    if framework_of(dst) is None and container_of(dst) is not None:
-        raise ArgumentTypeError(f"with an index, the destination is one tensor, not a "
-                                f"{type(dst).__name__}; for several, pass lists to copy_many")
-    cdef Tensor destination = indexed.read_destination(source_for(dst), dst)
-    indexed.add(destination,
-                load(src, indexed.stream, destination.device, destination.dtype, saturate))
-    return 0
-
-
-cdef object copy_shards(object dst, object src, object stream, bint non_blocking, bint saturate):
-    written = view_or_shards((<object>source_for(dst)).read_destination, dst, stream)
-    try:
-        read = load_local(src, stream, None, local_pieces(written)[0].view.dtype, saturate)
-    except ShardedError as error:
-        read = error.sharded
-    if read.shape != written.shape:
-        read = (read if type(read) is Tensor else load(src, stream)).broadcast_to(written.shape)
-    pairs = pairs_between(written, read, stream)
-    cdef Writer writer = Writer(stream, non_blocking, saturate)
-    for destination, source in pairs:
-        check_write((<Tensor>destination).buffer)
-        writer.add(destination, checked_source(destination, source))
-        claim(source)
-        claim(destination)
-    if type(written) is not Tensor:
-        written.begin_write()
-    writer.run()

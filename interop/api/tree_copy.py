@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from interop.api.batches import check_copy, copy_many
-from interop.api.functions import asarray, declare_tree_copy, source_or_shards
+from interop.api.functions import asarray, source_or_shards
 from interop.api.plain_values import PlainFill, is_blank, is_plain_value, named_leaves, split_like
 from interop.api.ties import Fill, find_conflicts, memory_of
 from interop.copying.overlap import find_overlaps
@@ -16,7 +16,7 @@ from interop.core.tensor import Tensor
 from interop.errors import ArgumentTypeError, MismatchError, ReadOnlyError, locate
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, is_plain
-from interop.routing.placing import local_pieces, pairs_between, view_or_shards
+from interop.routing.placing import local_pieces, pairs_between
 from interop.routing.shards import Sharded
 from interop.routing.trees import Leaf
 
@@ -123,7 +123,8 @@ def _destinations_in(
     for name, (value, framework, _) in leaves.items():
         try:
             if framework is not None and not is_plain_value(value):
-                views[name] = view_or_shards(framework.read_destination, value, stream)
+                shards = framework.shards_of(value)
+                views[name] = shards or framework.read_destination(value, stream)
                 _check_kept(views[name], value, again[name].value, stream)
         except Exception as error:
             locate(error, f"at {name!r}")
@@ -238,6 +239,3 @@ def _write(pairs: list[_Pair], stream: object, non_blocking: bool, saturate: boo
 def _is_simple(tensor: Tensor) -> bool:
     is_forward = min(tensor.strides, default=0) >= 0
     return is_plain(tensor) and is_forward and not (tensor.is_packed or tensor.dtype.is_object)
-
-
-declare_tree_copy(copy_trees)

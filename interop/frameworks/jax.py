@@ -20,7 +20,8 @@ from interop.frameworks.numpy import read_array
 from interop.frameworks.versions import release
 from interop.routing.exports import Exports
 from interop.routing.framework import Framework, is_copy, mark_copied
-from interop.routing.shards import Placement, is_sharded
+from interop.routing.meta import TensorMeta
+from interop.routing.shards import Placement, Sharded, not_one_tensor
 
 _NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
@@ -170,12 +171,13 @@ def _put(array: Any, device: Any, copy: bool) -> Any:
     return jax_memory.own_copy(placed)
 
 
-def _narrowing_error(tensor: Tensor, dtype: DType) -> DTypeError:
+def _narrowing_error(tensor: Tensor | TensorMeta, dtype: DType) -> DTypeError:
     narrow = _NARROWED[dtype.name]
     advice = f"turn on jax_enable_x64, or pass dtype={ {tensor.dtype.name: narrow} }"
     if dtype.kind == "integer":
         advice += " if all such values fit"
-        if tensor.dtype is dtype and tensor.device == "cpu" and 0 < tensor.size <= 1 << 24:
+        is_quick_to_scan = tensor.device == "cpu" and 0 < tensor.size <= 1 << 24
+        if isinstance(tensor, Tensor) and tensor.dtype is dtype and is_quick_to_scan:
             values, limits = tensor.numpy(), np.iinfo(narrow)
             if values.min() < limits.min or values.max() > limits.max:
                 advice = f"turn on jax_enable_x64, as a cast by dtype= to {narrow} would change it"
@@ -183,6 +185,12 @@ def _narrowing_error(tensor: Tensor, dtype: DType) -> DTypeError:
 
 
 class Jax(Framework):
+    def shards_of(self, obj: Any) -> Sharded | None:
+        if isinstance(obj, jax.core.Tracer) or len(obj.sharding.device_set) == 1:
+            return None
+        is_readable = isinstance(obj.dtype, np.dtype) and not obj.is_deleted()
+        return jax_sharding.shards_of(obj) if is_readable else None
+
     def read(self, obj: Any, stream: object) -> Tensor:
         if isinstance(obj, jax.core.Tracer):
             raise UnsupportedSourceError("a JAX tracer has no data; convert outside jit and grad")
@@ -194,7 +202,7 @@ class Jax(Framework):
             raise UnsupportedSourceError("this JAX array has been deleted or donated")
         home, *others = obj.sharding.device_set
         if others:
-            raise is_sharded(jax_sharding.shards_of(obj))
+            raise not_one_tensor()
         if home.platform != "gpu":
             return self._read_local(obj, stream)
         with jax_memory.keeping_device(Device(home)):
@@ -205,9 +213,9 @@ class Jax(Framework):
             return _read_through_numpy(obj, stream)
         return _EXPORTS.recognise(super().read(obj, stream))
 
-    def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
+    def check(self, like: Tensor | TensorMeta, dtype: DType, device: Device) -> None:
         if dtype.name in _NARROWED and not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
-            raise _narrowing_error(tensor, dtype)
+            raise _narrowing_error(like, dtype)
         if device.type == "cuda":
             _device("cuda", device.index)
 
@@ -236,7 +244,7 @@ class Jax(Framework):
         return _Traits(home if obj.committed else None, None, weak)
 
     def allocate(
-        self, like: Tensor, dtype: DType, device: Device, traits: Any
+        self, like: Tensor | TensorMeta, dtype: DType, device: Device, traits: Any
     ) -> tuple[Any, Tensor] | None:
         is_large = like.size * dtype.itemsize >= jax_memory.SMALLEST_DONATABLE
         if not (is_large and dtype.bits >= 8 and jax_memory.can_allocate(device)):

@@ -5,12 +5,17 @@ from typing import Any
 import keras
 
 from interop.core.tensor import Tensor
-from interop.routing.framework import Framework, reread
+from interop.routing.framework import Framework, framework_of, reread
+from interop.routing.shards import Sharded
 
 
 class Keras(Framework):
     def unwrap(self, obj: Any) -> Any:
         return obj.value
+
+    def shards_of(self, obj: Any) -> Sharded | None:
+        backend = framework_of(value := obj.value)
+        return backend.shards_of(value) if backend else None
 
     def read(self, obj: Any, stream: object) -> Tensor:
         return reread(obj.value, stream)

@@ -16,6 +16,7 @@ from interop.frameworks.numpy import ADAPTER as NUMPY
 from interop.frameworks.numpy import read_array
 from interop.routing.exports import Exports
 from interop.routing.framework import Framework, mark_copied, mark_immutable, mark_readonly
+from interop.routing.meta import TensorMeta
 
 _SMALLEST_CHUNK_BYTES = 32 << 10  # Smaller ones are quicker combined than read one by one.
 _EXPORTS = Exports()
@@ -95,7 +96,7 @@ def _column(flat: Any, shape: tuple[int, ...], most_list_axes: int) -> Any:
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, inner), rows)
 
 
-def _check_column(tensor: Tensor) -> None:
+def _check_column(tensor: Tensor | TensorMeta) -> None:
     if not tensor.ndim or math.prod(tensor.shape[1:]) >= 2**31:
         raise LayoutError(
             "an Arrow array needs a first axis and rows of under 2**31 elements; reshape "
@@ -185,9 +186,9 @@ class Arrow(Framework):
             return _column(_flat_array(tensor, traits), tensor.shape, 0)
         return pa.Tensor.from_numpy(_lent(tensor))
 
-    def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
+    def check(self, like: Tensor | TensorMeta, dtype: DType, device: Device) -> None:
         if dtype.name == "string":
-            _check_column(tensor)
+            _check_column(like)
 
 
 class Columns(Arrow):
@@ -198,8 +199,8 @@ class Columns(Arrow):
     def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
         return _column(_flat_array(tensor, traits), tensor.shape, 1)
 
-    def check(self, tensor: Tensor, dtype: DType, device: Device) -> None:
-        _check_column(tensor)
+    def check(self, like: Tensor | TensorMeta, dtype: DType, device: Device) -> None:
+        _check_column(like)
 
 
 ADAPTER = Arrow(

@@ -67,7 +67,7 @@ from interop.frameworks.torch_gradients import (
     with_part_gradients,
     with_taken_gradient,
 )
-from interop.routing.shards import is_sharded
+from interop.routing.shards import not_one_tensor
 
 cdef object plain_type = torch.Tensor, parameter_type = torch.nn.Parameter
 cdef PyObject* requires_grad = member(plain_type, "requires_grad")
@@ -92,6 +92,11 @@ cdef dict own_allocators = {kind: TorchAllocator(kind) for kind in ("cuda", "pin
 @cython.final
 @cython.internal
 cdef class Torch(Framework):
+    cpdef object shards_of(self, object obj):
+        if type(obj) is plain_type or type(obj) is parameter_type or not is_dtensor(obj):
+            return None
+        return None if is_traced() else sharding().shards_of(obj)
+
     cpdef Tensor read(self, object obj, object stream):
         cdef int flags = 0
         cdef Tensor tensor
@@ -104,7 +109,7 @@ cdef class Torch(Framework):
             tensor.buffer.source = obj
             return tensor
         if type(obj) is not plain_type and dispatches_in_python(obj):
-            raise is_sharded(sharding().shards_of(obj)) if is_dtensor(obj) else refusal(obj)
+            raise not_one_tensor() if is_dtensor(obj) else refusal(obj)
         source = obj
         try:
             if ask_member(is_neg, obj):
@@ -206,11 +211,10 @@ cdef class Torch(Framework):
         stays = device is None or str(resolve_device(device)) == str(obj.device)
         return obj if stays and not copy else None
 
-    cpdef check(self, Tensor tensor, DType dtype, Device device):
-        if dtype is float4 and (tensor.layout.ndim == 0
-                                or tensor.layout.shape[tensor.layout.ndim - 1] % 2):
+    cpdef check(self, object like, DType dtype, Device device):
+        if dtype is float4 and (like.ndim == 0 or like.shape[like.ndim - 1] % 2):
             raise LayoutError(f"torch holds {dtype} in pairs along the last axis, which shape "
-                              f"{tensor.shape} does not have; pass dtype= to cast it")
+                              f"{like.shape} does not have; pass dtype= to cast it")
         if device.dl.device_type == kDLCUDA and not torch.cuda.is_available():
             raise DeviceError("this torch has no CUDA; install a CUDA build, or pass device='cpu'")
 

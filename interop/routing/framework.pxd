@@ -49,6 +49,7 @@ cdef class Framework(WriteObserver):
 
     cdef Tensor load(self, object obj, object stream)
     cpdef bint recognises(self, object obj) except -1
+    cpdef object shards_of(self, object obj)
     cpdef Tensor read(self, object obj, object stream)
     cdef Tensor read_another(self, object obj, Buffer first, bint to_write)
     cpdef Tensor read_near(self, object obj, object stream, Device near, bint needs_values)
@@ -56,11 +57,11 @@ cdef class Framework(WriteObserver):
     cpdef object wrap(self, Tensor tensor)
     cpdef object traits(self, object obj, object device)
     cpdef object wrap_with(self, Tensor tensor, object traits)
-    cpdef tuple allocate(self, Tensor like, DType dtype, Device device, object traits)
+    cpdef tuple allocate(self, object like, DType dtype, Device device, object traits)
     cpdef object keep(self, object obj, object device, bint copy)
     cpdef bint is_leaf(self, object obj) except -1
     cpdef object as_is(self, object obj, Tensor tensor)
-    cpdef check(self, Tensor tensor, DType dtype, Device device)
+    cpdef check(self, object like, DType dtype, Device device)
     cpdef object current_stream(self, Device device)
     cdef object stream_for_copy(self, Device to, Device origin)
     cpdef note_export(self, Buffer buffer)

@@ -130,6 +130,13 @@ cdef class Framework(WriteObserver):
         """For a protocol: whether `obj` speaks it."""
         return hasattr(type(obj), "__dlpack__")
 
+    cpdef object shards_of(self, object obj):
+        """The `Sharded` for a tensor that is spread over devices, and None for any other.
+
+        A caller that can work shard by shard asks this first, since `read` refuses such a tensor.
+        """
+        return None
+
     cpdef Tensor read(self, object obj, object stream):
         """A new view of `obj`. `stream` is where it will be used, or None if that is unknown."""
         return from_producer(obj, stream)
@@ -202,10 +209,10 @@ cdef class Framework(WriteObserver):
     cpdef object wrap_with(self, Tensor tensor, object traits):
         return self.wrap(tensor)
 
-    cpdef tuple allocate(self, Tensor like, DType dtype, Device device, object traits):
+    cpdef tuple allocate(self, object like, DType dtype, Device device, object traits):
         """A new tensor of its own, in the shape of `like`, and a view through which to fill that.
 
-        None leaves the memory to our allocators.
+        `like` is a Tensor or a TensorMeta. None leaves the memory to our allocators.
         """
         return None
 
@@ -237,8 +244,11 @@ cdef class Framework(WriteObserver):
         """`obj`, read as `tensor`, if it is already what `wrap` makes. Otherwise None."""
         return obj
 
-    cpdef check(self, Tensor tensor, DType dtype, Device device):
-        """Raise if, for a reason that data cannot state, such a result is impossible now."""
+    cpdef check(self, object like, DType dtype, Device device):
+        """Raise if, for a reason that data cannot state, such a result is impossible now.
+
+        `like` is the source, or a TensorMeta if the values are not in one tensor yet.
+        """
 
     cpdef object current_stream(self, Device device):
         """The stream that its next work will use, or None if `wrap` orders through DLPack."""

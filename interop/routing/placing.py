@@ -16,7 +16,6 @@ from interop.routing.shards import (
     Placement,
     Shape,
     Sharded,
-    ShardedError,
     covering,
     cut,
     shape_of,
@@ -49,13 +48,6 @@ def pieces_of(source: Tensor | Sharded, load: Callable[[Any], Tensor], obj: obje
     if not pieces:
         raise UnsupportedSourceError(f"this process holds no shard of it; {source.remedy}")
     return pieces
-
-
-def view_or_shards(read: Callable[..., Tensor], *arguments: object) -> Tensor | Sharded:
-    try:
-        return read(*arguments)
-    except ShardedError as error:
-        return error.sharded
 
 
 def local_pieces(source: Tensor | Sharded, stream: object = None) -> list[Piece]:

@@ -34,16 +34,11 @@ class Sharded(NamedTuple):
     begin_write: Callable[[], None] = lambda: None
 
 
-class ShardedError(UnsupportedSourceError):
-    """`read` raises it, so that ordinary tensors pay nothing for the question."""
-
-    sharded: Sharded
-
-
-def is_sharded(sharded: Sharded) -> ShardedError:
-    error = ShardedError("this tensor is sharded, and a single one is needed here; pass a shard")
-    error.sharded = sharded
-    return error
+def not_one_tensor() -> UnsupportedSourceError:
+    """What an adapter's `read` raises for a sharded tensor."""
+    return UnsupportedSourceError(
+        "this tensor is sharded, and a single one is needed here; pass a shard"
+    )
 
 
 class Piece(NamedTuple):

@@ -14,7 +14,6 @@ from interop.routing.framework import framework_of, needs_grad
 from interop.routing.placing import Parts, Source, Step, comparable
 from interop.routing.request import Request
 from interop.routing.router import Deferred
-from interop.routing.shards import ShardedError
 from interop.routing.trees import Leaf, Structure, flatten, locate_at, name_of
 
 
@@ -136,10 +135,10 @@ def _load(
             results[index] = _passed(value, request)
             continue
         try:
-            try:
+            if (shards := framework.shards_of(value)) is None:
                 tensors[index] = request.load(framework, value)
-            except ShardedError as error:
-                sharded[index] = Source(request, framework, value, error.sharded)
+            else:
+                sharded[index] = Source(request, framework, value, shards)
                 tensors[index] = sharded[index].pieces[0].view
         except Exception as error:
             results[index] = None
