@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any, Literal, Unpack, overload
 
 import cupy

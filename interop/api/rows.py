@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from interop.api.batches import check_copy
-from interop.api.functions import asarray, copy
+from interop.api.copies import copy
+from interop.api.functions import asarray
 from interop.core.tensor import Tensor
 from interop.errors import (
     ArgumentError,

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from interop.api.copies import copy
 from interop.api.creation import empty
-from interop.api.functions import copy
 from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.errors import ArgumentError

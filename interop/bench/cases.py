@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from interop.api import empty
-from interop.api.functions import asarray, copy
+from interop.api.copies import copy
+from interop.api.functions import asarray
 from interop.core.dtype import as_dtype
 from interop.core.tensor import Tensor
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from interop.api import empty
-from interop.api.functions import copy
+from interop.api.copies import copy
 from interop.backends.cpu import engine
 from interop.bench.cases import COMMON, INDEXED, PLAIN, Case, filled
 from interop.bench.results import Sample
