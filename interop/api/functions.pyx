@@ -1,4 +1,4 @@
-"""`convert`, `explain`, `asarray` and `from_dlpack`. A single tensor passes no Python frame here."""
+"""`convert`, `explain`, `asarray` and `from_dlpack`. One tensor passes no Python frame here."""
 
 from cpython.pycapsule cimport PyCapsule_CheckExact
 
