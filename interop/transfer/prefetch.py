@@ -12,6 +12,7 @@ from interop.api.annotations import OneTensor, ResultOptions, Tree
 from interop.core.allocator import Allocator
 from interop.errors import ArgumentError, ArgumentTypeError
 from interop.routing.request import Request, request_ahead
+from interop.transfer.positions import Position, getter_of
 from interop.transfer.read_ahead import Pass, Settings
 
 if TYPE_CHECKING:
@@ -89,6 +90,9 @@ def prefetch(
     iterator
         It yields what `convert(item, to, copy=True, ...)` gives, in order, and has the source's
         `len`. Its `close()`, or the end of a `with` block, stops the thread and waits for it.
+        If the source has `state_dict` and `load_state_dict`, as torchdata's loaders do, or its
+        iterator has `get_state` and `set_state`, as grain's do, so has this. They give the position
+        after the last item that was yielded, whatever has been read ahead.
 
     Raises
     ------
@@ -116,7 +120,8 @@ def prefetch(
     if device is None and "cpu" not in request.target.describe()["devices"]:
         request = request_ahead(to, dtype, "cuda", allocator, saturate)
     delivery = request_ahead(to, None, None, None, False)
-    return Prefetcher(
+    # Trainers save the state of any loader that has `state_dict`, so it must not be there in vain.
+    return (StatefulPrefetcher if hasattr(type(iterable), "state_dict") else Prefetcher)(
         iterable,
         lambda: request.on(request.device_as_given),
         Settings(request.device, delivery, depth),
@@ -135,7 +140,8 @@ class Prefetcher(Iterator[T_co]):
             else not isinstance(iterable, Iterator)
         )
         # A generator is left to its pass, whose thread must be the last to hold it.
-        self._iterable = iterable if self._restarts or isinstance(iterable, Sized) else None
+        is_kept = self._restarts or isinstance(iterable, Sized) or getter_of(iterable, None)
+        self._iterable = iterable if is_kept else None
         self._new_request, self._settings = new_request, settings
         self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
         self._has_looped = self._is_closed = False
@@ -172,17 +178,73 @@ class Prefetcher(Iterator[T_co]):
     def close(self) -> None:
         """Drops what was made ahead, and waits until the thread has left the source."""
         self._is_closed = True
+        self._end_passes()
+
+    def _end_passes(self) -> None:
         passes = list(self._passes)
         for each in passes:
             each.stop()
         for each in passes:
             each.join()
 
+    def get_state(self) -> Any:
+        """The source's position after the last item that was yielded."""
+        return self._position().get()
+
+    def set_state(self, state: Any) -> None:
+        """Drops what was made ahead, and has the next loop go on from what `get_state` gave."""
+        self._position()  # A source that has none is refused before anything is dropped.
+        self._start_again()
+        holder: Any = self._iterable
+        if getter_of(holder, None) is None:
+            self._latest.open()
+            holder = self._latest.iterator
+        holder.set_state(state)
+
+    def _position(self) -> Position:
+        if getter_of(self._iterable, None) is None:
+            self._latest.open()  # Only its iterator can say.
+        if self._iterable is None or not (position := self._latest.position(self._iterable)):
+            raise ArgumentTypeError(
+                "the source of this prefetcher has no state_dict or get_state to give its position"
+            )
+        return position
+
+    def _start_again(self) -> None:
+        self._settings.check_process()
+        assert self._iterable is not None
+        for each in self._passes:
+            each.is_superseded = True
+        self._end_passes()
+        self._has_looped = self._is_closed = False
+        self._begin(self._iterable)
+
+    if TYPE_CHECKING:  # Whether they are there depends on the source.
+
+        def state_dict(self) -> Any: ...
+        def load_state_dict(self, state: Any) -> None: ...
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class StatefulPrefetcher(Prefetcher[T_co]):
+    """For a source that has `state_dict`."""
+
+    def state_dict(self) -> Any:
+        """The source's position after the last item that was yielded."""
+        return self.get_state()
+
+    def load_state_dict(self, state: Any) -> None:
+        """Drops what was made ahead, and has the next loop go on from what `state_dict` gave."""
+        self._start_again()
+        source: Any = self._iterable
+        source.load_state_dict(state)
+
+    set_state = load_state_dict
 
 
 class Loop(Iterator[T_co]):

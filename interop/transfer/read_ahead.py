@@ -25,6 +25,7 @@ from interop.core.device import Device
 from interop.errors import ExchangeError
 from interop.routing.request import Request
 from interop.routing.tree_conversion import CopiedTree
+from interop.transfer.positions import Position, getter_of, position_from
 from interop.transfer.random_draws import DrawWatch
 from interop.transfer.thread_state import Mode, current_modes
 
@@ -61,6 +62,10 @@ class Settings:
             raise ExchangeError("a prefetcher cannot be used across a fork; make one in the child")
 
 
+class _Item(CopiedTree):
+    position: Position | None  # The source's, just after it gave this.
+
+
 class Pass:
     """The consumer's side. Dropping it stops the thread."""
 
@@ -69,6 +74,8 @@ class Pass:
         self._settings = settings
         self._taken = 0
         self._has_run_out = False
+        self._position: Position | None = None
+        self.is_superseded = False  # Whether the program has since moved the source.
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # Late in Python's exit, this module's globals have gone, and the thread has been stopped.
@@ -80,6 +87,22 @@ class Pass:
     def exhausted(self) -> Iterable[object] | None:
         """The iterable, once the consumer has reached its end."""
         return self._worker.iterable if self._has_run_out else None
+
+    @property
+    def iterator(self) -> Iterator[object] | None:
+        return self._worker.source
+
+    def position(self, iterable: object) -> Position | None:
+        """Where a plain loop would have left the source. None if the source cannot say."""
+        worker = self._worker
+        if self._has_run_out:
+            return worker.last_position
+        if self._taken:
+            return self._position
+        # The thread notes this before it pulls anything, so if it is missing afterwards too, the
+        # source had not moved.
+        now = None if worker.first_position else position_from(getter_of(iterable, worker.source))
+        return worker.first_position or now
 
     def open(self) -> None:
         """Calls `iter` on the consumer's thread, where a plain loop would."""
@@ -107,7 +130,7 @@ class Pass:
                 with contextlib.suppress(queue.Empty):
                     worker.arrivals.get(timeout=_SIGNAL_SECONDS)
                 continue
-            if not isinstance(item, CopiedTree):
+            if not isinstance(item, _Item):
                 self._has_run_out, worker.stopping = isinstance(item, StopIteration), True
                 try:
                     raise item
@@ -118,7 +141,10 @@ class Pass:
             if ready and ready[0] is item:  # Or else another thread has taken it.
                 del ready[0]
                 self._taken += 1
+                self._position = item.position
                 return result
+        if self.is_superseded:
+            raise ExchangeError("the prefetcher's position has been set; start the loop again")
         raise StopIteration
 
     def _deliver(self, item: CopiedTree) -> Any:
@@ -160,7 +186,9 @@ class _Worker:
         self.source: Iterator[object] | None = None
         self.thread: threading.Thread | None = None
         self.consumer = 0
-        self.ready: deque[CopiedTree | BaseException] = deque()
+        self.first_position: Position | None = None
+        self.last_position: Position | None = None  # Once the source has run out.
+        self.ready: deque[_Item | BaseException] = deque()
         self.arrivals: queue.SimpleQueue[object] = queue.SimpleQueue()
         # The consumer's GPU work when it took each item, which the copies must not outrun.
         self.progress: dict[int, Event | None] = {}
@@ -252,14 +280,19 @@ class _Worker:
 
     def _produce(self, stack: contextlib.ExitStack) -> None:
         # The source is dropped on this thread, since a generator may then reset a variable.
+        getter = getter_of(self.iterable, self.source)
         try:
+            self.first_position = position_from(getter)
             for index, stream in enumerate(stack.enter_context(self._settings.streams())):
                 if not self._await_turn(index):
                     break
-                self._convert(self._pull(), stream)
+                self._convert(self._pull(), position_from(getter), stream)
             self.iterable = None
+        except StopIteration:
+            self.last_position = position_from(getter)
+            raise
         finally:
-            self.source = None
+            self.source = getter = None
 
     def _await_turn(self, index: int) -> bool:
         while True:
@@ -287,12 +320,14 @@ class _Worker:
         self.patience = max(self.patience, 2 * (time.monotonic() - started))
         return item
 
-    def _convert(self, item: object, stream: object) -> None:
+    def _convert(self, item: object, position: Position | None, stream: object) -> None:
         with self.converting:
             if self.stopping:
                 return
             self._request.stream = stream
-            self.ready.append(CopiedTree(item, self._request))
+            copied = _Item(item, self._request)
+            copied.position = position
+            self.ready.append(copied)
         _wake(self.arrivals)
 
 

@@ -241,16 +241,19 @@ def view_mapping(Mapping mapping not None, int64_t offset, dtype, shape, strides
     return tensor
 
 
-def new_share_request():
-    cdef Request request = new_request(tensors, None, None, None, None)
-    request.takes_values = True
+def new_share_request(dtype):
+    cdef Request request = new_request(tensors, dtype, None, None, None)
+    request.takes_values, request.label, request.allocator = True, "share", ALLOCATOR
     return request
 
 
 def share_tensor(Request request not None, Framework source not None, obj, Tensor tensor not None):
-    if tensor.device.type not in ("cpu", "pinned"):
-        raise DeviceError(f"share takes host memory, but this tensor is on {tensor.device}; move "
-                          "it with .to('cpu') first, or send it as it is, which copies it")
+    cdef bint is_on_host = tensor.device.type in ("cpu", "pinned")
+    if not is_on_host and request.dtype is None and request.dtype_map is None:
+        raise DeviceError(f"share takes host memory, but this tensor is on {tensor.device}; pass "
+                          "dtype= for a copy on the host, or send it as it is, which copies it")
+    if not is_on_host or request.dtype_for(tensor.dtype) is not tensor.dtype:
+        return convert_one(request.on("cpu").for_gathering(), source, obj, tensor)
     if tensor.dtype.is_object or (not tensor.flags & ~LASTING
                                   and mapping_under(tensor) is not None):
         return convert_one(request, source, obj, tensor)

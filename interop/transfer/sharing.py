@@ -5,7 +5,7 @@ from typing import Any
 from interop.routing.tree_conversion import map_tensors
 
 
-def share(obj: object) -> Any:
+def share(obj: object, *, dtype: object = None) -> Any:
     """Put tensors in memory that other processes can map.
 
     The results cross `multiprocessing` queues, pipes and pools as handles, and both sides then see
@@ -15,6 +15,9 @@ def share(obj: object) -> Any:
     ----------
     obj : tensor or tree
         Of any framework, in host memory. A tensor that is shared already is not copied.
+    dtype : optional
+        A type for the tensors of its own kind, or a mapping of old types to new ones. They are cast
+        as they are copied. With this, tensors may be on a GPU too.
 
     Returns
     -------
@@ -39,4 +42,4 @@ def share(obj: object) -> Any:
     from interop.transfer import handles, shared_memory
 
     handles.install()
-    return map_tensors(obj, shared_memory.new_share_request(), shared_memory.share_tensor)
+    return map_tensors(obj, shared_memory.new_share_request(dtype), shared_memory.share_tensor)

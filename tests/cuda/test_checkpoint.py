@@ -10,6 +10,7 @@ import interop
 from interop import checkpoint, errors
 from interop.backends.cpu.engine import num_threads
 from interop.backends.cuda import ring
+from interop.checkpoint import joint_saving
 from tests.checkpoint.support import assert_equal, random_array, recorded_reads, weights
 from tests.cuda.operands import calls
 from tests.cuda.support import HOST_WAITS, fails_without, slow_fill, stall, torch_stream
@@ -129,6 +130,27 @@ def test_a_save_follows_earlier_work_and_transposes_and_casts(name, tmp_path, sm
     saved = np.load(path) if name == "w.npz" else safetensors.numpy.load_file(path)
     halves = values.astype("f2")
     assert_equal(saved, {"t": halves.T, "host": halves, "late": np.full(900, 7, "u1")})
+
+
+def test_a_snapshot_follows_earlier_work_into_pinned_memory(path, a, monkeypatch):
+    values, devices, write = random_array((40, 30)), [], joint_saving.write_tensors
+
+    def record(pairs, *rest):
+        devices.extend(tensor.device.type for _, tensor in pairs)
+        write(pairs, *rest)
+
+    monkeypatch.setattr(joint_saving, "write_tensors", record)
+    with a:
+        tree = {"t": cupy.asarray(values).T, "host": values, "late": cupy.empty(900, "u1")}
+        slow_fill(tree["late"], 7, a)
+        pending = checkpoint.save(path, tree, dtype="float16", wait=False)
+    interop.copy(tree["late"], 0)
+    pending.result()
+    halves = values.astype("f2")
+    expected = {"t": halves.T, "host": halves, "late": np.full(900, 7, "u1")}
+    assert_equal(safetensors.numpy.load_file(path), expected)
+    assert devices == ["pinned", "cpu", "pinned"]
+    interop.memory.trim()
 
 
 def test_a_file_that_shrinks_loses_no_chunk(path, small_chunks, threads):

@@ -89,6 +89,15 @@ def test_share_refuses_device_memory_by_name_and_takes_pinned():
     assert_equal(share(sample("int8").to("pinned")), sample("int8"))
 
 
+def test_share_with_a_dtype_downloads():
+    tree = {"w": sample("float32").to("cuda"), "n": sample("int8").to("cuda")}
+    published = share(tree, dtype="float16")
+    received = TRIPS["multiprocessing"](published)
+    assert [t.data_ptr for t in received.values()] == [t.data_ptr for t in published.values()]
+    assert_equal(received["w"], sample("float32").astype("float16"))
+    assert_equal(received["n"], sample("int8"))
+
+
 def test_a_download_into_shared_memory_is_complete_before_its_handle_leaves(a):
     shared = interop.zeros(256, "uint8", allocator="shared")
     interop.copy(shared, still_being_filled(a), stream=a, non_blocking=True)

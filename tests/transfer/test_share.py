@@ -317,3 +317,20 @@ def test_a_forked_child_keeps_what_its_parent_drops_and_allocates_apart(descript
         os.write(from_parent, b".")
         assert os.waitpid(pid, 0)[1] == 0
     """)
+
+
+def test_dtype_casts_on_the_way_into_shared_memory():
+    values = np.linspace(0, 1, 12, dtype="f4").reshape(3, 4)
+    tree = {"w": values, "tied": values, "turned": values.T, "steps": np.array([2**40]), "n": 3}
+    tree |= {"shared": share(values), "ready": share(values.astype("f2"))}
+    published = share(tree, dtype="float16")
+    assert published.pop("n") == 3 and all(map(is_shared, published.values()))
+    for name, tensor in published.items():
+        expected = np.asarray(tree[name]).astype("i8" if name == "steps" else "f2")
+        assert tensor.dtype == expected.dtype and tensor.tolist() == expected.tolist()
+    assert published["tied"].data_ptr == published["w"].data_ptr
+    assert published["ready"].data_ptr == tree["ready"].data_ptr
+    assert share(tree, dtype={"int64": "float32"})["steps"].tolist() == [2.0**40]
+    assert share(np.arange(2), dtype="bfloat16").dtype == "bfloat16"
+    with pytest.raises(interop.errors.DTypeError, match="casts only float"):
+        share({"steps": np.arange(2)}, dtype="bfloat16")
