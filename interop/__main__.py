@@ -49,9 +49,9 @@ def _warm_up(options: argparse.Namespace) -> None:
 
 def _add_checkpoint_commands(commands: Any) -> None:
     inspect = commands.add_parser("inspect", help="list the tensors of a checkpoint")
-    inspect.add_argument("path", help="a file, or a model's folder")
+    inspect.add_argument("path", help="a file, a model's folder, or an address such as s3://")
     convert = commands.add_parser("convert", help="rewrite a checkpoint")
-    convert.add_argument("source", help="a file, or a model's folder")
+    convert.add_argument("source", help="a file, a model's folder, or an address such as s3://")
     convert.add_argument("destination", help="a .safetensors, .npy or .npz file, or a folder")
     convert.add_argument("--dtype", help="such as bfloat16; it casts the tensors of its own kind")
     convert.add_argument("--max-shard-bytes", type=float, metavar="N", help="such as 5e9")

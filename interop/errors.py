@@ -217,6 +217,24 @@ class MissingFileError(InteropError, FileNotFoundError):
     """
 
 
+class DownloadError(InteropError, OSError):
+    """A server refused a request for a checkpoint, kept failing, or could not be reached.
+
+    Attributes
+    ----------
+    status : int or None
+        The HTTP status of an object store's or a web server's last answer, if it gave one.
+
+    Examples
+    --------
+    >>> interop.checkpoint.load("hf://nobody/nothing", storage_options={"local_files_only": True})
+    Traceback (most recent call last):
+    interop.errors.DownloadError: hf://nobody/nothing: it is not in the cache...
+    """
+
+    status: int | None = None
+
+
 class MissingKeyError(InteropError, KeyError):
     """A checkpoint has nothing of this name.
 

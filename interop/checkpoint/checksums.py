@@ -28,16 +28,19 @@ class Verification:
     Bytes that are read for the tensors count towards it, so only the `gaps` need another read.
     """
 
-    def __init__(self, tensors: Iterable[Stored]) -> None:
-        self._sources: dict[Checksum, Source] = {
-            checksum: stored.source
-            for stored in tensors
-            if stored.source.checksums and stored.nbytes
-            for checksum in _within(stored.source.checksums, stored.offset, stored.offset + 1)
-            if not checksum.is_verified
-        }
+    def __init__(self, tensors: Iterable[Stored] = ()) -> None:
+        self._sources: dict[Checksum, Source] = {}
         # The start, the end and the CRC of each piece.
-        self._pieces: dict[Checksum, list[tuple[int, int, int]]] = {c: [] for c in self._sources}
+        self._pieces: dict[Checksum, list[tuple[int, int, int]]] = {}
+        self.include(tensors)
+
+    def include(self, tensors: Iterable[Stored]) -> None:
+        for stored in tensors:
+            if stored.source.checksums and stored.nbytes:
+                for checksum in _within(stored.source.checksums, stored.offset, stored.offset + 1):
+                    if not checksum.is_verified:
+                        self._sources[checksum] = stored.source
+                        self._pieces.setdefault(checksum, [])
 
     @contextlib.contextmanager
     def reader(self, source: Source) -> Iterator[ReadInto]:

@@ -1,5 +1,6 @@
 """`python -m interop inspect` and `python -m interop convert`."""
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -9,11 +10,11 @@ from interop.checkpoint.discovery import read_contents
 from interop.checkpoint.loading import readable
 from interop.checkpoint.opening import Checkpoint
 from interop.checkpoint.paths import SAFETENSORS, indexes_of, suffix_of
+from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.saving import save
 from interop.checkpoint.stored import Stored, Unreadable
 from interop.checkpoint.tree_writer import SplitTree
-from interop.core.tensor import Tensor
-from interop.errors import ArgumentError
+from interop.errors import ArgumentError, FormatError
 
 
 def _shown(text: str) -> str:
@@ -26,6 +27,14 @@ def _size(nbytes: int) -> str:
         if nbytes >= scale:
             return f"{nbytes / scale:.1f} {unit}"
     return f"{nbytes} B"
+
+
+def _placeholders_in(contents: Contents) -> list[str]:
+    return [
+        f"{_shown(name_of(steps))} ({leaf.class_name})"
+        for steps, leaf in contents.leaves()
+        if isinstance(leaf, Placeholder)
+    ]
 
 
 def inspect(path: str) -> None:
@@ -43,6 +52,8 @@ def inspect(path: str) -> None:
     for steps, leaf in entries:
         if not isinstance(leaf, Stored):
             print(f"{_shown(name_of(steps))} cannot be read: {_shown(leaf.reason)}")
+    for described in _placeholders_in(contents):
+        print(f"{described} is passed over, as only its own code could rebuild it")
     total = sum({tensor.key(): tensor.nbytes for _, tensor in tensors}.values())
     print(f"\n{len(tensors):,} tensor{'s' * (len(tensors) != 1)}, {_size(total)}")
     for key, value in contents.metadata.items():
@@ -52,31 +63,32 @@ def inspect(path: str) -> None:
 def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: int | None) -> None:
     """Rewrites the tensors of a checkpoint, and says what else it held."""
     contents = read_contents(source)
-    entries = contents.as_dict()
-    unreadable = {key for key, entry in entries.items() if isinstance(entry, Unreadable)}
-    with Checkpoint(contents) as checkpoint:
-        values = {key: None if key in unreadable else checkpoint[key] for key in checkpoint}
-        leaves = [(name_of(steps), leaf) for steps, leaf in leaves_of(values) if steps]
-        tensors = {name: leaf for name, leaf in leaves if isinstance(leaf, Tensor)}
-        others = [_shown(name) for name, leaf in leaves if not isinstance(leaf, Tensor)]
-        if len(tensors) + len(others) != len(leaves):
-            raise ArgumentError(f"two tensors of {source} have one name once keys are joined")
-        unlisted = list(map(_shown, contents.unlisted))
+    leaves = [(name_of(steps), leaf) for steps, leaf in leaves_of(contents.as_dict()) if steps]
+    stored = {name: leaf for name, leaf in leaves if isinstance(leaf, Stored)}
+    if len(stored) != sum(isinstance(leaf, Stored) for _, leaf in leaves):
+        raise ArgumentError(f"two tensors of {contents.path} have one name once keys are joined")
+    others = [_shown(name) for name, leaf in leaves if not isinstance(leaf, Stored | Placeholder)]
+    unreadable = [leaf for _, leaf in leaves if isinstance(leaf, Unreadable)]
+    with Checkpoint(dataclasses.replace(contents, tree=stored)) as checkpoint:
+        tensors = {name: s if _is_streamed(s) else checkpoint[name] for name, s in stored.items()}
+        unlisted, foreign = list(map(_shown, contents.unlisted)), _placeholders_in(contents)
         file, is_folder = file_for(destination)
         file = file_in(file.parent, tensors.keys()) if is_folder else file
         keeps_metadata = suffix_of(file) == SAFETENSORS
         structure = contents.structure if keeps_metadata else None
         if contents.structure and not keeps_metadata:
             others.append("the nesting and its plain values")
-        if _replaces(file, contents) and (lost := others + unlisted):
+        if _replaces(file, contents) and (lost := others + unlisted + foreign):
             raise ArgumentError(
                 f"converting in place would lose {first_few(lost)}; name another path"
             )
         if unreadable and not tensors:
-            readable((), entries[unreadable.pop()])
+            readable((), unreadable[0])
+        if foreign and not tensors:
+            raise FormatError(f"{contents.path} has no tensors outside {first_few(foreign)}")
         save(
             destination,
-            SplitTree(tensors, structure, {}, contents.is_as_saved) if structure else tensors,
+            SplitTree(tensors, structure, {}, contents.is_as_saved),
             dtype=dtype,
             metadata=checkpoint.metadata if keeps_metadata else None,
             max_shard_bytes=max_shard_bytes,
@@ -87,12 +99,25 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
             f"Left out {len(others):,} values that are not tensors: {first_few(others)}",
             file=sys.stderr,
         )
+    if foreign:
+        print(
+            f"Left out {len(foreign):,} objects that only their own code could rebuild: "
+            f"{first_few(foreign)}",
+            file=sys.stderr,
+        )
     if unlisted:
         print(f"Left out what the index does not list: {first_few(unlisted)}", file=sys.stderr)
     if not keeps_metadata and (keys := [_shown(k) for k in contents.metadata if k != "format"]):
         print(f"Left out the metadata: {first_few(keys)}", file=sys.stderr)
 
 
+def _is_streamed(stored: Stored) -> bool:
+    """Whether it cannot be mapped, but its rows can be read a few at a time."""
+    source = stored.source
+    return source.file is None and not source.is_sequential and stored.is_contiguous
+
+
 def _replaces(file: Path, contents: Contents) -> bool:
     replaced = [path for path in (file, *indexes_of(file)) if path.exists()]
-    return any(path.samefile(source.path) for path in replaced for source in contents.files)
+    sources = [source.file.path for source in contents.files if source.file]
+    return any(path.samefile(source) for path in replaced for source in sources)

@@ -4,11 +4,11 @@ import difflib
 from argparse import Namespace
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from interop.checkpoint import limits
 from interop.checkpoint.files import File
+from interop.checkpoint.paths import Named
 from interop.checkpoint.stored import Stored, Unreadable
 from interop.errors import ArgumentTypeError, MissingKeyError
 
@@ -30,7 +30,7 @@ class Contents:
     is_as_saved: bool = False  # Whether `save` wrote that, and no other program has since.
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Named:
         return self.files[0].path
 
     def leaves(self) -> list[tuple[Steps, Any]]:

@@ -5,11 +5,36 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from concurrent import futures
+from typing import Any, Generic, TypeVar
 
 from interop.checkpoint.progress import Meter
 
 Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+
+class _Membership(threading.local):
+    crew: "Crew[Any] | None" = None
+
+
+_membership = _Membership()
+
+
+class _StoppedError(Exception):
+    """Ends a thread's step early. The crew then raises the error that stopped it."""
+
+
+def wait_for(future: futures.Future[Result]) -> Result:
+    """A step that waits for a server must end as soon as its crew stops."""
+    while not future.done():
+        if _membership.crew is not None and _membership.crew.is_stopped:
+            raise _StoppedError
+        with contextlib.suppress(TimeoutError):
+            future.exception(_SECONDS_BETWEEN_LOOKS)
+    return future.result()
 
 
 class Crew(Generic[Job]):
@@ -26,16 +51,21 @@ class Crew(Generic[Job]):
         self._turn = threading.Lock()
         self._reports: queue.SimpleQueue[int | None] = queue.SimpleQueue()  # None: a helper's end.
         self._errors: list[BaseException] = []
-        self._is_stopped = False  # Never cleared, since a helper may start after `run` has ended.
+        self.is_stopped = False  # Never cleared, since a helper may start after `run` has ended.
 
     def run(self, threads: int, meter: Meter) -> None:
         # A helper holds its lock while it works. `Thread.is_alive` cannot tell that: Ctrl-C inside
         # `start` or `join` leaves it false for a thread that goes on running.
         at_work = [threading.Lock() for _ in range(threads - 1)]
+        outer = _membership.crew  # A progress function may load something itself.
         try:
+            _membership.crew = self
             self._lead(at_work, meter)
+        except _StoppedError:
+            pass
         finally:
-            self._is_stopped = True
+            self.is_stopped = True
+            _membership.crew = outer
             while at_work:
                 try:
                     with at_work[-1]:
@@ -61,7 +91,7 @@ class Crew(Generic[Job]):
             meter.add(nbytes)
             while not self._reports.empty():
                 running -= self._pass_on_report(meter)
-            if self._is_stopped:
+            if self.is_stopped:
                 break
         while running:
             running -= self._pass_on_report(meter)
@@ -75,17 +105,20 @@ class Crew(Generic[Job]):
     def _help(self, lock: threading.Lock) -> None:
         with lock:
             try:
-                for nbytes in () if self._is_stopped else self._work(self._taken(), True):
+                _membership.crew = self
+                for nbytes in () if self.is_stopped else self._work(self._taken(), True):
                     self._reports.put(nbytes)
-                    if self._is_stopped:
+                    if self.is_stopped:
                         break
+            except _StoppedError:
+                pass
             except BaseException as error:
                 self._errors.append(error)
-                self._is_stopped = True
+                self.is_stopped = True
             self._reports.put(None)
 
     def _taken(self) -> Iterator[Job]:
-        while not self._is_stopped:
+        while not self.is_stopped:
             with self._turn:
                 job = next(self._jobs, None)
             if job is None:

@@ -1,66 +1,95 @@
 """From a path to its Contents: which format, and which shards."""
 
-import errno
-import re
-
-from interop.checkpoint import numpy_format, safetensors_format, torch_format
+from interop.checkpoint import (
+    distributed_format,
+    numpy_format,
+    safetensors_format,
+    torch_format,
+    unsupported,
+)
+from interop.checkpoint.addresses import Place, open_file, open_part, prepare
 from interop.checkpoint.contents import Contents, Selection, is_entry, name_of
+from interop.checkpoint.file_objects import FileObject, is_file_object
 from interop.checkpoint.files import File, naming
-from interop.checkpoint.folders import DISTRIBUTED, find
+from interop.checkpoint.folders import find
 from interop.checkpoint.indexes import read_index
-from interop.checkpoint.paths import PathLike, as_path, suffix_of
+from interop.checkpoint.origins import (
+    Origin,
+    StorageOptions,
+    check_no_options,
+    place_of,
+    with_hub_hint,
+)
+from interop.checkpoint.paths import DISTRIBUTED_PART, suffix_of
+from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.tree_reader import Outline
 from interop.checkpoint.zips import Archive
-from interop.errors import FormatError, MissingFileError
-
-_NOT_CHECKPOINTS = {
-    rb"version https://git-lfs": "it is a Git LFS pointer, not the file; run `git lfs pull`",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head|body|error)": (
-        "it is a web page, not a checkpoint; the download failed, or its address was of a page"
-    ),
-    rb"GGUF": "it is GGUF, which is not supported",
-    rb"\x89HDF": "it is HDF5, which is not supported",
-    rb"\x1f\x8b": "it is compressed with gzip; unpack it first",
-    rb"(?s).{257}ustar": "it is a tar file; unpack it first",
-    rb"\x80[\2-\5]": "it is a pickle that torch.save did not write, or is cut off",
-    rb"\0+$": "it starts with zeros, as an unfinished download does",
-    rb"$": "it is empty",
-}
+from interop.errors import ArgumentError, FormatError, MissingFileError
 
 
 def read_contents(
-    path: PathLike, selection: Selection | None = None, *, nested: bool = False
+    origin: Origin,
+    selection: Selection | None = None,
+    *,
+    nested: bool = False,
+    storage_options: StorageOptions = None,
 ) -> Contents:
     """Reads headers only, and of shards, only those that hold something selected.
 
     A tree that `save` wrote is its tensors by name, unless it is to be `nested`.
     """
+    if is_file_object(origin):
+        check_no_options(storage_options)
+        return _read_file_object(FileObject(origin), selection, nested)
+    place = place_of(origin, storage_options)
     while True:
-        found = find(as_path(path))
+        found = find(place)
         try:
-            file = File(found)
-        except MissingFileError:
-            if find(as_path(path)) == found:
-                raise
+            file = open_file(found)
+        except MissingFileError as error:
+            if find(place) == found:
+                raise with_hub_hint(error, origin) from None
             continue  # A save has just put shards in the place of one file, or the reverse.
         with naming(file.path):
+            if distributed_format.is_metadata(file):
+                return distributed_format.read(file, found, selection)
             if not _is_index(file):
-                contents = _read_file(file)
-                if nested and contents.structure is not None:
-                    outline = Outline(contents.structure, contents.tree, selection)
-                    contents.tree = outline.around(contents.tree, contents.is_as_saved)
-                elif selection is not None:
-                    contents.tree = selection.apply(contents.as_dict())
-                return contents
+                return _read_alone(file, selection, nested)
             # A save may replace the whole set meanwhile, and then this starts again.
             try:
-                contents = _read_shards(file, selection, nested)
+                contents = _read_shards(file, found, selection, nested)
             except MissingFileError:
                 if not file.is_replaced():
                     raise
             else:
                 if not file.is_replaced():
                     return contents
+
+
+def _read_file_object(file: File, selection: Selection | None, nested: bool) -> Contents:
+    with naming(file.path):
+        if _is_index(file) or distributed_format.is_metadata(file):
+            raise ArgumentError("it only lists the files beside it; pass its path or its address")
+        return _read_alone(file, selection, nested)
+
+
+def _read_alone(file: File, selection: Selection | None, nested: bool) -> Contents:
+    contents = _read_file(file)
+    _check_not_one_object(contents.tree)
+    if nested and contents.structure is not None:
+        outline = Outline(contents.structure, contents.tree, selection)
+        contents.tree = outline.around(contents.tree, contents.is_as_saved)
+    elif selection is not None:
+        contents.tree = selection.apply(contents.as_dict())
+    return contents
+
+
+def _check_not_one_object(tree: object) -> None:
+    if isinstance(tree, Placeholder):
+        raise FormatError(
+            f"it is nothing but a {tree.class_name}, which is neither a dense tensor nor plain "
+            "data. No code in a file is run here; save a state_dict of tensors in its place"
+        )
 
 
 def _is_safetensors(head: bytes) -> bool:
@@ -75,8 +104,10 @@ def _is_index(file: File) -> bool:
 
 
 def _read_file(file: File) -> Contents:
-    if suffix_of(file.path) == ".distcp":  # Its bytes alone can pass for a whole checkpoint.
-        raise FormatError(f"it is a part of {DISTRIBUTED}")
+    if suffix_of(file.path) == DISTRIBUTED_PART:  # Its bytes alone can pass for a whole one.
+        raise FormatError(
+            "it is a part of what torch.distributed.checkpoint wrote; name the folder"
+        )
     head = file.read(0, 512)
     if _is_safetensors(head):
         return safetensors_format.read(file)
@@ -89,9 +120,8 @@ def _read_file(file: File) -> Contents:
         return torch_format.read_zip(archive, folder)
     if head[:1] == b"\x80" and torch_format.LEGACY_MAGIC.to_bytes(10, "little") in head[:32]:
         return torch_format.read_legacy(file)
-    for pattern, fault in _NOT_CHECKPOINTS.items():
-        if re.match(pattern, head):
-            raise FormatError(fault)
+    if what := unsupported.name_file(file.read(0, unsupported.HEAD_BYTES)):
+        raise FormatError(f"it is {what}")
     if _is_index(file):
         raise FormatError("it is an index, where a shard should be")
     if suffix_of(file.path) == ".json":
@@ -102,7 +132,12 @@ def _read_file(file: File) -> Contents:
     )
 
 
-def _read_shards(index: File, selection: Selection | None, nested: bool) -> Contents:
+def _is_tensor(leaf: object) -> bool:
+    """A sparse or quantized one is a placeholder."""
+    return is_entry(leaf) or isinstance(leaf, Placeholder)
+
+
+def _read_shards(index: File, place: Place, selection: Selection | None, nested: bool) -> Contents:
     listed, structure = read_index(index)
     shards, outline = listed, None
     if nested and structure is not None:
@@ -114,15 +149,13 @@ def _read_shards(index: File, selection: Selection | None, nested: bool) -> Cont
     names_in: dict[str, list[str]] = {}
     for name, shard in shards.items():
         names_in.setdefault(shard, []).append(name)
+    prepare(place.parent, names_in)
     for shard, names in sorted(names_in.items()):
-        try:
-            file = File(index.path.parent / shard)
-        except MissingFileError as error:
-            why = f"{index.path} names a shard that is missing"
-            raise MissingFileError(errno.ENOENT, why, error.filename) from None
+        file = open_part(place, shard)
         with naming(file.path):
             part = _read_file(file)
-            held = {name_of(steps): leaf for steps, leaf in part.leaves() if is_entry(leaf)}
+            _check_not_one_object(part.tree)
+            held = {name_of(steps): leaf for steps, leaf in part.leaves() if _is_tensor(leaf)}
             for name in names:
                 if name not in held:
                     raise FormatError(f"it lacks {name!r}, which the index puts there")

@@ -3,20 +3,25 @@
 import contextlib
 import errno
 import io
+import itertools
 import os
 import stat
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from interop.checkpoint import limits
+from interop.checkpoint.paths import Named
 from interop.errors import FormatError, InteropError, MissingFileError, locate
 
 ReadInto = Callable[[memoryview, int], None]  # Fills the memory from an offset, or raises.
+Item = TypeVar("Item")
 
+_HEADERS_AT_ONCE = 128
 SEVERAL_SAVES = "it is several saves, one after another; save each to a file of its own"
 
 
@@ -24,7 +29,7 @@ SEVERAL_SAVES = "it is several saves, one after another; save each to a file of 
 class Checksum:
     """Of a range of a source. `initial` is the CRC of a header that comes before `start`."""
 
-    path: Path
+    path: Named
     member: str
     start: int
     end: int
@@ -36,12 +41,86 @@ class Checksum:
 class Source:
     """Bytes that tensors are stored in."""
 
-    file: "File | None" = None  # The file that has the same bytes at the same offsets, if any.
+    file: "LocalFile | None" = None  # The file with the same bytes at the same offsets, if any.
+    is_remote = False  # Whether it has `download`, since each read would wait for a server.
     is_sequential = False  # Whether it must be read in order, by one thread.
     checksums: Sequence[Checksum] = ()  # In the order of their ranges.
 
     def reader(self) -> AbstractContextManager[ReadInto]:
         raise NotImplementedError
+
+    def download(self, start: int, end: int) -> Future[Any]:
+        """Starts to get a range, as an object with the buffer protocol."""
+        raise NotImplementedError
+
+    def check_unchanged(self) -> None:
+        """Raises if what has been read could be half old and half new."""
+
+
+class File(Source):
+    """A source with a name and a size, which a format's parser reads."""
+
+    path: Named
+    nbytes: int
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        """Part of a header. It is shorter where the file ends first."""
+        nbytes = max(0, min(nbytes, self.nbytes - offset))
+        limits.check_header_size(nbytes, "a header")
+        data = bytearray(nbytes)
+        with self.reader() as read_into:
+            read_into(memoryview(data), offset)
+        return bytes(data)
+
+    def expecting(self, offset: int, nbytes: int) -> AbstractContextManager[None]:
+        """Says that the block is going to `read` in this range, which can be fetched meanwhile."""
+        return contextlib.nullcontext()
+
+    def release(self) -> None:
+        """Lets go of what it holds open. It can still be read."""
+
+    def is_replaced(self) -> bool:
+        """Whether a save has put another file in its place, so that a load should start again."""
+        return False
+
+
+HeaderRange = tuple[File, int, int]  # An offset and a size.
+
+
+def with_headers(
+    items: Iterable[Item], headers_of: Callable[[Item], Iterable[HeaderRange]]
+) -> Iterator[Item]:
+    """The same items. The small reads that each needs are fetched many at once, if remote."""
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, _HEADERS_AT_ONCE)):
+        with contextlib.ExitStack() as stack:
+            for item in batch:
+                for file, offset, nbytes in headers_of(item):
+                    if file.is_remote:
+                        stack.enter_context(file.expecting(offset, nbytes))
+            yield from batch
+
+
+class Window(File):
+    """A range of a file that is a whole file of some format."""
+
+    def __init__(self, whole: File, start: int, nbytes: int) -> None:
+        self._whole, self._start = whole, start
+        self.path, self.nbytes, self.is_remote = whole.path, nbytes, whole.is_remote
+
+    @contextlib.contextmanager
+    def reader(self) -> Iterator[ReadInto]:
+        with self._whole.reader() as read_into:
+            yield lambda memory, offset: read_into(memory, self._start + offset)
+
+    def download(self, start: int, end: int) -> Future[Any]:
+        return self._whole.download(self._start + start, self._start + end)
+
+    def expecting(self, offset: int, nbytes: int) -> AbstractContextManager[None]:
+        return self._whole.expecting(self._start + offset, min(nbytes, self.nbytes - offset))
+
+    def check_unchanged(self) -> None:
+        self._whole.check_unchanged()
 
 
 class InMemory(Source):
@@ -73,8 +152,10 @@ def version_of(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-class File(Source):
+class LocalFile(File):
     """One version of a file. Once released, it is opened again for each use."""
+
+    path: Path
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -87,7 +168,7 @@ class File(Source):
         self.nbytes, self._version = status.st_size, version_of(status)
 
     @property
-    def file(self) -> "File":  # type: ignore[override]
+    def file(self) -> "LocalFile":  # type: ignore[override]
         return self
 
     def release(self) -> None:
@@ -151,15 +232,6 @@ class File(Source):
                 memory, offset = memory[count:], offset + count
 
         yield read_into
-
-    def read(self, offset: int, nbytes: int) -> bytes:
-        """Part of a header. It is shorter where the file ends first."""
-        nbytes = max(0, min(nbytes, self.nbytes - offset))
-        limits.check_header_size(nbytes, "a header")
-        data = bytearray(nbytes)
-        with self.reader() as read_into:
-            read_into(memoryview(data), offset)
-        return bytes(data)
 
 
 class Cursor(io.RawIOBase):

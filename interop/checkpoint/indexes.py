@@ -1,8 +1,9 @@
 """The JSON index that ties a checkpoint's shards together."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from interop.checkpoint import limits, safetensors_format
+from interop.checkpoint.addresses import Place, open_file
 from interop.checkpoint.files import File
 from interop.errors import FormatError
 
@@ -20,17 +21,21 @@ def read_index(file: File) -> tuple[dict[str, str], str | None]:
             f"{text[:80]!r}"
         )
     limits.check_tensor_count(len(shards))
+    paths = {shard: checked_shard(shard) for shard in set(shards.values())}
+    return {name: paths[shard] for name, shard in shards.items()}, structure
+
+
+def checked_shard(shard: str) -> str:
     # As text, since in the hub's cache every shard is a link to somewhere else.
-    paths = {shard: PurePosixPath(shard) for shard in set(shards.values())}
-    for shard, path in paths.items():
-        if path.is_absolute() or ".." in path.parts or not path.parts or not shard.isprintable():
-            raise FormatError(f"it names the shard {shard!r}, which is not a file in its folder")
-    return {name: str(paths[shard]) for name, shard in shards.items()}, structure
+    path = PurePosixPath(shard)
+    if path.is_absolute() or ".." in path.parts or not path.parts or not shard.isprintable():
+        raise FormatError(f"it names the shard {shard!r}, which is not a file in its folder")
+    return str(path)
 
 
-def shards_of(index: Path) -> set[str]:
+def shards_of(index: Place) -> set[str]:
     """The files that an index names. It is empty if the index is missing or damaged."""
     try:
-        return set(read_index(File(index))[0].values())
+        return set(read_index(open_file(index))[0].values())
     except (FileNotFoundError, FormatError):
         return set()

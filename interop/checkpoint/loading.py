@@ -19,9 +19,9 @@ from interop.checkpoint.contents import (
     name_of,
 )
 from interop.checkpoint.discovery import read_contents
-from interop.checkpoint.files import File, naming
+from interop.checkpoint.files import LocalFile, naming
 from interop.checkpoint.mapping import map_file
-from interop.checkpoint.paths import PathLike
+from interop.checkpoint.origins import Origin, StorageOptions
 from interop.checkpoint.progress import Progress, Report, reporter
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import Stored, Unreadable
@@ -51,7 +51,7 @@ _ZERO = Buffer.wrap(_zeros.ctypes.data, _zeros.nbytes, owner=_zeros, readonly=Tr
 
 
 def load(
-    path: PathLike,
+    path: Origin,
     to: str | None = None,
     *,
     dtype: object = None,
@@ -61,13 +61,16 @@ def load(
     allocator: Allocator | str | None = None,
     progress: Progress = None,
     verify: bool = True,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Read a checkpoint into any framework and device, in one pass.
 
     Parameters
     ----------
-    path : str or path
-        A safetensors, .npy, .npz or torch file, the index of a sharded one, or a model's folder.
+    path : str, path or binary file
+        A safetensors, .npy, .npz or torch file, the index of a sharded one, a model's folder, or
+        one that torch.distributed.checkpoint wrote. A str may be an address that starts with hf://,
+        s3://, gs://, az://, http:// or https://.
     to : str, optional
         A framework, as for `interop.convert`. Without one, the results are `Tensor` objects.
     dtype : optional
@@ -89,17 +92,23 @@ def load(
     verify : bool
         Whether to check the checksums of torch's zip files and of .npz files. A tensor's whole
         storage is read for that, even if it is mapped or only a part of it is wanted.
+    storage_options : dict, optional
+        For an address: its endpoint, credentials, `timeout` and `retries`. See docs/remote.md.
 
     Returns
     -------
     dict
         The tensors by name. What `save` or `torch.save` wrote keeps its nesting and its plain
-        values, and a .npy file gives its one tensor.
+        values, and a .npy file gives its one tensor. An object that only its own code could
+        rebuild is a `Placeholder`.
 
     Raises
     ------
     FormatError
-        If a file is damaged, asks for code to be run, or changes while it is read.
+        If a file is damaged, is nothing but an object such as a pickled model, or changes while it
+        is read.
+    DownloadError
+        If a server refuses, fails or stalls.
     MissingFileError, MissingKeyError
         If a file, or a name in `keys`, is not there.
     CopyRequiredError
@@ -120,7 +129,7 @@ def load(
     report = reporter(progress, "Loaded")
     selection, restarts = None if keys is None else Selection(keys), 0
     while True:
-        contents = read_contents(path, selection, nested=True)
+        contents = read_contents(path, selection, nested=True, storage_options=storage_options)
         try:
             return _load(contents, request, to, copy, report, verify)
         except (MissingFileError, FormatError):
@@ -196,7 +205,7 @@ class _Loader:
         # JAX cannot donate one buffer twice.
         self._keeps_ties = not request.target.describe()["immutable"]
         self._slots: dict[Hashable, _Slot] = {}
-        self._maps: dict[File, Buffer] = {}
+        self._maps: dict[LocalFile, Buffer] = {}
 
     def plan(self, steps: Steps, stored: Stored) -> _Slot:
         request, device = self._request, self._request.device_as_given
@@ -217,7 +226,10 @@ class _Loader:
             return None
         try:
             if (file := stored.source.file) is None:
-                raise CopyRequiredError("copy=False, but it is compressed, or inside a pickle")
+                raise CopyRequiredError(
+                    "copy=False, but it is compressed, inside a pickle, in pieces, or not in a "
+                    "local file"
+                )
             if file not in self._maps:
                 self._maps[file] = map_file(file, writable=True)
             view, dtype = stored.view(self._maps[file]), cast_for(self._request, stored.dtype)

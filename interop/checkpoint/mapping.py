@@ -5,7 +5,7 @@ import errno
 import mmap
 import os
 
-from interop.checkpoint.files import File
+from interop.checkpoint.files import LocalFile
 from interop.checkpoint.stored import Stored
 from interop.core.buffer import Buffer
 from interop.core.tensor import Tensor
@@ -25,7 +25,7 @@ _HUGE_PAGE = 2 << 20
 
 
 class _Mapped:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: LocalFile) -> None:
         self.file, self.nbytes = file, file.nbytes
 
     def check_readable(self, view: Tensor) -> None:
@@ -55,7 +55,7 @@ def _first_and_last_address(tensor: Tensor) -> tuple[int, int]:
     return start, end
 
 
-def map_file(file: File, *, writable: bool = False) -> Buffer:
+def map_file(file: LocalFile, *, writable: bool = False) -> Buffer:
     """The whole file. Writes stay in this process."""
     protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
     flags, descriptor = mmap.MAP_PRIVATE | _MAP_NORESERVE, file.descriptor()

@@ -19,6 +19,7 @@ SUFFIX = ".npy"
 _LONGEST_HEADER = 12 + 10_000  # NumPy's own limit.
 _NOT_DAMAGE = ("descr is not a valid dtype", "Header info length")  # float8, or a long record.
 _CLUTTER = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")  # Folders, and what macOS adds.
+_USUAL_NAME_AND_EXTRA = 512  # What follows the fixed part of a local header.
 _LONGEST_NAME = 16_000
 _NUMPYS_OWN = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
@@ -40,7 +41,8 @@ def read_npz(archive: Archive) -> Contents:
     limits.check_tensor_count(len(members))
     entries: dict[str, object] = {}
     others = {}
-    for name, member in members.items():
+    for name in archive.in_turn(members, _LONGEST_HEADER + _USUAL_NAME_AND_EXTRA):
+        member = members[name]
         key = name if name.removesuffix(SUFFIX) in members else name.removesuffix(SUFFIX)
         head = archive.read(member, _LONGEST_HEADER)
         if not (name.endswith(SUFFIX) or head.startswith(npy.MAGIC_PREFIX)):

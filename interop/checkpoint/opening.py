@@ -7,12 +7,13 @@ from typing import Any, NoReturn, Self
 from interop.api import copy, register_container
 from interop.api.tree_copy import declare_reader
 from interop.checkpoint import limits
-from interop.checkpoint.contents import Contents, Steps, is_entry, leaves_of, map_leaves
+from interop.checkpoint.contents import DROP, Contents, Steps, is_entry, map_leaves
 from interop.checkpoint.discovery import read_contents
 from interop.checkpoint.files import naming
 from interop.checkpoint.loading import readable, reserve
 from interop.checkpoint.mapping import map_file, stored_under
-from interop.checkpoint.paths import PathLike
+from interop.checkpoint.origins import Origin, StorageOptions
+from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import PLAIN, Stored
 from interop.core.tensor import Tensor
@@ -51,35 +52,46 @@ class Checkpoint(Mapping[Any, Any]):
         self.metadata: Mapping[str, str] = MappingProxyType(contents.metadata)
         self._contents, self._verify = contents, verify
         self._has_checks = verify and any(file.checksums for file in contents.files)
-        self._entries = contents.as_dict()
+        self._entries = _without_placeholders(contents.as_dict())
         # Now, so that every tensor is of one version even if a save replaces the files.
-        self._maps = {file: map_file(file) for file in contents.files}
+        self._maps = {file.file: map_file(file.file) for file in contents.files if file.file}
+        self._is_closed = False
 
     def __getitem__(self, key: object) -> Any:
         if key not in self._entries:
-            raise MissingKeyError(f"{self._contents.path} has no {key!r}")
-        if not self._maps:
-            raise ArgumentError(f"{self._contents.path} has been closed")
-        with naming(self._contents.path):
-            entry = {key: self._entries[key]}
-            if self._has_checks:
-                leaves = [leaf for _, leaf in leaves_of(entry) if isinstance(leaf, Stored)]
-                read_tensors([], verified=filter(_is_mappable, leaves))
-            return map_leaves(entry, self._look_up)[key]
+            left_out = key in self._contents.as_dict()
+            why = ", except as an object that only its own code could rebuild" * left_out
+            raise MissingKeyError(f"{self._contents.path} has no {key!r}{why}")
+        return self._look_up({key: self._entries[key]})[key]
 
-    def _look_up(self, steps: Steps, leaf: Any) -> object:
-        if not is_entry(leaf):
-            return leaf
-        stored = readable(steps, leaf)
-        if _is_mappable(stored):
-            assert stored.source.file is not None
-            stored.source.file.check_unchanged()
-            return mark_readonly(stored.view(self._maps[stored.source.file]))
-        limits.check_growth(stored.nbytes, self._contents.stored_bytes)
-        request = request_for_new(target_named("interop"), None, None, None, label="open")
-        _, deferred = reserve(request, stored)
-        read_tensors([Fill(stored, deferred.result)], verified=[stored] if self._verify else ())
-        return mark_immutable(deferred.result)
+    def _look_up(self, entries: dict[Any, Any]) -> Any:
+        """Those that cannot be mapped are read together."""
+        if self._is_closed:
+            raise ArgumentError(f"{self._contents.path} has been closed")
+        fills: list[Fill] = []
+        found: list[Stored] = []
+
+        def tensor_for(steps: Steps, leaf: Any) -> object:
+            if not is_entry(leaf):
+                return leaf
+            found.append(stored := readable(steps, leaf))
+            if _is_mappable(stored):
+                assert stored.source.file is not None
+                stored.source.file.check_unchanged()
+                return mark_readonly(stored.view(self._maps[stored.source.file]))
+            limits.check_growth(stored.nbytes, self._contents.stored_bytes)
+            request = request_for_new(target_named("interop"), None, None, None, label="open")
+            fills.append(Fill(stored, reserve(request, stored)[1].result))
+            return fills[-1].destination
+
+        with naming(self._contents.path):
+            values = map_leaves(entries, tensor_for)
+            if fills or self._has_checks:
+                read_tensors(fills, verified=found if self._verify else ())
+            if not fills:
+                return values
+            read = {id(fill.destination) for fill in fills}
+            return map_leaves(values, lambda _, v: mark_immutable(v) if id(v) in read else v)
 
     def __contains__(self, key: object) -> bool:
         return key in self._entries
@@ -102,7 +114,7 @@ class Checkpoint(Mapping[Any, Any]):
         >>> w.tolist()
         [1.0, 1.0]
         """
-        self._maps = {}
+        self._maps, self._is_closed = {}, True
         self._contents.release()
 
     def __enter__(self) -> Self:
@@ -118,32 +130,44 @@ class Checkpoint(Mapping[Any, Any]):
         return f"<Checkpoint {str(self._contents.path)!r}, {len(self):,} keys>"
 
 
+def _without_placeholders(tree: dict[Any, Any]) -> dict[Any, Any]:
+    kept = map_leaves(tree, lambda _, leaf: DROP if isinstance(leaf, Placeholder) else leaf)
+    return {} if kept is DROP else kept
+
+
 def _is_mappable(stored: Stored) -> bool:
     return stored.source.file is not None and stored.encoding == PLAIN and stored.nbytes > 0
 
 
-def open(path: PathLike, *, verify: bool = True) -> Checkpoint:
+def open(
+    path: Origin, *, verify: bool = True, storage_options: StorageOptions = None
+) -> Checkpoint:
     """Read a checkpoint's headers, and map its tensors without reading them.
 
     Parameters
     ----------
-    path : str or path
-        A safetensors, .npy, .npz or torch file, the index of a sharded one, or a model's folder.
+    path : str, path or binary file
+        A safetensors, .npy, .npz or torch file, the index of a sharded one, a model's folder, or
+        one that torch.distributed.checkpoint wrote. A str may be an address that starts with hf://,
+        s3://, gs://, az://, http:// or https://.
     verify : bool
         Whether to check the checksums of torch's zip files and of .npz files. A tensor's whole
         storage is read for that, once, when it is first looked up.
+    storage_options : dict, optional
+        For an address: its endpoint, credentials, `timeout` and `retries`. See docs/remote.md.
 
     Returns
     -------
     Checkpoint
         Its values are read-only tensors. A view of one, such as `checkpoint["w"][:8].T`, reads
-        only the pages that it needs. An entry that cannot be mapped is read when it is looked up.
-        `convert` copies them unless `copy` is False, since their file could be rewritten.
+        only the pages that it needs. An entry that cannot be mapped, such as a remote one, is read
+        whole when it is looked up. `convert` copies them unless `copy` is False, since their file
+        could be rewritten. What `load` would give a `Placeholder` for is left out.
 
     Raises
     ------
     FormatError
-        If a file is damaged, or asks for code to be run.
+        If a file is damaged, or is nothing but an object such as a pickled model.
     MissingFileError
         If a file is not there.
 
@@ -157,7 +181,7 @@ def open(path: PathLike, *, verify: bool = True) -> Checkpoint:
     [[2, 4], [3, 5]]
     """
     while True:
-        contents = read_contents(path)
+        contents = read_contents(path, storage_options=storage_options)
         try:
             return Checkpoint(contents, verify=verify)
         except (MissingFileError, FormatError):
@@ -189,4 +213,8 @@ class _FileReader:
 
 
 declare_reader(_FileReader())
-register_container(Checkpoint, lambda tree: (dict(tree), None), lambda _, children: children)
+register_container(
+    Checkpoint,
+    lambda tree: (tree._look_up(dict(tree._entries)), None),
+    lambda _, children: children,
+)

@@ -3,12 +3,15 @@
 import os
 import re
 from pathlib import Path
+from typing import Protocol, Self, TypeVar
 
 from interop.errors import ArgumentError, ArgumentTypeError
 
 PathLike = str | os.PathLike[str]
 
 SAFETENSORS, NPY, NPZ = ".safetensors", ".npy", ".npz"
+CHECKPOINT_SUFFIXES = (SAFETENSORS, ".bin", ".pt", ".pth", ".ckpt", NPZ, NPY)
+DISTRIBUTED_METADATA, DISTRIBUTED_PART = ".metadata", ".distcp"
 DEFAULT_NAME = "model.safetensors"
 DIFFUSERS_NAME = "diffusion_pytorch_model.safetensors"
 PEFT_NAME = "adapter_model.safetensors"
@@ -19,7 +22,8 @@ USUAL_NAMES = {
     PEFT_NAME: "adapter_model.bin",
 }
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.:-]+)://")
+_URL_IN_PATH = re.compile(r"(hf|s3|gs|az|https?):/")  # pathlib makes one slash of the two.
 _VARIANT = re.compile(r"(?P<stem>[^.]+)\.(?P<variant>.+)(?P<suffix>\.safetensors|\.bin)")
 _INDEX = re.compile(
     r"(?P<stem>.+)(?P<suffix>\.(?:safetensors|bin|pt|pth|ckpt|npz|npy))"
@@ -28,20 +32,48 @@ _INDEX = re.compile(
 )
 
 
+class Named(Protocol):
+    """A Path, or the address of a remote file."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def stem(self) -> str: ...
+    @property
+    def suffix(self) -> str: ...
+    @property
+    def parent(self) -> Self: ...
+    def __truediv__(self, name: str, /) -> Self: ...
+
+
+AnyNamed = TypeVar("AnyNamed", bound=Named)
+
+
+def scheme_of(text: str) -> str | None:
+    return url[1].lower() if (url := _URL.match(text)) else None
+
+
+def scheme_in_path(text: str) -> str | None:
+    return url[1] if (url := _URL_IN_PATH.match(text)) else None
+
+
 def as_path(path: object) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
         raise ArgumentTypeError(f"expected a path, not a {type(path).__name__}")
-    if not (text := os.fsdecode(path)) or "\0" in text:
+    if scheme := scheme_of(text := os.fsdecode(path)) or scheme_in_path(text):
+        raise ArgumentError(
+            f"{scheme}:// addresses cannot be written to; save to a local path, and then upload "
+            "the files"
+        )
+    if not text or "\0" in text:
         raise ArgumentError(f"{text!r} is not a path")
-    if url := _URL.match(text):
-        raise ArgumentError(f"{url[0]} addresses are not supported; pass a local path")
     # Unlike Path's own, it leaves a name such as "~draft.pt" alone.
     expanded = Path(os.path.expanduser(text))  # noqa: PTH111
     # Path drops the dot of "./~", which must not turn into the home folder later.
     return expanded.absolute() if str(expanded).startswith("~") else expanded
 
 
-def suffix_of(path: Path) -> str:
+def suffix_of(path: Named) -> str:
     return path.suffix.lower()
 
 
@@ -54,7 +86,7 @@ def split_variant(name: str) -> tuple[str, str | None]:
     return name, None
 
 
-def indexes_of(path: Path) -> list[Path]:
+def indexes_of(path: AnyNamed) -> list[AnyNamed]:
     """The names that the index of a sharded `path` may have. A save writes the first."""
     plain, variant = split_variant(path.name)
     names = [f"{path.name}.index.json"]

@@ -11,6 +11,7 @@ import numpy as np
 
 from interop.checkpoint.files import InMemory
 from interop.checkpoint.numpy_format import describe_array
+from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.stored import Stored, checked_axes
 from interop.checkpoint.unpickling import Global, Unfinished, checked_keys
 from interop.errors import FormatError
@@ -39,23 +40,25 @@ def _raw(data: object) -> bytes | bytearray:
 
 def _ordered_dict(pairs: object = ()) -> object:
     items = [(key, value) for key, value in expect(pairs, list, tuple)]
-    checked_keys(key for key, _ in items)
-    return OrderedDict(items)
+    keys = checked_keys(key for key, _ in items)
+    return OrderedDict(zip(keys, (value for _, value in items), strict=True))
 
 
 class _NumPyType(Unfinished):
-    def __init__(self, code: object, *flags: object) -> None:
-        if expect(code, str).startswith("O"):
-            raise FormatError("it holds an array of Python objects, which is not plain data")
-        if not re.fullmatch(r"[biufcSU][0-9]{1,8}", str(code)):
-            raise FormatError(f"it holds NumPy's type {str(code)[:40]!r}, not numbers or text")
-        self._descriptor = np.dtype(str(code))
+    def __init__(self, code: str) -> None:
+        self._descriptor = np.dtype(code)
 
     def set_state(self, state: Any) -> None:
         self._descriptor = self._descriptor.newbyteorder(expect(state[1], str))
 
     def finish(self) -> np.dtype[Any]:
         return self._descriptor
+
+
+def _numpy_type(code: object, *flags: object) -> object:
+    if re.fullmatch(r"[biufcSU][0-9]{1,8}", expect(code, str)):
+        return _NumPyType(str(code))
+    return Placeholder(f"NumPy value of type {code!s:.40}")  # Objects, dates or records.
 
 
 def _values(descriptor: np.dtype[Any], data: bytes | bytearray, count: int) -> Any:
@@ -80,6 +83,9 @@ class _NumPyArray(Unfinished):
 
     def set_state(self, state: Any) -> None:
         shape, kind, is_fortran, data = expect(state, tuple)[-4:]
+        if isinstance(kind, Placeholder):
+            self._value = kind
+            return
         descriptor = expect(kind, _NumPyType).finish()
         self._state = checked_axes(shape, "shape"), descriptor, bool(is_fortran), data
 
@@ -127,17 +133,35 @@ _NUMPY: dict[str, Callable[..., object]] = {
     "multiarray._reconstruct": _NumPyArray,
     "numeric._frombuffer": _from_buffer,
 }
+
+
+def _instance_of(kind: object, *ignored: object) -> Placeholder:
+    """For the functions that make an object of the class that they are given."""
+    if isinstance(kind, Global):
+        return Placeholder(kind.name)
+    return Placeholder(kind.class_name if isinstance(kind, Placeholder) else "object")
+
+
+_MAKERS = [
+    *(f"{m}.{name}" for m in ("copyreg", "copy_reg") for name in ("_reconstructor", "__newobj__")),
+    "torch._utils._rebuild_wrapper_subclass",
+]
 _CALLS: dict[str, Callable[..., object] | None] = {
     "collections.OrderedDict": _ordered_dict,
     "collections.Counter": lambda counts: Counter(expect(counts, dict)),
-    "collections.defaultdict": lambda factory=None: {},
     "argparse.Namespace": lambda: Namespace(),
     "_codecs.encode": _bytes,
-    "numpy.dtype": _NumPyType,
+    "numpy.dtype": _numpy_type,
     "numpy.ndarray": None,
     **{
         f"{m}.{name}": call for m in ("builtins", "__builtin__") for name, call in _BUILTINS.items()
     },
     **{f"numpy.{m}.{name}": call for m in ("core", "_core") for name, call in _NUMPY.items()},
 }
-NAMES = {name: Global(name, call) for name, call in _CALLS.items()}
+_WITH_PLACEHOLDERS: dict[str, Callable[..., object]] = {
+    "collections.defaultdict": lambda factory=None: {},
+    **dict.fromkeys(_MAKERS, _instance_of),
+}
+NAMES = {name: Global(name, call) for name, call in _CALLS.items()} | {
+    name: Global(name, call, takes_placeholders=True) for name, call in _WITH_PLACEHOLDERS.items()
+}

@@ -4,6 +4,7 @@ It takes any part of a stored tensor, and any destination of that shape. No page
 a map, so a file that shrinks is an error and a network file system sees few requests.
 """
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from interop.backends.cpu.engine import num_threads
 from interop.checkpoint.checksums import Verification
 from interop.checkpoint.crew import Crew
 from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
-from interop.checkpoint.files import ReadInto, Source
+from interop.checkpoint.fetching import REQUEST_BYTES, Fetched, ahead
+from interop.checkpoint.files import ReadInto, Source, with_headers
 from interop.checkpoint.progress import Meter, Report
 from interop.checkpoint.stored import Stored
+from interop.checkpoint.tiles import Tiled
 from interop.copying.checks import as_true_bools
 from interop.copying.writer import Writer
 from interop.core.buffer import Buffer
@@ -23,7 +26,9 @@ from interop.core.tensor import Tensor
 BUFFER_BYTES = 1 << 20  # Small enough to stay in a core's cache between the read and the cast.
 _LARGEST_GAP = 64 << 10  # Reading past a smaller gap costs less than another read.
 _MOST_THREADS = 16
+_MOST_REMOTE_THREADS = 4  # They only copy and cast, and each holds what it has downloaded.
 _BYTES_PER_THREAD = 4 << 20
+_LONGEST_RUN = 256
 
 
 class Fill(NamedTuple):
@@ -49,28 +54,64 @@ def read_tensors(
     verified: Iterable[Stored] = (),
 ) -> None:
     """It also checks the checksums that cover `verified`, which need not be among the fills."""
-    groups: dict[tuple[Source, Any], list[Pair]] = {}
-    streams: dict[object, Any] = {}
-    for stored, destination, named in fills:
-        stream = None if is_on_host(destination) else _stream_for(destination, named, streams)
-        groups.setdefault((stored.source, stream), []).append((stored, destination))
-    total = sum([fill.stored.nbytes for fill in fills])
-    threads = _threads_for(total)
-    if streams:
-        from interop.backends.cuda import ring
-
-        threads = min(threads, ring.CHUNKS - 2)  # The other chunks are crossing the link.
-    meter = Meter(report, total)
-    reader = _Reader(verification := Verification(verified), saturate)
-    Crew(_jobs(groups), reader.work).run(threads, meter)
-    if gaps := verification.gaps():
-        threads = _threads_for(sum(len(gap) for ranges in gaps.values() for gap in ranges))
-        Crew(_gap_jobs(gaps), reader.work).run(threads, Meter(None, 0))
-    for file in dict.fromkeys(source.file for source in [*gaps, *(key[0] for key in groups)]):
-        if file is not None:
-            file.check_unchanged()
-    verification.finish()
+    meter = Meter(report, sum([fill.stored.nbytes for fill in fills]))
+    reading = Reading(verified, saturate)
+    reading.fill(fills, meter)
+    reading.finish()
     meter.finish()
+
+
+class Reading:
+    """One pass, which may fill its tensors in several batches. Until `finish`, none is checked."""
+
+    def __init__(self, verified: Iterable[Stored], saturate: bool = False) -> None:
+        self._verification = Verification(verified := list(verified))
+        self._verified_tiles = {s.source for s in verified if isinstance(s.source, Tiled)}
+        self._reader = _Reader(self._verification, saturate)
+        self._sources: dict[Source, None] = {}
+
+    def fill(self, fills: Sequence[Fill], meter: Meter) -> None:
+        groups: dict[tuple[Source, Any], list[Pair]] = {}
+        streams: dict[object, Any] = {}
+        for stored, destination, named in self._untiled(fills):
+            stream = None if is_on_host(destination) else _stream_for(destination, named, streams)
+            groups.setdefault((stored.source, stream), []).append((stored, destination))
+        threads = _threads_for(sum([fill.stored.nbytes for fill in fills]))
+        if streams:
+            from interop.backends.cuda import ring
+
+            threads = min(threads, ring.CHUNKS - 2)  # The other chunks are crossing the link.
+        self._run(_jobs(groups), [source for source, _ in groups], threads, meter)
+
+    def finish(self) -> None:
+        if gaps := self._verification.gaps():
+            threads = _threads_for(sum(len(gap) for ranges in gaps.values() for gap in ranges))
+            self._run(_gap_jobs(gaps), list(gaps), threads, Meter(None, 0))
+        for source in self._sources:
+            source.check_unchanged()
+        self._verification.finish()
+
+    def _untiled(self, fills: Sequence[Fill]) -> Iterator[Fill]:
+        """A tensor that is stored in tiles is filled from those that it overlaps."""
+        overlaps = []
+        for fill in fills:
+            if isinstance(source := fill.stored.source, Tiled):
+                overlaps += [(fill, *overlap) for overlap in source.overlaps(fill.stored)]
+            else:
+                yield fill
+        for fill, tile, box, index in with_headers(overlaps, lambda each: each[1].headers()):
+            part = tile.stored().cut(box)
+            assert part is not None  # Only packed types cannot be cut, and no tile has one.
+            if fill.stored.source in self._verified_tiles:
+                self._verification.include([part])
+            yield Fill(part, fill.destination[index] if index else fill.destination, fill.stream)
+
+    def _run(self, jobs: Iterator[_Job], sources: list[Source], threads: int, meter: Meter) -> None:
+        self._sources |= dict.fromkeys(sources)
+        if not any(source.is_remote for source in sources):
+            return Crew(jobs, self._reader.work).run(threads, meter)
+        with contextlib.closing(ahead(jobs, lambda job: job.source)) as fetched:
+            return Crew(fetched, self._reader.work).run(min(threads, _MOST_REMOTE_THREADS), meter)
 
 
 def _threads_for(nbytes: int) -> int:
@@ -93,10 +134,18 @@ def _jobs(groups: dict[tuple[Source, Any], list[Pair]]) -> Iterator[_Job]:
 
             limit = ring.CHUNK_BYTES
         cut = spans(sorted(pairs, key=lambda pair: pair[0].offset), limit, _LARGEST_GAP)
-        if source.is_sequential:
-            yield _Job(source, stream, cut)
-        else:
-            yield from (_Job(source, stream, run) for run in _runs(cut))
+        yield from _jobs_for(source, stream, cut)
+
+
+def _jobs_for(source: Source, stream: Any, cut: Iterable[Span]) -> Iterator[_Job]:
+    if source.is_sequential:
+        yield _Job(source, stream, cut)
+    elif source.is_remote:
+        for run in _runs(cut, REQUEST_BYTES):
+            yield _Job(Fetched(source, [(span.start, span.end) for span in run]), stream, run)
+    else:
+        # Threads that took turns at small spans would both fault, and clear, the same huge page.
+        yield from (_Job(source, stream, run) for run in _runs(cut, 2 * _BYTES_PER_THREAD))
 
 
 def _gap_jobs(gaps: dict[Source, list[range]]) -> Iterator[_Job]:
@@ -107,18 +156,15 @@ def _gap_jobs(gaps: dict[Source, list[range]]) -> Iterator[_Job]:
             for gap in ranges
             for start in gap[::BUFFER_BYTES]
         ]
-        if source.is_sequential:
-            yield _Job(source, None, cut)
-        else:
-            yield from (_Job(source, None, [span]) for span in cut)
+        yield from _jobs_for(source, None, cut)
 
 
-def _runs(cut: Iterator[Span]) -> Iterator[list[Span]]:
-    """Threads that took turns at small spans would both fault, and clear, the same huge page."""
+def _runs(cut: Iterable[Span], least_bytes: int) -> Iterator[list[Span]]:
     run, nbytes = [], 0
     for span in cut:
         run.append(span)
-        if (nbytes := nbytes + span.end - span.start) >= 2 * _BYTES_PER_THREAD:
+        nbytes += span.end - span.start
+        if nbytes >= least_bytes or len(run) == _LONGEST_RUN:
             yield run
             run, nbytes = [], 0
     if run:

@@ -6,7 +6,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from typing import Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, cast, overload
 
 from interop.api.functions import source_or_shards, source_view
 from interop.checkpoint import background, limits, numpy_format, safetensors_format
@@ -17,6 +17,7 @@ from interop.checkpoint.joint_saving import Item, Plan, begin_jointly, detached,
 from interop.checkpoint.paths import NPY, NPZ, SAFETENSORS, PathLike, suffix_of
 from interop.checkpoint.progress import Meter, Progress, reporter
 from interop.checkpoint.replacing import Replacement
+from interop.checkpoint.stored import Stored
 from interop.checkpoint.tree_writer import SplitTree, split_tree
 from interop.checkpoint.writing import file_writer, write_tensors
 from interop.copying.checks import check_cast
@@ -26,7 +27,7 @@ from interop.errors import ArgumentError, ArgumentTypeError, locate
 from interop.routing.framework import framework_of, target_named
 from interop.routing.placing import local_pieces
 from interop.routing.request import cast_for, request_for_new
-from interop.routing.shards import Sharded
+from interop.routing.shards import Piece, Sharded, whole
 from interop.routing.tree_conversion import check_kinds
 from interop.routing.trees import leaves_by_name
 
@@ -223,11 +224,12 @@ def _items_of(tree: SplitTree, dtype: object, suffix: str) -> dict[str, Item]:
     request = request_for_new(target_named("interop"), dtype, None, None, label="save")
     request.in_tree = suffix != NPY or "" not in tree.tensors
     check = (safetensors_format if suffix == SAFETENSORS else numpy_format).check_writable
+    view_of = source_or_shards if suffix == SAFETENSORS else source_view
     items, dtypes = {}, []
     for name, value in tree.tensors.items():
         try:
-            source = (source_or_shards if suffix == SAFETENSORS else source_view)(value)
-            tensor = (pieces := local_pieces(source))[0].view
+            source = value if isinstance(value, Stored) else view_of(value)
+            tensor = (pieces := _pieces_of(source))[0].view
             is_sharded = isinstance(source, Sharded)
             items[name] = item = Item(
                 source.shape, cast_for(request, tensor.dtype), pieces, is_sharded
@@ -244,6 +246,13 @@ def _items_of(tree: SplitTree, dtype: object, suffix: str) -> dict[str, Item]:
     if suffix == NPY and len(items) != 1:
         raise ArgumentError(f"{NPY} holds one tensor, not {len(items)}; save as {NPZ}")
     return items
+
+
+def _pieces_of(source: Any) -> list[Piece]:
+    """The command `convert` gives a Stored for what is read only as it is written."""
+    if isinstance(source, Stored):
+        return [Piece(whole(source.shape), cast(Tensor, source))]
+    return local_pieces(source)
 
 
 def _save_npy(

@@ -49,6 +49,10 @@ class Stored:
         self.encoding = encoding
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.bits // 8
 

@@ -1,13 +1,15 @@
 """torch.save's files: a zip file since torch 1.6, and a row of pickles before that."""
 
 import io
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import IO, Any
 
 from interop.checkpoint import limits, plain_data
 from interop.checkpoint.contents import Contents, Steps, first_few, map_leaves
-from interop.checkpoint.files import SEVERAL_SAVES, Cursor, File, Source
+from interop.checkpoint.files import SEVERAL_SAVES, Cursor, File, Source, with_headers
+from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.plain_data import expect
 from interop.checkpoint.safetensors_format import cut_off
 from interop.checkpoint.stored import (
@@ -39,6 +41,11 @@ _STORAGES = {
     "Bool": "bool",
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
+}
+# Their values are never read, but the legacy format needs their sizes to find the other storages.
+_QUANTIZED_STORAGES = {
+    **{f"torch.{kind}Storage": "uint8" for kind in ("QInt8", "QUInt8", "QUInt4x2", "QUInt2x4")},
+    "torch.QInt32Storage": "int32",
 }
 
 
@@ -104,7 +111,7 @@ def _with_attributes(function: Any, kind: object, arguments: Any, attributes: ob
     is_rebuilder = expect(function, Global).name.startswith("torch._utils.")
     if not is_rebuilder or len(expect(arguments, tuple)) > 8:
         raise TypeError(f"{function.name} makes no tensor of these arguments")
-    return function.call(*arguments)
+    return function.apply(arguments)
 
 
 def _device(kind: object, index: object = None) -> str:
@@ -124,7 +131,7 @@ _CALLS: dict[str, Callable[..., object] | None] = {
     "torch.Tensor": None,
     "torch.nn.parameter.Parameter": None,
 }
-_NAMES: dict[str, object] = {
+NAMES: dict[str, object] = {
     **plain_data.NAMES,
     **{name: Global(name, call) for name, call in _CALLS.items()},
     **{
@@ -138,6 +145,7 @@ _NAMES: dict[str, object] = {
         for module in ("torch", "torch.cuda")
         for kind, dtype in _STORAGES.items()
     },
+    **{name: Global(name, dtype=DType(dtype)) for name, dtype in _QUANTIZED_STORAGES.items()},
     "torch.storage.UntypedStorage": Global("torch.storage.UntypedStorage", dtype=DType("uint8")),
 }
 
@@ -148,10 +156,14 @@ class _Pickle:
     def __init__(self, stream: IO[bytes]) -> None:
         self.storages: dict[str, _Storage] = {}
         self._tensor_count = 0
-        self._tree = unpickle(stream, _NAMES, self._load_storage)
+        self._tree = unpickle(stream, NAMES, self._load_storage)
 
-    def _load_storage(self, identity: Any) -> Stored:
-        tag, kind, key, _, count, *view = expect(identity, tuple)[:6]
+    def _load_storage(self, identity: Any) -> object:
+        if expect(identity, tuple)[0] == "module":  # The legacy format keeps a class's source.
+            return identity[1]
+        tag, kind, key, _, count, *view = identity[:6]
+        if isinstance(kind, Placeholder):
+            return kind
         dtype = expect(kind, Global).dtype
         if tag != "storage" or dtype is None or not is_count(count):
             raise FormatError("it refers to something that is not a storage")
@@ -163,6 +175,8 @@ class _Pickle:
         _, first, length = view[0] if view and view[0] is not None else (None, 0, count)
         if not (is_count(first) and is_count(length) and first + length <= count):
             raise FormatError(f"a view reaches outside storage {key!r}")
+        if kind.name in _QUANTIZED_STORAGES:
+            return Placeholder(kind.name)
         return Stored(storage, first * dtype.itemsize, dtype, (length,))
 
     def tree(self, places: dict[str, tuple[Source, int]], swapped: bool) -> object:
@@ -170,7 +184,7 @@ class _Pickle:
 
         def finish(steps: Steps, leaf: Any) -> object:
             if isinstance(leaf, Global):
-                raise FormatError(f"it holds {leaf.name} itself, which is not plain data")
+                return Placeholder(leaf.name)
             if isinstance(leaf, Unfinished):
                 leaf = leaf.finish()
             if not isinstance(leaf, Stored):
@@ -213,8 +227,10 @@ def read_zip(archive: Archive, folder: str) -> Contents:
     limits.check_header_size(data.file_size, "its pickle")
     saved = _Pickle(io.BytesIO(archive.read_whole(data)))
     places = {}
-    for key, storage in saved.storages.items():
-        if (member := members.get(f"{folder}/data/{key}")) is None:
+    by_member = {f"{folder}/data/{key}": storage for key, storage in saved.storages.items()}
+    for name in archive.in_turn(by_member):
+        key, storage = by_member[name].key, by_member[name]
+        if (member := members.get(name)) is None:
             raise FormatError(f"storage {key!r} is missing")
         if member.file_size != storage.nbytes:
             raise FormatError(
@@ -240,7 +256,9 @@ def read_legacy(file: File) -> Contents:
         raise FormatError("its list of storages is damaged")
     places: dict[str, tuple[Source, int]] = {}
     reached = stream.tell()
-    for key in keys:
+    sizes = [8 + saved.storages[key].nbytes if key in saved.storages else 0 for key in keys]
+    starts = zip(keys, itertools.accumulate(sizes, initial=reached), strict=False)
+    for key, _ in with_headers(starts, lambda pair: [(file, pair[1], 8)]):
         if key not in saved.storages or key in places:
             raise FormatError(f"storage {key!r} belongs to no tensor, or is listed twice")
         storage = saved.storages[key]

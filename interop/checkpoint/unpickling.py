@@ -1,5 +1,7 @@
 """Reads a pickle as data. It imports nothing, and calls only the functions that it is given.
 
+Any other name, and whatever the pickle makes with one, becomes a Placeholder.
+
 It builds on the standard library's Python unpickler. The C one cannot be kept from allocating
 whatever size a file names, or from overflowing the stack when it hashes a deep tuple.
 """
@@ -16,10 +18,11 @@ from typing import IO, Any, ClassVar
 import numpy as np
 
 from interop.checkpoint import limits
+from interop.checkpoint.placeholders import Placeholder
+from interop.checkpoint.stored import Stored
 from interop.core.dtype import DType
 from interop.errors import FormatError, InteropError, LimitError
 
-_SIMPLE_KEYS = (str, bytes, float, complex, type(None), np.generic, DType)
 _LONGEST_KEY = 64
 _BYTES_BETWEEN_CHECKS = 1 << 16
 _FAULTS = (pickle.UnpicklingError, struct.error, LookupError, TypeError, ValueError)
@@ -27,11 +30,19 @@ _FAULTS = (pickle.UnpicklingError, struct.error, LookupError, TypeError, ValueEr
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Global:
-    """What a pickle gets for a name. With no `call`, it can only be an argument."""
+    """What a pickle gets for a name. With no `call`, it is of use only as an argument."""
 
     name: str
     call: Callable[..., object] | None = None
     dtype: DType | None = None  # For a class of storage.
+    takes_placeholders: bool = False
+
+    def apply(self, arguments: Sequence[object]) -> object:
+        """What is made of a placeholder is one too. A class comes after its rebuilder."""
+        foreign = [argument for argument in arguments if isinstance(argument, Placeholder)]
+        if foreign and not self.takes_placeholders:
+            return Placeholder(foreign[-1].class_name)
+        return Placeholder(self.name) if self.call is None else self.call(*arguments)
 
 
 class Unfinished:
@@ -44,9 +55,23 @@ class Unfinished:
         raise NotImplementedError
 
 
+class Record(Unfinished):
+    """An object of a class that the caller has named, as its state alone."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.state: Any = None
+
+    def set_state(self, state: Any) -> None:
+        self.state = state
+
+
+_SIMPLE_KEYS = (str, bytes, float, complex, type(None), np.generic, DType, Placeholder, Record)
+
+
 def checked_keys(keys: Iterable[Any]) -> list[Any]:
     """Only keys that are quick to hash, and unlikely to collide, keep a dict's cost linear."""
-    keys = list(keys)
+    keys = list(map(_as_key, keys))
     for key in keys:
         parts = [key]
         for part in parts:
@@ -55,6 +80,15 @@ def checked_keys(keys: Iterable[Any]) -> list[Any]:
             elif not (part.bit_length() <= 64 if isinstance(part, int) else _is_simple(part)):
                 raise FormatError("a key of a dict or set is not a string, number or short tuple")
     return keys
+
+
+def _as_key(key: object) -> object:
+    """An optimizer's state has tensors for keys, and Lightning's once had classes."""
+    if isinstance(key, Global):
+        return Placeholder(key.name)
+    if isinstance(key, Stored | Unfinished) and not isinstance(key, Record):
+        return Placeholder("torch.Tensor" if isinstance(key, Stored) else "numpy.dtype")
+    return key
 
 
 def _is_simple(value: object) -> bool:
@@ -126,7 +160,14 @@ class _Unpickler(pickle._Unpickler):
     def _append(self) -> None:
         self._contained += 1
         value = self.stack.pop()
-        self.stack[-1].append(value)
+        self._extend([value])
+
+    def _appends(self) -> None:
+        self._extend(self.pop_mark())
+
+    def _extend(self, items: list[Any]) -> None:
+        if not isinstance(target := self.stack[-1], Placeholder):
+            list.extend(target, items)
 
     def _short_tuple(self, length: int) -> None:
         self._contained += length
@@ -134,28 +175,26 @@ class _Unpickler(pickle._Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}"
-        if path not in self._names:
-            raise FormatError(
-                f"it asks for {path[:200]}, which is neither a dense tensor nor plain data. No "
-                "code in a file is run here; save a state_dict of ordinary tensors in its place"
-            )
-        return self._names[path]
+        return self._names[path] if path in self._names else Placeholder(path)
 
     def get_extension(self, code: int) -> None:
         raise FormatError(f"it asks for pickle extension {code}, which is not plain data")
 
     def _call(self, function: object, arguments: object) -> object:
-        if not isinstance(function, Global) or function.call is None:
-            raise FormatError(f"it calls {getattr(function, 'name', 'what is no function')}")
+        if not isinstance(function, Global | Placeholder):
+            raise FormatError("it calls what is no function")
         if not isinstance(arguments, tuple | list):
             raise TypeError("the arguments of a call are not a tuple")
         self._charge([arguments, *arguments])
         self._use_up(arguments)
-        return function.call(*arguments)
+        if isinstance(function, Placeholder):
+            return Placeholder(function.class_name)
+        return function.apply(arguments)
 
     def _charge(self, values: Iterable[object]) -> None:
         """A few bytes can have one large value copied again and again."""
-        self._copied += sum([len(value) for value in values if isinstance(value, Sized)])
+        sized = [v for v in values if isinstance(v, Sized) and not isinstance(v, Placeholder)]
+        self._copied += sum(map(len, sized))
         if self._copied > 8 * self._input.count:
             raise LimitError("its pickle copies the same values over and over")
 
@@ -167,12 +206,14 @@ class _Unpickler(pickle._Unpickler):
         self.stack[-1] = self._call(self.stack[-1], arguments)
 
     def _new_with_keywords(self) -> None:
-        if self.stack.pop():
+        if self.stack.pop() and not isinstance(self.stack[-2], Placeholder):
             raise TypeError("a call has keyword arguments")
         self._reduce()
 
     def _build(self) -> None:
         state, target = self.stack.pop(), self.stack[-1]
+        if isinstance(target, Placeholder):
+            return
         if isinstance(target, Unfinished):
             target.set_state(state)
         elif type(target) is Namespace and type(state) is dict:
@@ -187,7 +228,9 @@ class _Unpickler(pickle._Unpickler):
             vars(target)["_metadata"] = state["_metadata"]
 
     def _update(self, items: list[Any]) -> None:
-        if not isinstance(target := self.stack[-1], dict):
+        if isinstance(target := self.stack[-1], Placeholder):
+            return
+        if not isinstance(target, dict):
             raise TypeError(f"it sets an item of a {type(target).__name__}")
         self._contained -= len(items) // 2  # The keys.
         for key, value in zip(checked_keys(items[::2]), items[1::2], strict=True):
@@ -207,8 +250,9 @@ class _Unpickler(pickle._Unpickler):
         self._update(items)
 
     def _add_items(self) -> None:
-        items = checked_keys(self.pop_mark())
-        set.update(self.stack[-1], items)
+        items = self.pop_mark()
+        if not isinstance(target := self.stack[-1], Placeholder):
+            set.update(target, checked_keys(items))
 
     def _frozenset(self) -> None:
         items = checked_keys(self.pop_mark())
@@ -220,6 +264,7 @@ class _Unpickler(pickle._Unpickler):
     dispatch: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch | {
         pickle.BINPERSID[0]: _storage,
         pickle.APPEND[0]: _append,
+        pickle.APPENDS[0]: _appends,
         pickle.TUPLE1[0]: partial(_short_tuple, length=1),
         pickle.TUPLE2[0]: partial(_short_tuple, length=2),
         pickle.TUPLE3[0]: partial(_short_tuple, length=3),
@@ -240,7 +285,7 @@ class _Unpickler(pickle._Unpickler):
 def unpickle(
     stream: IO[bytes], names: Mapping[str, object], persistent_load: Callable[[Any], object]
 ) -> Any:
-    """The next object in the stream. `names` has a value for each "module.name" that it may use."""
+    """The next object in the stream. `names` has a value for each "module.name" that is known."""
     unpickler = _Unpickler(stream, names)
     unpickler.persistent_load = persistent_load  # type: ignore[method-assign,assignment]
     try:

@@ -17,6 +17,7 @@ from interop.api import copy_many, empty
 from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
 from interop.checkpoint.mapping import PageTrimmer
 from interop.checkpoint.progress import Meter
+from interop.checkpoint.rewriting import write_stored
 from interop.checkpoint.stored import Stored
 from interop.core.buffer import Buffer
 from interop.core.tensor import Tensor
@@ -33,15 +34,25 @@ _fallocate = ctypes.CDLL(None, use_errno=True).fallocate
 _fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64]
 
 
-def write_tensors(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:
-    """The pairs come in the file's order, and so do the writes."""
-    for _, group in itertools.groupby(pairs, lambda pair: pair[1].buffer.device):
+def write_tensors(
+    pairs: Iterable[tuple[Stored, Tensor | Stored]], write: Write, meter: Meter
+) -> None:
+    """The pairs come in the file's order, and so do the writes. A Stored is read on the way."""
+    any_pairs: Iterable[Any] = pairs
+    for device, group in itertools.groupby(any_pairs, lambda pair: _device_of(pair[1])):
+        if device is None:
+            write_stored(list(group), write, meter)
+            continue
         first = next(group)
         same_device = itertools.chain([first], group)  # noqa: B031
         if is_on_host(first[1]):
             _write_from_host(same_device, write, meter)
         else:
             _write_from_gpu(same_device, first[1], write, meter)
+
+
+def _device_of(values: Tensor | Stored) -> object:
+    return None if isinstance(values, Stored) else values.buffer.device
 
 
 def write_box(place: Stored, box: Box, tensor: Tensor, write: Write, meter: Meter) -> None:

@@ -5,12 +5,22 @@ import contextlib
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from interop.checkpoint import limits
-from interop.checkpoint.files import SEVERAL_SAVES, Checksum, Cursor, File, ReadInto, Source, naming
+from interop.checkpoint.files import (
+    SEVERAL_SAVES,
+    Checksum,
+    Cursor,
+    File,
+    ReadInto,
+    Source,
+    naming,
+    with_headers,
+)
 from interop.errors import FormatError, InteropError
 
+TAIL_BYTES = 1024  # The records that end a zip file, and a short directory.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DEFLATE_RATIO = 1032  # No deflate stream expands by more.
 _ENCRYPTED = 1
@@ -45,7 +55,10 @@ class Archive:
         self.file = file
         self._checksums: list[Checksum] = []
         file.checksums = self._checksums
-        with _translating("it starts as a zip file does, but is cut off or damaged"):
+        with (
+            file.expecting(max(0, file.nbytes - TAIL_BYTES), TAIL_BYTES),
+            _translating("it starts as a zip file does, but is cut off or damaged"),
+        ):
             self.zip = zipfile.ZipFile(_CountingCursor(file))
         self.members = {member.filename: member for member in self.zip.infolist()}
         if sum(member.compress_size for member in self.members.values()) > file.nbytes:
@@ -57,6 +70,16 @@ class Archive:
     @property
     def stored_bytes(self) -> int:
         return sum(member.file_size for member in self.members.values())
+
+    def in_turn(self, names: Iterable[str], nbytes: int = 0) -> Iterator[str]:
+        """The same names, with each member's local header and `nbytes` more fetched ahead."""
+
+        def header_of(name: str) -> list[tuple[File, int, int]]:
+            if (member := self.members.get(name)) is None:
+                return []
+            return [(self.file, member.header_offset, _LOCAL_HEADER.size + nbytes)]
+
+        return with_headers(names, header_of)
 
     def locate(self, member: zipfile.ZipInfo) -> tuple[Source, int]:
         """Where a member's bytes start."""

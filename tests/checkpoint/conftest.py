@@ -3,6 +3,7 @@ import pytest
 import interop
 from interop.backends.cpu.engine import num_threads
 from interop.checkpoint import cutting, reading, writing
+from tests.checkpoint import servers
 
 
 @pytest.fixture
@@ -24,3 +25,16 @@ def small_pieces(monkeypatch):
 def any_pieces(request):
     if request.param == "in pieces":
         request.getfixturevalue("small_pieces")
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves the test's own folder."""
+    with servers.Server(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with servers.s3_server() as client_and_options:
+        yield client_and_options

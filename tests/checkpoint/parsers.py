@@ -62,6 +62,8 @@ def check(data, folder):
 
 def seeds(folder):
     import argparse
+    import collections
+    import datetime
 
     import torch
 
@@ -78,8 +80,10 @@ def seeds(folder):
     plain = [argparse.Namespace(a={1}), np.float32(2), np.ones(2), np.array(["a"]), b"a", 1j]
     tensors = [torch.ones(2, 3).T[1:], torch.ones(3, dtype=torch.complex64).conj()]
     tensors += [torch.zeros(24, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)]
+    foreign = {datetime.date: collections.deque([datetime.date.min]), "a": np.array([None])}
+    foreign |= {"meta": torch.nn.Parameter(torch.empty(1, device="meta")), "m": torch.nn.ReLU()}
     for protocol in (2, 5):
-        for value in (tensors, {"w": torch.nn.Parameter(torch.ones(6)), (1, 2): plain}):
+        for value in (tensors, foreign, {"w": torch.nn.Parameter(torch.ones(6)), (1, 2): plain}):
             torch.save(value, file := io.BytesIO(), pickle_protocol=protocol)
             yield b"\1" + zipfile.ZipFile(file).read("archive/data.pkl")
     header = {"__metadata__": {"a": "b"}, "a": support.entry("F4", [2, 4], 0, 4)}

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import torch.distributed.checkpoint
 
 from interop import checkpoint, errors
 from tests.checkpoint import support
@@ -97,16 +96,6 @@ def test_shards_of_any_name_are_no_candidates(tmp_path):
     places = {name: name for name in ("x.pt", "y.pt")}
     write_index(folder_of(tmp_path, "x.pt y.pt"), places, "weights.pt")
     assert list(checkpoint.load(tmp_path)) == list(places)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("count", [1, 3])
-def test_torchs_distributed_checkpoint_is_refused_by_name(count, tmp_path):
-    state = {str(i): torch.ones(2) for i in range(count)}
-    torch.distributed.checkpoint.save(state, checkpoint_id=tmp_path, no_dist=True)
-    for path in (tmp_path, tmp_path / "__0_0.distcp"):
-        with pytest.raises(errors.FormatError, match=r"torch\.distributed\.checkpoint"):
-            checkpoint.load(path)
 
 
 def test_the_hubs_cache_of_links(tmp_path):

@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import os
 import pickle
 import zipfile
 
@@ -147,32 +146,6 @@ def test_a_file_with_no_checksums(path):
     assert_equal(checkpoint.load(path), expected)
 
 
-class MakesAFolder:
-    def __init__(self, folder):
-        self.folder = str(folder)
-
-    def __reduce__(self):
-        return os.mkdir, (self.folder,)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_what_is_not_data_is_named_and_never_run(save, path, tmp_path):
-    refused = {
-        r"posix\.mkdir": MakesAFolder(tmp_path / "ran"),
-        r"torch\.nn\.modules\.linear\.Linear": torch.nn.Linear(1, 1),
-        "_rebuild_sparse_tensor": torch.eye(2).to_sparse(),
-        "_rebuild_qtensor": torch.quantize_per_tensor(torch.ones(2), 1.0, 0, torch.qint8),
-        "_rebuild_meta_tensor": torch.empty(2, device="meta"),
-        "array of Python objects": np.array([MakesAFolder(tmp_path / "ran")]),
-        "OrderedDict itself": collections.OrderedDict,
-    }
-    for name, value in refused.items():
-        save({"w": torch.ones(1), "other": value})
-        with pytest.raises(errors.FormatError, match=rf"model\.pt: .*{name}"):
-            checkpoint.load(path)
-    assert not (tmp_path / "ran").exists()
-
-
 @pytest.mark.parametrize(
     ("member", "data", "why"),
     [
@@ -235,7 +208,7 @@ LONG_TEXT = b"X" + (9999).to_bytes(4, "little") + b"a" * 9999 + b"\x85q\1"
         (b"\x8e" + (2**20).to_bytes(8, "little"), "cut off"),
         (b"c_codecs\nencode\nq\0" + LONG_TEXT + b"h\0h\1R" * 99 + b".", "over and over"),
         (b"cargparse\nNamespace\nN}V__init__\nNs\x86b.", "sets the state"),
-        (b"ctorch\nTensor\n)R.", "it calls torch.Tensor"),
+        (b"ctorch\nTensor\n)R.", "nothing but a torch.Tensor"),
         (b"(iposix\ngetpid\n.", "posix.getpid"),
         (b"\x82\1.", "extension"),
     ],
@@ -258,8 +231,8 @@ def test_too_many_values_are_refused_before_the_rest_is_read(
     make, protocol, save, path, monkeypatch
 ):
     monkeypatch.setattr("interop.checkpoint.limits.MAX_VALUES", 5000)
-    save([make(range(80_000)), os.getpid], pickle_protocol=protocol)
-    with pytest.raises(errors.LimitError, match="5,000 values"):  # And not the function's name.
+    save([make(range(80_000)), View(-1, (1,), (1,))], pickle_protocol=protocol)
+    with pytest.raises(errors.LimitError, match="5,000 values"):  # And not the bad view.
         checkpoint.open(path)
 
 

@@ -7,6 +7,7 @@ import pytest
 from tests.sharding.ranks import checks_in, run_checks
 
 RUNS = [("on_jax_devices", 1), ("on_gloo", 2), ("on_gloo", 4), ("on_both", 2), ("on_fake_ranks", 1)]
+RUNS += [("on_saved_shards", 4)]
 failures_of = functools.cache(run_checks)
 
 

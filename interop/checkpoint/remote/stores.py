@@ -1,0 +1,283 @@
+"""Buckets and web servers, through obstore."""
+
+import asyncio
+import base64
+import os
+import re
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from interop.checkpoint.addresses import Address, Store, join
+from interop.checkpoint.crew import wait_for
+from interop.checkpoint.paths import DISTRIBUTED_METADATA, USUAL_NAMES
+from interop.checkpoint.remote import background, failures, objects
+from interop.checkpoint.remote.objects import RemoteFile, Reply, Version
+from interop.checkpoint.remote.redirects import Follower, Target
+from interop.errors import ArgumentError, DownloadError, MissingFrameworkError
+
+_BUCKETS = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az"}
+_BUCKETS |= {"abfs": "abfs", "abfss": "abfss"}
+_REQUESTS_AT_ONCE = 32
+_WHOLE_BYTES = 128 << 20  # In all, from a server that cannot be read by ranges.
+_TIMEOUT, _RETRIES = 20.0, 5
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AZURE_ENDPOINT")
+_USUAL = [name for pair in USUAL_NAMES.items() for name in pair]
+_LIKELY_NAMES = [*_USUAL, *(f"{name}.index.json" for name in _USUAL), DISTRIBUTED_METADATA]
+
+
+def address_of(url: str, scheme: str, options: Mapping[str, Any]) -> Address:
+    if scheme not in (*_BUCKETS, "http", "https"):
+        raise ArgumentError(
+            f"{scheme}:// addresses are not supported; those that are start with hf://, s3://, "
+            "gs://, az://, http:// or https://. For others, pass the file that fsspec opens"
+        )
+    try:
+        import obstore  # noqa: F401
+    except ImportError:
+        raise MissingFrameworkError(
+            f"{scheme}:// addresses need obstore; run pip install 'tensor-interop[remote]'"
+        ) from None
+    store = _Bucket(url, scheme, options) if scheme in _BUCKETS else _Website(url, options)
+    return Address(store, store.named_key)
+
+
+class _Remote(Store):
+    """What buckets and web servers share: options, requests, and the files seen so far."""
+
+    def __init__(self, path: str, options: Mapping[str, Any]) -> None:
+        self.named_key = path.strip("/")
+        self._folders = {"", self.named_key} if path.endswith("/") else {""}
+        self._options = dict(options)
+        self._timeout = self._options.pop("timeout", _TIMEOUT)
+        self._retries = self._options.pop("retries", _RETRIES)
+        if not isinstance(self._timeout, int | float) or not 0 < self._timeout < 1e6:
+            raise ArgumentError("in storage_options, timeout is a positive number of seconds")
+        if type(self._retries) is not int or self._retries < 0:
+            raise ArgumentError("in storage_options, retries is a whole number, 0 or more")
+        self._client_options = {
+            "read_timeout": timedelta(seconds=self._timeout),
+            "timeout": timedelta(hours=1),  # A slow connection is no stalled one.
+            "pool_idle_timeout": timedelta(seconds=5),
+            **self._options.pop("client_options", {}),
+        }
+        backoff = {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=5)}
+        self._retry_config = {
+            "max_retries": self._retries,
+            "retry_timeout": timedelta(seconds=max(60, 3 * self._timeout)),
+            "backoff": {**backoff, "base": 2},
+            **self._options.pop("retry_config", {}),
+        }
+        self._files: dict[str, RemoteFile] = {}
+        self._listings: dict[str, Sequence[str]] = {}
+        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._room = _WHOLE_BYTES
+
+    def _made(self, make: Any, url: str, client_options: dict[str, Any]) -> Any:
+        try:
+            return make(
+                url, client_options=client_options, retry_config=self._retry_config, **self._options
+            )
+        except Exception as error:
+            # Its message may quote a value, so only the names that it mentions are passed on.
+            given = [*self._options, *self._client_options]
+            named = [name for name in given if re.search(rf"\b{re.escape(name)}\b", str(error))]
+            why = f"{type(error).__name__}{''.join(f', at {name!r}' for name in named[:1])}"
+        raise ArgumentError(
+            f"{self.label(self.named_key)}: obstore refuses the address, or the settings in "
+            f"storage_options or the environment ({why})"
+        )
+
+    async def _route(self, key: str) -> tuple[Any, str]:
+        """One of obstore's stores, and the key's path in it."""
+        raise NotImplementedError
+
+    def _forget_route(self, key: str) -> bool:
+        """Whether another route may be found."""
+        return False
+
+    async def get(self, key: str, span: tuple[int, int] | None, tag: str | None) -> Reply:
+        from obstore import exceptions
+
+        options: Any = ({"range": span} if span else {}) | ({"if_match": tag} if tag else {})
+        async with self._turns:
+            for attempt in range(self._retries + 1):
+                store, path = await self._route(key)
+                version = None
+                try:
+                    response = await store.get_async(path, options=options)
+                    version = Version.of(response.meta)
+                    if span is None and not attempt and not self._take_room(version.nbytes):
+                        return Reply(status=objects.TOO_LARGE)
+                    return Reply(version, await response.bytes_async())
+                except exceptions.NotSupportedError:
+                    return Reply(status=objects.NO_RANGES)
+                except (exceptions.BaseError, OSError, ValueError) as error:
+                    status, why = failures.status_of(error), failures.describe(error)
+                    if status in (objects.MISSING, objects.CHANGED, objects.PAST_THE_END):
+                        return Reply(status=status)
+                # obstore has retried the request, but resumes a cut body only if it has an ETag.
+                is_cut = version is not None and version.tag is None
+                if not is_cut and not (status == 403 and not attempt and self._forget_route(key)):
+                    break
+        refusal = DownloadError(f"{self.label(key)}: {why}")
+        refusal.status = status
+        raise refusal
+
+    def _take_room(self, nbytes: int) -> bool:
+        self._room -= nbytes
+        return self._room >= 0
+
+    def open(self, key: str) -> RemoteFile:
+        if key not in self._files:
+            self._files[key] = RemoteFile(self, Address(self, key))
+        return self._files[key]
+
+    def is_file(self, key: str) -> bool:
+        return key not in self._folders and self.open(key).exists()
+
+    def prepare(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self.open(key).begin()
+
+    def names_in(self, key: str) -> Sequence[str]:
+        if key not in self._listings:
+            self._listings[key] = self._list(key)
+        return self._listings[key]
+
+    def _list(self, key: str) -> Sequence[str]:
+        """Without a listing, all that can be done is to ask for the usual names."""
+        self.prepare([join(key, name) for name in _LIKELY_NAMES])
+        names, refusals = [], []
+        for name in _LIKELY_NAMES:
+            try:
+                names += [name] * self.is_file(join(key, name))
+            except DownloadError as refusal:
+                if refusal.status != 403:  # What S3 says of a missing key, to one who may not list.
+                    raise
+                refusals.append(refusal)
+        if refusals and not names:
+            raise refusals[0]
+        return names
+
+
+class _Bucket(_Remote):
+    def __init__(self, url: str, scheme: str, options: Mapping[str, Any]) -> None:
+        from obstore.store import from_url
+
+        # A key may have any character in it, so there is no query and nothing is unquoted.
+        bucket, _, path = url.partition("://")[2].partition("/")
+        if not re.fullmatch(r"[\w.-]+(@[\w.-]+)?" if "abfs" in scheme else r"[\w.-]+", bucket):
+            raise ArgumentError(
+                f"{scheme}:// must be followed by a bucket's name; give any endpoint and "
+                "credentials in storage_options"
+            )
+        if re.search(r"\?.*=", path):
+            raise ArgumentError(
+                f"a {scheme}:// address takes no query; give credentials in storage_options, or "
+                "pass the signed https:// address"
+            )
+        super().__init__(path, options)
+        self._root = f"{scheme}://{bucket}"
+        if self.named_key and not set(self.named_key.split("/")).isdisjoint(("", ".", "..")):
+            raise ArgumentError(f"{url} has an empty part, or one of dots, which obstore refuses")
+        settings = [*self._options.values(), *map(os.environ.get, _ENDPOINT_VARIABLES)]
+        if any(isinstance(value, str) and value.startswith("http://") for value in settings):
+            self._client_options.setdefault("allow_http", True)
+        self._store = self._made(from_url, f"{_BUCKETS[scheme]}://{bucket}", self._client_options)
+
+    def label(self, key: str) -> str:
+        return f"{self._root}/{key}"
+
+    async def _route(self, key: str) -> tuple[Any, str]:
+        return self._store, key
+
+    def _list(self, key: str) -> Sequence[str]:
+        listing = wait_for(background.start(self._request_listing, key))
+        if listing is None:
+            return super()._list(key)
+        files = {meta["path"]: meta for meta in listing["objects"] if meta["path"] != key}
+        for path, meta in files.items():  # So all are of the versions that one moment had.
+            self._files.setdefault(path, RemoteFile(self, Address(self, path), Version.of(meta)))
+        return [path.rpartition("/")[2] for path in [*files, *listing["common_prefixes"]]]
+
+    async def _request_listing(self, key: str) -> Any:
+        from obstore import exceptions
+
+        try:
+            return await self._store.list_with_delimiter_async(key or None)
+        except (exceptions.BaseError, OSError, ValueError) as error:
+            status, why = failures.status_of(error), failures.describe(error)
+        if status in (403, 404):
+            return None
+        raise DownloadError(f"{self.label(key)}: {why}")
+
+
+class _Website(_Remote):
+    """A folder's files get the query and the headers that its own address has."""
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        try:
+            parts = urlsplit(url)
+            is_valid = bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            is_valid = False
+        if not is_valid:
+            raise ArgumentError("the address has no valid host and port")
+        super().__init__(parts.path, options)
+        self._root = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        self._query = f"?{parts.query}" if parts.query else ""
+        self._headers = self._client_options.pop("default_headers", {}) | self._options.pop(
+            "headers", {}
+        )
+        if parts.username is not None:
+            pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            self._headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        if self._options:
+            raise ArgumentError(
+                f"for a URL, storage_options has no {next(iter(self._options))!r}; it takes "
+                "headers, timeout, retries, client_options and retry_config"
+            )
+        self._client_options.setdefault("allow_http", parts.scheme == "http")
+        self._follower = Follower(self._client_options, self._timeout, self._retries)
+        self._targets: dict[str, Target] = {}
+        self._stores: dict[tuple[str, bool], Any] = {}
+
+    def label(self, key: str) -> str:
+        return f"{self._root}/{key}"
+
+    def _url_of(self, key: str) -> str:
+        """What the caller wrote is kept as it is, since a signature covers its spelling."""
+        given = self.named_key.split("/")
+        parts = [
+            quote(part, safe="%!$&'()*+,;=:@" if given[place : place + 1] == [part] else "")
+            for place, part in enumerate(key.split("/"))
+        ]
+        return f"{self._root}/{'/'.join(parts)}{self._query}"
+
+    async def _route(self, key: str) -> tuple[Any, str]:
+        from obstore.store import HTTPStore
+
+        if (target := self._targets.get(key)) is None:
+            given = target = Target(self._url_of(key), self._headers)
+            if self._query or self._headers:
+                label = self.label(key)
+                target = await background.in_thread(lambda: self._follower.follow(given, label))
+            self._targets[key] = target
+        # The files of a folder share a store, and so its connections, if it spells their names so.
+        url, path = target.url, ""
+        if match := re.fullmatch(r"(.+://[^/?]+[^?]*)/(\w[\w.-]*)(\?.*)?", url, re.ASCII):
+            url, path = match[1] + (match[3] or ""), match[2]
+        if (which := (url, bool(target.headers))) not in self._stores:
+            options = self._client_options | {"default_headers": dict(target.headers)}
+            self._stores[which] = self._made(HTTPStore, url, options)
+        return self._stores[which], path
+
+    def _forget_route(self, key: str) -> bool:
+        """A redirect often leads to an address that expires."""
+        target = self._targets.get(key)
+        if target is not None and target.url == self._url_of(key):
+            return False
+        self._targets.pop(key, None)
+        return True
