@@ -45,6 +45,12 @@ GIVEN = {
         os.environ["JAX_NUM_CPU_DEVICES"] = "4"
         os.chdir((folder := tempfile.TemporaryDirectory()).name)
     """,
+    "training.md": """
+        import os, tempfile, torch
+        os.chdir((folder := tempfile.TemporaryDirectory()).name)
+        build_model = lambda: torch.nn.Linear(2, 2)
+        optimizer = torch.optim.AdamW((model := build_model()).parameters())
+    """,
     "pipelines.md": """
         import numpy as np
         model, device = len, "cpu"

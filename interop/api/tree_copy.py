@@ -13,7 +13,8 @@ from interop.api.ties import Fill, find_conflicts, memory_of
 from interop.copying.overlap import find_overlaps
 from interop.copying.writer import writing_to
 from interop.core.tensor import Tensor
-from interop.errors import ArgumentTypeError, MismatchError, ReadOnlyError, locate
+from interop.errors import ArgumentTypeError, InteropError, MismatchError, ReadOnlyError, locate
+from interop.frameworks.templates import has_no_memory
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, is_plain
 from interop.routing.placing import local_pieces, pairs_between
@@ -67,6 +68,8 @@ def copy_trees(
             if name not in sources:
                 continue
             if name not in destinations:
+                if has_no_memory(leaf.value):
+                    raise ReadOnlyError("the destination is abstract")
                 if plain.add(name, leaf, sources[name]):
                     matched.add(name)
                 continue
@@ -80,7 +83,7 @@ def copy_trees(
             else:
                 pairs[name] = _local_pairs(destination, source, stream)
         except Exception as error:
-            locate(error, f"at {name!r}")
+            _locate_in_destination(error, name, leaf)
             raise
     filled = {_identity_of(destinations[name]) for name in pairs}
     tied = {name for name, tensor in destinations.items() if _identity_of(tensor) in filled}
@@ -120,16 +123,26 @@ def _destinations_in(
     tree: object, leaves: dict[str, Leaf], stream: object
 ) -> dict[str, Tensor | Sharded]:
     again, views = named_leaves(tree), {}
-    for name, (value, framework, _) in leaves.items():
+    for name, leaf in leaves.items():
+        value, framework, _ = leaf
         try:
             if framework is not None and not is_plain_value(value):
                 shards = framework.shards_of(value)
                 views[name] = shards or framework.read_destination(value, stream)
                 _check_kept(views[name], value, again[name].value, stream)
         except Exception as error:
-            locate(error, f"at {name!r}")
+            _locate_in_destination(error, name, leaf)
             raise
     return views
+
+
+def _locate_in_destination(error: Exception, name: str, leaf: Leaf) -> None:
+    # An error about gradients has better advice of its own.
+    is_tracked = leaf.framework is not None and leaf.framework.is_tracked(leaf.value)
+    is_stuck = has_no_memory(leaf.value) or (isinstance(error, ReadOnlyError) and not is_tracked)
+    if is_stuck and isinstance(error, InteropError):
+        error.args = (f"{error}. For a new tree with these values, use checkpoint.restore",)
+    locate(error, f"at {name!r}")
 
 
 def _check_kept(view: Tensor | Sharded, value: object, again: object, stream: object) -> None:
@@ -187,9 +200,29 @@ def _mismatch(
     conflicts: list[str],
     is_disjoint: bool,
 ) -> MismatchError:
+    advice = ""
+    if conflicts:
+        advice = "Untie the destinations, or leave all but one of their names out of the source"
+    elif obstacles:
+        advice = "Pass an object's state_dict(), use register_container, or leave these out"
+    elif is_disjoint:
+        advice = "No name is in both trees; rename the source's keys, or nest it to add a prefix"
+    elif not misfits:
+        advice = "Rename the source's keys, or pass strict=False to copy those that match"
+    return mismatch_error(*unmatched, obstacles, misfits, conflicts, advice)
+
+
+def mismatch_error(
+    missing: list[str],
+    unexpected: list[str],
+    obstacles: dict[str, str],
+    misfits: list[str],
+    conflicts: list[str],
+    advice: str,
+) -> MismatchError:
     faults = {
-        "missing from the source": [name for name in unmatched.missing if name not in obstacles],
-        "unexpected in the source": unmatched.unexpected,
+        "missing from the source": [name for name in missing if name not in obstacles],
+        "unexpected in the source": unexpected,
         "that cannot be filled": [f"{name}, as {why}" for name, why in obstacles.items()],
         "of the wrong shape": misfits,
         "tied in the destination, with different values in the source": conflicts,
@@ -199,21 +232,8 @@ def _mismatch(
         if names:
             more = f"; and {len(names) - _MOST_SHOWN:,} more" * (len(names) > _MOST_SHOWN)
             lines.append(f"  {len(names):,} {fault}: {'; '.join(names[:_MOST_SHOWN])}{more}")
-    if conflicts:
-        lines.append(
-            "Untie the destinations, or leave all but one of their names out of the source"
-        )
-    elif obstacles:
-        lines.append("Pass an object's state_dict(), use register_container, or leave these out")
-    elif is_disjoint:
-        lines.append(
-            "No name is in both trees; rename the source's keys, or nest it to add a prefix"
-        )
-    elif not misfits:
-        lines.append("Rename the source's keys, or pass strict=False to copy those that match")
-    error = MismatchError("\n".join(lines))
-    error.missing, error.unexpected = unmatched
-    error.wrong_shapes = misfits
+    error = MismatchError("\n".join([*lines, advice]).rstrip())
+    error.missing, error.unexpected, error.wrong_shapes = missing, unexpected, misfits
     return error
 
 

@@ -1,9 +1,10 @@
 """`checkpoint.load`: the router decides what each result is, and then the files fill it."""
 
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -127,11 +128,19 @@ def load(
     if copy is not None and not isinstance(copy, bool | np.bool_):
         raise ArgumentTypeError(f"copy must be None, True or False, not {copy!r}")
     report = reporter(progress, "Loaded")
-    selection, restarts = None if keys is None else Selection(keys), 0
+    selection = None if keys is None else Selection(keys)
+    return with_restarts(
+        lambda: read_contents(path, selection, nested=True, storage_options=storage_options),
+        lambda contents: _load(contents, request, to, copy, report, verify),
+    )
+
+
+def with_restarts(find: Callable[[], Contents], use: Callable[[Contents], Any]) -> Any:
+    restarts = 0
     while True:
-        contents = read_contents(path, selection, nested=True, storage_options=storage_options)
+        contents = find()
         try:
-            return _load(contents, request, to, copy, report, verify)
+            return use(contents)
         except (MissingFileError, FormatError):
             # Shards are not held open, so a save can remove one before its turn comes.
             if restarts == _MOST_RESTARTS or not contents.are_shards_replaced():
@@ -161,6 +170,28 @@ def _load(
         contents.tree,
         lambda steps, leaf: revived(steps, leaf, next(results) if is_entry(leaf) else leaf),
     )
+
+
+class Wanted(NamedTuple):
+    """A stored tensor, and the arguments of `load` for it alone."""
+
+    name: str
+    stored: Stored
+    to: str
+    dtype: object
+    device: object
+
+
+def load_each(wanted: list[Wanted], report: Report, verify: bool) -> Iterator[Any]:
+    """Reads them all in one pass, each into memory of its own."""
+    slots, fills = deque[_Slot](), []
+    for name, stored, to, dtype, device in wanted:
+        request = request_for_new(target_named(to), dtype, device, None, label="restore")
+        loader = _Loader(request, to, True)
+        slots.append(loader.plan((name,), stored))
+        fills += loader.fills
+    read_tensors(fills, report, verified=[each.stored for each in wanted] if verify else ())
+    return (slots.popleft().deliver() for _ in wanted)
 
 
 def readable(steps: Steps, entry: Stored | Unreadable) -> Stored:

@@ -16,6 +16,7 @@ from interop.checkpoint.origins import Origin, StorageOptions
 from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import PLAIN, Stored
+from interop.checkpoint.tree_reader import Outline
 from interop.core.tensor import Tensor
 from interop.errors import (
     ArgumentError,
@@ -66,8 +67,7 @@ class Checkpoint(Mapping[Any, Any]):
 
     def _look_up(self, entries: dict[Any, Any]) -> Any:
         """Those that cannot be mapped are read together."""
-        if self._is_closed:
-            raise ArgumentError(f"{self._contents.path} has been closed")
+        self._check_open()
         fills: list[Fill] = []
         found: list[Stored] = []
 
@@ -92,6 +92,10 @@ class Checkpoint(Mapping[Any, Any]):
                 return values
             read = {id(fill.destination) for fill in fills}
             return map_leaves(values, lambda _, v: mark_immutable(v) if id(v) in read else v)
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise ArgumentError(f"{self._contents.path} has been closed")
 
     def __contains__(self, key: object) -> bool:
         return key in self._entries
@@ -128,6 +132,18 @@ class Checkpoint(Mapping[Any, Any]):
 
     def __repr__(self) -> str:
         return f"<Checkpoint {str(self._contents.path)!r}, {len(self):,} keys>"
+
+
+def described(checkpoint: Checkpoint) -> tuple[object, bool]:
+    """The tree that `load` would give, with its tensors unread, and whether to verify them."""
+    checkpoint._check_open()
+    contents = checkpoint._contents
+    tree = contents.as_dict()
+    if contents.structure is not None:
+        tree = Outline(contents.structure, tree, None).around(tree, contents.is_as_saved)
+    if not all(file.is_readable() for file in checkpoint._maps):
+        tree = checkpoint._look_up({"": tree})[""]  # A save has removed a shard, but not its map.
+    return tree, checkpoint._verify
 
 
 def _without_placeholders(tree: dict[Any, Any]) -> dict[Any, Any]:

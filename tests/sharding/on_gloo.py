@@ -318,6 +318,26 @@ def await_removal(folder):
         time.sleep(0.05)
 
 
+def check_a_sharded_model_on_the_meta_device_is_restored(world):
+    def build():
+        model = torch.nn.Sequential(torch.nn.Embedding(5, 3), torch.nn.Linear(3, 5))
+        model[1].weight = model[0].weight
+        return model
+
+    torch.manual_seed(0)
+    reference, folder = build(), world.folder / "for meta"
+    checkpoint.save(folder, reference.state_dict(), group=dist.group.WORLD)
+    for is_module in (True, False):
+        with torch.device("meta"):
+            model = fully_shard(build(), mesh=world.line)
+        with no_communication(world):
+            restored = checkpoint.restore(model if is_module else model.state_dict(), folder)
+        if not is_module:
+            model.load_state_dict(restored, assign=True)
+        assert model[1].weight is model[0].weight and model[0].weight.placements == (Shard(0),)
+        assert torch.equal(model(torch.arange(5)), reference(torch.arange(5)))
+
+
 def check_ranks_that_disagree_are_refused(world):
     folder, group = world.folder / "disagree", dist.group.WORLD
     crossed = convert(numbers(8, 8), "torch", device=(world.line, [Shard(world.rank % 2)]))

@@ -42,6 +42,31 @@ def pointers(array):
     return [shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards]
 
 
+def check_restoring_onto_the_templates_shardings(world):
+    sharding = world.on(P("x", "y"))
+    keys = jax.device_put(jax.random.split(jax.random.key(0), 8), world.on(P("y")))
+    state = {"w": jax.device_put(VALUES, sharding), "keys": keys, "step": jax.numpy.int32(3)}
+    interop.checkpoint.save(path := world.folder / "restored", state)
+    abstract = {
+        "w": jax.ShapeDtypeStruct(VALUES.shape, "f4", sharding=sharding),
+        "keys": jax.ShapeDtypeStruct(keys.shape, keys.dtype, sharding=keys.sharding),
+        "step": jax.ShapeDtypeStruct((), "i4"),
+    }
+    elsewhere = state | {"w": jax.device_put(VALUES, world.on(P("y")))}
+    for template, source in [(abstract, path), (state, path), (abstract, elsewhere)]:
+        restored = interop.checkpoint.restore(template, source)
+        assert_placed(restored["w"], VALUES, sharding)
+        assert restored["keys"].sharding == keys.sharding and (restored["keys"] == keys).all()
+        assert jax.jit(lambda s: s["w"] * s["step"])(restored)[0, 1] == 3
+    named = NamedSharding(world.mesh.abstract_mesh, P("x", "y"))
+    template = {"w": jax.ShapeDtypeStruct(VALUES.shape, "f4", sharding=named)}
+    with pytest.raises(interop.InteropError, match="abstract"):
+        interop.checkpoint.restore(template, path, strict=False)
+    with jax.set_mesh(world.mesh):
+        restored = interop.checkpoint.restore(template, path, strict=False)
+    assert_placed(restored["w"], VALUES, sharding)
+
+
 def check_placing_and_reading(world):
     for spec in SPECS:
         source = VALUES.copy(order="F")

@@ -1,0 +1,157 @@
+"""What a tensor that may have no values says of the one that is to take its place."""
+
+import sys
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+from interop.core.device import Device
+from interop.core.dtype import DType
+from interop.frameworks import random_state
+from interop.routing.framework import Framework
+
+
+class Form(NamedTuple):
+    """`to`, `dtype` and `device` are arguments for `convert`, whose result `finish` completes."""
+
+    to: str
+    dtype: DType
+    shape: tuple[int, ...]
+    device: Any
+    is_abstract: bool = False
+    tie: Hashable | None = None  # Equal for two names of one variable.
+    finish: Callable[[Any], Any] = lambda result: result
+    is_placed: bool = True  # Whether the template named the device.
+
+
+def described_form(value: Any, framework: Framework | None, device: object) -> Form | None:
+    """The form of one of JAX's or torch's tensors. One that is nowhere yet goes to `device`."""
+    jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
+    if jax and isinstance(value, jax.ShapeDtypeStruct | jax.Array):
+        return _jax_form(jax, value, device)
+    if torch and framework and isinstance(value, torch.Tensor):
+        return _torch_form(torch, value, framework.device_of(value), device)
+    return None
+
+
+def has_no_memory(value: Any) -> bool:
+    """Whether it is abstract, or an array of JAX's keys, whose words cannot be reached."""
+    jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
+    if isinstance(value, getattr(torch, "Tensor", ())):
+        return bool(value.is_meta)
+    return isinstance(value, getattr(jax, "ShapeDtypeStruct", ())) or random_state.is_key(value)
+
+
+def _jax_form(jax: Any, value: Any, device: object) -> Form:
+    if random_state.is_key(value):
+        words = _jax_form(jax, random_state.key_data(value), device)
+        algorithm = random_state.key_algorithm(value)
+        return words._replace(finish=lambda x: random_state.as_keys(words.finish(x), algorithm))
+    is_array = isinstance(value, jax.Array)
+    sharding = value.sharding if not is_array or value.committed else None
+    if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
+        sharding = _on_current_mesh(jax, sharding)
+    form = Form(
+        "jax",
+        DType(value.dtype),
+        tuple(value.shape),
+        sharding or (None if is_array else device),
+        is_abstract=not is_array or value.is_deleted(),
+        finish=partial(_as_weak, jax) if value.weak_type else lambda result: result,
+        is_placed=is_array or sharding is not None,
+    )
+    default = jax.config.jax_default_device
+    if default is None or isinstance(default, str):
+        default = jax.local_devices(backend=default)[0]
+    if form.device is None and default.platform != "cpu":
+        # Naming the device would commit the result, and jit could not then mix it with a mesh.
+        return form._replace(
+            to="interop",
+            device=Device(default),
+            finish=lambda tensor: form.finish(tensor.jax(copy=True)),
+        )
+    return form
+
+
+def _on_current_mesh(jax: Any, sharding: Any) -> Any:
+    """`eval_shape` names a mesh's axes, and not its devices."""
+    if sharding.mesh.empty:
+        return None
+    mesh = jax.sharding.get_mesh() if hasattr(jax.sharding, "get_mesh") else sharding.mesh
+    is_same = mesh.shape == sharding.mesh.shape
+    return jax.sharding.NamedSharding(mesh, sharding.spec) if is_same else sharding
+
+
+def _as_weak(jax: Any, array: Any) -> Any:
+    """A weak type decides how it promotes. `full_like` is the one public call that gives it."""
+    zero = jax.numpy.asarray(array.dtype.type(0).item())
+    if zero.dtype != array.dtype:  # No Python number has this type.
+        return array
+    weak = jax.numpy.vectorize(partial(jax.lax.full_like, zero))(array)
+    return jax.device_put(weak, array.sharding) if array.committed else weak
+
+
+def _torch_form(torch: Any, value: Any, own_device: object, device: object) -> Form:
+    dtype, shape = DType(value.dtype), tuple(value.shape)
+    if dtype.name == "float4_e2m1fn":  # torch counts pairs.
+        shape = (*shape[:-1], 2 * shape[-1])
+    is_sharded = isinstance(own_device, tuple)
+    local = value.to_local() if is_sharded else value
+    is_placed = is_sharded or not value.is_meta
+    tie = None
+    if local.layout == torch.strided:  # A meta tensor has no address, but it has a storage.
+        tie = local.untyped_storage(), local.storage_offset(), local.stride(), shape, dtype
+
+    def finish(result: Any) -> Any:
+        if isinstance(value, torch.nn.Parameter):
+            return torch.nn.Parameter(result, value.requires_grad)
+        return result.requires_grad_() if value.requires_grad else result
+
+    place = own_device if is_placed else device
+    return Form("torch", dtype, shape, place, local.is_meta, tie, finish, is_placed)
+
+
+def as_one_variable(tensor: Any) -> Any:
+    """For a tensor with several names. `load_state_dict(assign=True)` keeps a Parameter as it is,
+    but would wrap a plain tensor once for each name, and each would then be trained on its own."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(tensor, torch.Tensor) and not isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(tensor, tensor.requires_grad)
+    return tensor
+
+
+def without_gradient(tensor: Any) -> Any:
+    is_torch = isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return tensor.detach() if is_torch else tensor
+
+
+class TorchModule:
+    """A module as a template: its state, and the meta tensors that its state leaves out."""
+
+    def __init__(self, module: Any) -> None:
+        self._module, self.template = module, module.state_dict(keep_vars=True)
+        saved = {id(value) for value in self.template.values()}
+        self._owners: dict[str, tuple[object, str]] = {}
+        for prefix, owner in module.named_modules():
+            held = [*owner.named_parameters(recurse=False), *owner.named_buffers(recurse=False)]
+            for key, value in (*held, *vars(owner).items()):
+                is_tensor = isinstance(value, sys.modules["torch"].Tensor)
+                name = f"{prefix}.{key}" if prefix else key
+                if (
+                    is_tensor
+                    and value.is_meta
+                    and not (id(value) in saved or name in self.template)
+                ):
+                    self.template[name], self._owners[name] = value, (owner, key)
+        self.unsaved = self._owners.keys()
+
+    @classmethod
+    def of(cls, template: object) -> "TorchModule | None":
+        torch = sys.modules.get("torch")
+        return cls(template) if torch and isinstance(template, torch.nn.Module) else None
+
+    def assign(self, state: Any) -> object:
+        for name, (owner, key) in self._owners.items():
+            setattr(owner, key, state.pop(name))
+        self._module.load_state_dict(state, assign=True)
+        return self._module
