@@ -8,7 +8,7 @@ import numpy as np
 
 from interop.api.literals cimport from_literal
 from interop.copying.checks cimport check_cast, check_repack, checked_source
-from interop.copying.fusing cimport has_repeats, index_over, least_extent
+from interop.copying.fusing cimport has_repeats, index_over, least_extent, scratch_dtype
 from interop.copying.overlap cimport are_independent
 from interop.copying.writer cimport Writer, check_write
 from interop.copying.writing cimport duplicate
@@ -17,10 +17,11 @@ from interop.core.creation cimport allocate_tensor
 from interop.core.device cimport CPU
 from interop.core.dtype cimport DType, as_dtype
 from interop.core.layout cimport Draft, Layout, as_int64, is_row_major, parse_dense, start_draft
-from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, SCALED, held, new_view, with_flags
+from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, held, new_view, with_flags
 from interop.core.views cimport reshape, restride
 from interop.dlpack.importing cimport claim
 from interop.routing.framework cimport Framework, framework_of, source_for
+from interop.routing.meta cimport TensorMeta
 
 from interop.errors import ArgumentError, IndexingError, LayoutError, locate
 
@@ -140,15 +141,10 @@ cdef class IndexedWrite:
             framework.load(obj, self.stream)
         return framework.read_destination(obj, self.stream)
 
-    def stand_in(self, Tensor src not None):
-        """A tensor like `src[src_index]`, whose elements must not be read."""
-        cdef Draft draft
-        cdef int axis
-        parse_dense(replaced(src.shape, self.axis_in(src), 1, self.src_index.shape),
-                    src.dtype.itemsize, start_draft(&draft))
-        for axis in range(draft.layout.ndim):
-            draft.strides[axis] = 0
-        return new_view(src, src.data, src.dtype, &draft.layout, src.flags & (PACKED | SCALED))
+    def taken_from(self, Tensor src not None):
+        """The TensorMeta of `src[src_index]`."""
+        shape = replaced(src.shape, self.axis_in(src), 1, self.src_index.shape)
+        return TensorMeta(shape, src.dtype, src.device, src.flags & PACKED != 0)
 
     cpdef add(self, Tensor dst, Tensor src):
         self.operands += src, dst
@@ -248,7 +244,7 @@ cdef class IndexedWrite:
         return 0
 
     cdef Tensor temporary(self, tuple shape, Tensor dst, Tensor src):
-        cdef DType dtype = dst.dtype if src.flags & SCALED else src.dtype
+        cdef DType dtype = scratch_dtype(src, dst.dtype)
         cdef Draft draft
         parse_dense(shape, dtype.itemsize, start_draft(&draft))
         return allocate_tensor(&draft.layout, dtype, src.buffer.device, False, self.stream)

@@ -1,18 +1,15 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import final
 
 from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.routing.framework import Framework
+from interop.routing.meta import TensorMeta
 from interop.routing.request import Request
 
-def listed_items(items: Iterable[object]) -> list[object]: ...
-def is_plain_list(node: object) -> bool: ...
-def holds_numbers(column: list[object]) -> bool: ...
-
 @final
-class Join:
+class Output:
     @property
     def source_dtype(self) -> DType: ...
 
@@ -22,21 +19,22 @@ class Joiner:
         self,
         new_axis: bool,
         axis: int,
-        to: str | None,
+        request: Request,
         dtype: object,
-        device: object,
-        allocator: object,
+        choose_device: Callable[[str, Tensor], object] | None,
         in_tree: bool,
+        has_target: bool,
         has_out: bool,
     ) -> None: ...
     @property
-    def request(self) -> Request: ...
+    def casts(self) -> Request: ...
     def choose_target(self, tensor: object) -> Framework: ...
-    def read(self, values: list[object], pad: object, out: object) -> Join: ...
+    def read(self, values: list[object], pad: object, out: object) -> Output: ...
     def prepare(
         self,
-        join: Join,
-        allocate: Callable[[str, Tensor], tuple[object, Tensor] | None] | None,
+        output: Output,
+        pad: object,
+        allocate: Callable[[str, TensorMeta], tuple[object, Tensor] | None] | None,
         path: object,
     ) -> None: ...
     def stream_for(self, to: Device, origin: Device) -> object: ...

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import reprlib
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 
 from interop.api import rows
 from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
-from interop.api.joining import Join, Joiner, holds_numbers, is_plain_list, listed_items
+from interop.api.joining import Joiner, Output
+from interop.api.leaf_kinds import holds_numbers, is_plain_list
+from interop.api.padding import check_pad_keys, pad_at
 from interop.core.allocator import Allocator
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError
 from interop.routing import labels
 from interop.routing.containers import container_of
-from interop.routing.framework import framework_of
+from interop.routing.framework import framework_of, target_named
+from interop.routing.placing import target_for
+from interop.routing.request import is_placement, request_for_new
 from interop.routing.slots import Slots
 from interop.routing.tree_conversion import check_kinds
-from interop.routing.trees import Leaf, Path, flatten, keys_of, locate_at
+from interop.routing.trees import Leaf, flatten, keys_of, locate_at
 
 if TYPE_CHECKING:
     import jax
@@ -28,7 +32,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 # Takes the target's name and a tensor to imitate. Gives the result and a view of it, or None.
-WorkerAllocate = Callable[[str, Tensor], tuple[object, Tensor] | None]
+WorkerAllocate = Callable[[str, Any], tuple[object, Tensor] | None]
 
 _load_worker_allocate: Callable[[], WorkerAllocate] | None = None
 
@@ -230,7 +234,7 @@ def _join(
     pad: object,
     out: object,
 ) -> Any:
-    items = listed_items(items)
+    items = _listed(items)
     if out is not None and not (to is dtype is device is allocator is None):
         raise ArgumentError(
             "out= decides the result's framework, dtype and memory, so it cannot "
@@ -246,32 +250,42 @@ def _join(
 
     leaves, structure = flatten(first, expand=True, is_leaf=is_leaf)
     if isinstance(pad, Mapping):
-        _check_pad_keys(pad, [keys_of(leaf.path) for leaf in leaves], ())
+        check_pad_keys(pad, [keys_of(leaf.path) for leaf in leaves], ())
+    fills = [None] * len(leaves) if pad is None else [pad_at(pad, leaf.path) for leaf in leaves]
     columns = structure.columns(items, "items[{}]")
     outs = [None] * len(leaves) if out is None else [c[0] for c in structure.columns([out], "out")]
     in_tree = not leaves or leaves[0].path is not None
-    joiner = Joiner(new_axis, axis, to, dtype, device, allocator, in_tree, out is not None)
+    if to is None and device is not None and is_placement(device):
+        to = target_for(device)
+    # A function chooses each leaf's device later, when the target is known.
+    choose, device = (device, None) if callable(device) else (None, device)
+    target = target_named("interop" if to is None else to)
+    label = "stack" if new_axis else "concat"
+    request = request_for_new(target, None, device, allocator, label=label)
+    joiner = Joiner(
+        new_axis, axis, request, dtype, choose, in_tree, to is not None, out is not None
+    )
     results: list[object] = [None] * len(leaves)
-    joins: dict[int, Join] = {}
+    outputs: dict[int, Output] = {}
     texts, lists, puts = [], [], []
     index = 0
     try:
         for index, column in enumerate(columns):
-            _, framework, path = leaves[index]
+            framework = leaves[index].framework
             # A frame of text is no tensor, but its columns can be mixed up as well.
             if reader := framework or (not new_axis and framework_of(column[0])):
                 reader.check_alike(column)
-            fill = _pad_at(pad, path)
+            fill = fills[index]
             if framework and in_tree and out is None and _text_in(column) is not None:
                 texts.append(index)
             elif holds_numbers(column) and not _is_empty_text(column, fill):
-                joins[index] = joiner.read(column, fill, outs[index])
+                outputs[index] = joiner.read(column, fill, outs[index])
             else:
                 results[index] = _as_list(column, new_axis)
                 lists.append(index)
         # Now the numbers have chosen the framework, which may have no tensor for text.
         for index in texts:
-            column, fill = columns[index], _pad_at(pad, leaves[index].path)
+            column, fill = columns[index], fills[index]
             target = joiner.choose_target(text := _text_in(column))
             name = target.name if labels.holds_strings(target) else _own_target(text)
             results[index] = _join(column, new_axis, axis, name, None, None, None, fill, None)
@@ -285,26 +299,40 @@ def _join(
         locate_at(error, leaves[index].path)
         raise
     if dtype is not None:
-        check_kinds([join.source_dtype for join in joins.values()], joiner.request)
+        check_kinds([output.source_dtype for output in outputs.values()], joiner.casts)
     allocate = _worker_allocate()
     try:
-        for index, join in joins.items():
-            joiner.prepare(join, allocate, leaves[index].path)
+        for index, output in outputs.items():
+            joiner.prepare(output, fills[index], allocate, leaves[index].path)
     except Exception as error:
         locate_at(error, leaves[index].path)
         raise
-    for index, result in zip(joins, joiner.finish(), strict=True):
+    for index, result in zip(outputs, joiner.finish(), strict=True):
         results[index] = result
     if out is not None:
         for put in puts:
             put()
         return out
-    if joins and not in_tree and joins[0].source_dtype.is_object:
+    if outputs and not in_tree and outputs[0].source_dtype.is_object:
         return labels.restore_text(results[0], items)
     if new_axis and lists and in_tree:
         # In a batch, a list with no tensor in it has one element for each row.
-        structure.make_tuples(unless={*joins, *texts}.__contains__)
+        structure.make_tuples(unless={*outputs, *texts}.__contains__)
     return structure.rebuild(results)
+
+
+def _listed(items: Iterable[object]) -> list[object]:
+    if type(items) not in (list, tuple) and (
+        framework_of(items) is not None
+        or isinstance(items, Set | Mapping | str)
+        or not isinstance(items, Iterable)
+    ):
+        raise ArgumentTypeError(
+            f"items must be a list of tensors or of trees, not a {type(items).__name__}"
+        )
+    if not (listed := list(items)):
+        raise ArgumentError("there are no items, so the result's shape is unknown")
+    return listed
 
 
 def _is_batch(node: object) -> bool:
@@ -337,32 +365,6 @@ def _own_target(tensor: object) -> str:
     framework = framework_of(tensor)
     assert framework is not None
     return framework.target_like(tensor).name
-
-
-def _check_pad_keys(
-    pad: Mapping[Any, object], paths: list[tuple[Hashable, ...]], above: tuple[Hashable, ...]
-) -> None:
-    """`paths` has the keys of each leaf, from those of `pad` on."""
-    for key, value in pad.items():
-        below = [path[1:] for path in paths if path[:1] == (key,)]
-        if not below:
-            known = list(dict.fromkeys(path[0] for path in paths if path))
-            raise ArgumentError(
-                f"pad{''.join(f'[{each!r}]' for each in above)} has the key {key!r}, which names "
-                "nothing; the items have "
-                + (f"the keys {reprlib.repr(known)}" if known else "no keys")
-                + " there" * bool(above)
-            )
-        if isinstance(value, Mapping):
-            _check_pad_keys(value, below, (*above, key))
-
-
-def _pad_at(pad: object, path: Path | None) -> object:
-    """A mapping's value for a key covers all that lies under that key."""
-    if path is None or pad is None:
-        return pad
-    outer = _pad_at(pad, path.parent)
-    return outer.get(path.key) if isinstance(outer, Mapping) else outer
 
 
 def _as_list(column: list[Any], new_axis: bool) -> list[object] | None:

@@ -12,7 +12,7 @@ from interop.api import rows
 from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
 from interop.api.functions import convert
 from interop.api.indexing import IndexedWrite
-from interop.api.joining import holds_numbers
+from interop.api.leaf_kinds import holds_numbers
 from interop.core.allocator import Allocator
 from interop.errors import (
     ArgumentError,
@@ -211,16 +211,16 @@ class _Taking:
                 source = request.load(framework, value)
                 write, axis = self._write_for(source, path)
                 # A source's traits include the gradient of a plain copy, which is not this one's.
-                with_traits = None if needs_grad(source) else value
-                own, deferred = router.reserve(request, with_traits, write.stand_in(source))
-                write.stream = deferred.stream
+                model = None if needs_grad(source) else value
+                pending = router.reserve_result(request, write.taken_from(source), model)
+                write.stream = pending.stream
                 to_read = source if source.is_packed else router.prepare_source(request, source)
-                write.add(deferred.result, to_read)
+                write.add(pending.result, to_read)
             except Exception as error:
                 locate_at(error, path)
                 raise
             is_tracked = framework is target and needs_grad(source) and framework.is_tracked(value)
-            reserved[place] = own, deferred, axis if is_tracked else None
+            reserved[place] = pending, axis if is_tracked else None
             dtypes.append(source.dtype)
         check_kinds(dtypes, request)
         results = [leaf.value for leaf in self._leaves]
@@ -229,8 +229,8 @@ class _Taking:
                 results[place] = _for_target(taken, self._leaves[place], request, target)
         for write in self._writes:
             write.run()
-        for place, (own, deferred, tracked_axis) in reserved.items():
-            result = router.deliver(request, deferred, own)
+        for place, (pending, tracked_axis) in reserved.items():
+            result = pending.deliver(request)
             if tracked_axis is not None:
                 flat = self._index.flat
                 result = request.target.link_taken(result, results[place], flat, tracked_axis)
@@ -265,7 +265,7 @@ class _Taking:
         destination = self._writes[0].read_destination(target, out)
         source = framework.read_near(value, None, destination.device, True)
         write, _ = self._write_for(source, path)
-        if destination.shape != (shape := write.stand_in(source).shape):
+        if destination.shape != (shape := write.taken_from(source).shape):
             raise LayoutError(f"out has shape {destination.shape}, but the result has {shape}")
         if framework is target and needs_grad(source) and target.is_tracked(value):
             raise ReadOnlyError(

@@ -9,13 +9,13 @@ cdef class Assembly:
     cdef list parts
     cdef bint new_axis
     cdef int axis
-    cdef Draft shape
+    cdef Draft shape  # Of the whole. Its strides are not used.
     cdef bint is_ragged
     cdef Tensor whole
     cdef Tensor pad  # One value of the whole's dtype, on the CPU.
 
-    cdef Assembly cut(self, tuple box)
-    cdef list in_bands(self, dict chunks)
+    cdef Assembly cut(self, tuple region, Tensor shard)
+    cdef list split_at_chunks(self, dict chunks)
     cdef Assembly with_parts(self, list parts, Tensor whole)
     cdef tuple region_of(self, Py_ssize_t i, Py_ssize_t start)
 

@@ -7,6 +7,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from interop.copying.checks cimport check_repack, is_whole_packed_bytes
+from interop.copying.fusing cimport scratch_dtype
 from interop.copying.overlap cimport find_overlaps
 from interop.copying.writer cimport Writer, overwrite
 from interop.copying.writing cimport duplicate
@@ -19,10 +20,9 @@ from interop.core.layout cimport (
     append_axis,
     count_elements,
     draft_from,
-    parse_dense,
     start_draft,
 )
-from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, SCALED, held, new_view
+from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, held, new_view
 from interop.core.views cimport as_bytes, broadcast
 
 from interop.errors import LayoutError
@@ -36,17 +36,13 @@ cdef enum:
 cdef class Assembly:
     """The place of each part in a whole. Its user sets `whole`, and `pad` if it is ragged."""
 
-    # The assembly of one box of the whole, given as a range for each axis.
-    cdef Assembly cut(self, tuple box):
-        cdef Assembly other = Assembly.__new__(Assembly)
+    # The assembly that fills `shard`, which is one region of the whole: a range for each axis.
+    cdef Assembly cut(self, tuple region, Tensor shard):
+        cdef Assembly other = self.with_parts([], shard)
         cdef Tensor part
-        cdef int64_t start = 0, length, first = box[self.axis].start, end = box[self.axis].stop
-        cdef list index = [slice(axis.start, axis.stop) for axis in box]
-        other.parts, other.new_axis, other.axis = [], self.new_axis, self.axis
-        other.is_ragged, other.pad = self.is_ragged, self.pad
-        parse_dense(tuple(map(len, box)), 1, start_draft(&other.shape))
-        for k in range(len(box)):
-            other.shape.layout.strides[k] = 0
+        cdef int64_t start = 0, length
+        cdef int64_t first = region[self.axis].start, end = region[self.axis].stop
+        cdef list index = [slice(axis.start, axis.stop) for axis in region]
         if self.new_axis:
             del index[self.axis]
         for part in self.parts:
@@ -58,22 +54,23 @@ cdef class Assembly:
             start += length
         return other
 
-    # The same work, where `chunks` has the real values of some parts: by the part's place, tensors
-    # that follow each other along its first axis. In each band of rows, a part has one source.
-    cdef list in_bands(self, dict chunks):
+    # Some parts are stored in chunks along their first axis, as Arrow's columns can be. `chunks`
+    # has those, by the part's index. This splits the work at every row where a chunk ends, so that
+    # in each of the smaller assemblies, every part is a view of one chunk.
+    cdef list split_at_chunks(self, dict chunks):
         cdef list pieces = [chunks.get(i, [part]) for i, part in enumerate(self.parts)]
         if self.axis == 0 and not self.new_axis:
             return [self.with_parts(list(chain.from_iterable(pieces)), self.whole)]
         cdef list starts = [[0, *accumulate(map(len, each))] for each in pieces]
         cdef tuple before = (slice(None),) if self.axis == 0 else ()
-        cdef list bands = []
+        cdef list splits = []
         for begin, end in pairwise(sorted(set(chain.from_iterable(starts)))):
             parts = []
             for each, start in zip(pieces, starts):
                 k = min(bisect_right(start, begin), len(each)) - 1
                 parts.append(each[k][begin - start[k]:end - start[k]])
-            bands.append(self.with_parts(parts, self.whole[(*before, slice(begin, end))]))
-        return bands
+            splits.append(self.with_parts(parts, self.whole[(*before, slice(begin, end))]))
+        return splits
 
     cdef Assembly with_parts(self, list parts, Tensor whole):
         cdef Assembly other = Assembly.__new__(Assembly)
@@ -123,8 +120,6 @@ cdef Assembly plan_assembly(list parts, bint new_axis, object axis, bint may_pad
         for k in range(first.ndim, assembly.axis, -1):
             whole.shape[k] = whole.shape[k - 1]
         whole.shape[assembly.axis] = len(parts)
-    for k in range(ndim):
-        whole.strides[k] = 0
     count_elements(whole, 1)
     return assembly
 
@@ -167,7 +162,7 @@ cdef bint set_sources_apart(list assemblies, object stream_for) except -1:
             if overlaps[k + i]:
                 device = part.buffer.device
                 assembly.parts[i] = duplicate(
-                    part, assembly.whole.dtype if part.flags & SCALED else part.dtype, device,
+                    part, scratch_dtype(part, assembly.whole.dtype), device,
                     part.flags & PACKED, stream_for(device, device), False, False)
         k += len(assembly.parts)
     return True in overlaps[:len(wholes)]
@@ -212,10 +207,10 @@ cdef int add_parts(Writer writer, Assembly assembly) except -1:
     return 0
 
 
-# A slot's padding is one box for each axis: past the part along that axis, within the part
+# A slot's padding is one block for each axis: past the part along that axis, within the part
 # along those before it, and the whole slot along those after it.
 cdef int add_padding(Writer writer, Assembly assembly) except -1:
-    cdef Tensor part, slot = first_slot(assembly), box = held(slot)
+    cdef Tensor part, slot = first_slot(assembly), gap = held(slot)
     cdef Tensor run = pad_run(assembly, writer.stream_for)
     cdef Tensor values = new_view(run, run.data, run.dtype, &slot.layout, 0)
     cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
@@ -224,24 +219,24 @@ cdef int add_padding(Writer writer, Assembly assembly) except -1:
         if not assembly.new_axis:
             slot.layout.shape[assembly.axis] = part.layout.shape[assembly.axis]
         for k in range(ndim):
-            box.data = slot.data + part.layout.shape[k] * byte_stride(slot, k)
-            box.layout.size = 1
+            gap.data = slot.data + part.layout.shape[k] * byte_stride(slot, k)
+            gap.layout.size = 1
             for j in reversed(range(ndim)):
-                box.layout.shape[j] = values.layout.shape[j] = (
+                gap.layout.shape[j] = values.layout.shape[j] = (
                     part.layout.shape[j] if j < k else slot.layout.shape[j] if j > k
                     else slot.layout.shape[j] - part.layout.shape[j])
-                values.layout.strides[j] = box.layout.size
-                box.layout.size *= box.layout.shape[j]
-                if box.layout.size > run.layout.size:
+                values.layout.strides[j] = gap.layout.size
+                gap.layout.size *= gap.layout.shape[j]
+                if gap.layout.size > run.layout.size:
                     values.layout.strides[j] = 0
-            values.layout.size = box.layout.size
-            if box.layout.size:
-                writer.add(box, values)
+            values.layout.size = gap.layout.size
+            if gap.layout.size:
+                writer.add(gap, values)
         slot.data += step if assembly.new_axis else step * part.layout.shape[assembly.axis]
     return 0
 
 
-# On a GPU it is a single value, so that no padding crosses the link.
+# On a GPU it is a single value, so that no padding crosses PCIe.
 cdef Tensor pad_run(Assembly assembly, object stream_for):
     cdef Tensor pad = assembly.pad
     cdef Device device = assembly.whole.buffer.device

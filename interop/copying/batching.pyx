@@ -2,10 +2,10 @@
 
 cimport cython
 
-from interop.copying.fusing cimport Scaling, is_fused, plan_fused, scaling_of
+from interop.copying.fusing cimport is_fused, memory_of, plan_fused
 from interop.copying.planning cimport plan_copy
 from interop.core.kernel_abi cimport may_overlap
-from interop.core.tensor cimport PACKED, SCALED
+from interop.core.tensor cimport PACKED
 
 
 @cython.final
@@ -45,13 +45,11 @@ cdef class Pairs:
 
 
 cdef int add_fused(Pairs pairs, Copy copy) except -1:
-    cdef Scaling scaling = scaling_of(copy.src) if copy.src.flags & SCALED else None
+    cdef list read = memory_of(copy.src)
     plan_fused(copy, &pairs.fused)
-    pairs.add_buffers(copy.dst.buffer, (copy.src if scaling is None else scaling.values).buffer)
-    if scaling is not None and scaling.scale is not None:
-        pairs.factors.append(scaling.scale.buffer)
-    if scaling is not None and scaling.offset is not None:
-        pairs.factors.append(scaling.offset.buffer)
+    pairs.add_buffers(copy.dst.buffer, (<Tensor>read[0]).buffer)
+    for i in range(1, len(read)):
+        pairs.factors.append((<Tensor>read[i]).buffer)
     return 0
 
 

@@ -48,6 +48,17 @@ cdef list memory_of(Tensor src)
 cdef int plan_fused(Copy copy, FusedBatch* batch) except -1
 
 
+# Whether its values must be unpacked or scaled as they are read.
+cdef inline bint needs_decoding(Tensor src) noexcept:
+    return src.flags & (PACKED | SCALED)
+
+
+# The type in which to set values aside, so that they are still rounded only once on their way to
+# `wanted`.
+cdef inline DType scratch_dtype(Tensor src, DType wanted):
+    return wanted if src.flags & SCALED else src.dtype
+
+
 cdef inline Scaling scaling_of(Tensor scaled):
     return <Scaling>scaled.buffer.owner
 

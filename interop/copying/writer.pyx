@@ -4,12 +4,12 @@ cimport cython
 
 from interop.copying.batching cimport add_fused, find_conflicts
 from interop.copying.checks cimport is_whole_packed_bytes
-from interop.copying.fusing cimport is_fused
+from interop.copying.fusing cimport is_fused, needs_decoding
 from interop.copying.overlap cimport add_footprints
 from interop.copying.writing cimport write
 from interop.core.backend cimport Backend, backend_between, backend_of, new_copy
 from interop.core.kernel_abi cimport CopyPlan
-from interop.core.tensor cimport LAZY, PACKED, SCALED, held
+from interop.core.tensor cimport LAZY, PACKED, held
 from interop.core.views cimport as_bytes
 
 
@@ -93,7 +93,7 @@ cdef class Writer:
         if dst.flags & PACKED and dst.dtype is src.dtype and is_whole_packed_bytes(src) and (
                 not (dst.flags | src.flags) & LAZY):
             dst, src = as_bytes(dst), as_bytes(src)
-        if not self.is_batched(dst, src) or src.flags & (PACKED | SCALED):
+        if not self.is_batched(dst, src) or needs_decoding(src):
             self.add_copy(new_copy(held(dst), held(src),
                                    self.stream_between(dst.buffer.device, src.buffer.device),
                                    self.non_blocking, self.saturate))

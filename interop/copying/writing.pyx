@@ -1,7 +1,7 @@
 """Carries out a checked copy, in the steps that a backend takes."""
 
 from interop.copying.checks cimport check_repack, is_whole_packed_bytes
-from interop.copying.fusing cimport is_fused
+from interop.copying.fusing cimport is_fused, scratch_dtype
 from interop.copying.overlap cimport are_independent
 from interop.core.backend cimport backend_of, new_copy
 from interop.core.creation cimport allocate_tensor
@@ -9,7 +9,7 @@ from interop.core.device cimport CPU
 from interop.core.dtype cimport as_dtype
 from interop.core.layout cimport Draft, Layout, draft_from, is_row_major
 from interop.core.objects cimport copy_objects
-from interop.core.tensor cimport LAZY, PACKED, SCALED, with_flags
+from interop.core.tensor cimport LAZY, PACKED, with_flags
 from interop.core.views cimport as_bytes, view
 
 from interop.errors import DTypeError, LayoutError
@@ -31,8 +31,7 @@ cdef int write(Copy copy) except -1:
     if copy.src.flags & PACKED and dst.layout.size:
         check_repack(copy.src, dst.dtype, False)
     if (copy.src.flags & PACKED or is_fused(copy)) and not are_independent([copy]):
-        values = gathered(copy, dst.dtype if copy.src.flags & SCALED else copy.src.dtype,
-                          copy.src.buffer.device)
+        values = gathered(copy, scratch_dtype(copy.src, dst.dtype), copy.src.buffer.device)
         copy = scattering(copy, dst, values)
         if copy.dst_index is not None:  # It too may lie in the destination.
             copy.dst_index = duplicate(copy.dst_index, copy.dst_index.dtype, CPU, False, None,

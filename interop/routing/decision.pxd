@@ -1,6 +1,7 @@
 from cpython.object cimport PyObject
 
 from interop.core.tensor cimport Tensor
+from interop.routing.meta cimport TensorMeta
 from interop.routing.request cimport Request
 
 cdef enum Reason:
@@ -36,5 +37,6 @@ cdef struct Decision:
 
 
 cdef int decide(Request request, Tensor tensor, bint native, Decision* decision) except -1
+cdef int decide_new(Request request, TensorMeta meta, bint unpacked, Decision* decision) except -1
 cdef str in_words(Request request, Tensor tensor, const Decision* decision)
 cdef bint normalises_bools(Request request, Tensor tensor) noexcept

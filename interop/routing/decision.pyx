@@ -57,19 +57,14 @@ cdef dict file_maps = mapped_files.maps
 
 cdef int decide(Request request, Tensor tensor, bint native, Decision* decision) except -1:
     cdef Framework target = request.target
-    cdef DType dtype = request.dtype_for(tensor.dtype)
-    if dtype is not tensor.dtype:
-        check_cast(tensor.dtype, dtype)
-    if not dtype.mask & target.accepts.dtypes:
-        raise DTypeError(f"{target.name} cannot hold {dtype}; {remedy_for(tensor.dtype, target)}")
-    decision.dtype = <PyObject*>dtype
-    decision.packed = (dtype.mask & target.accepts.packed != 0 if target is not tensors
-                       else tensor.flags & PACKED != 0 and dtype is tensor.dtype)
-    place(request, tensor, decision)
-    if not request.runs_ahead:
-        target.check(tensor, dtype, <Device>decision.label)
-    decision.reason = find_reason(request, tensor, native, is_on(tensor, <Device>decision.device),
-                                  decision)
+    choose_result(request, tensor, tensor.dtype, tensor.device, tensor.flags & PACKED != 0,
+                  decision)
+    cdef DType dtype = <DType>decision.dtype
+    cdef Device device = <Device>decision.device
+    if tensor.flags & SCALED:
+        decision.reason = DECODING
+    else:
+        decision.reason = find_reason(request, tensor, native, is_on(tensor, device), decision)
     if (file := file_under(tensor)) is not None:
         file.check_readable(tensor)
         # Its file could be rewritten under the result, even by saving that result.
@@ -78,14 +73,53 @@ cdef int decide(Request request, Tensor tensor, bint native, Decision* decision)
     if decision.reason > SHARED and request.copy is False:
         raise CopyRequiredError(f"copy=False, but {in_words(request, tensor, decision)}")
     if decision.reason > TARGET_COPIES:
-        check_on_host(dtype, <Device>decision.device)
-        if request.allocator is not None:
-            choose_allocator(request.allocator, <Device>decision.device)
+        check_allocatable(request, dtype, device)
         check_repack(tensor, dtype, decision.packed)
-        if is_opaque(tensor.device) or is_opaque(<Device>decision.device):
-            raise DeviceError(f"memory on {tensor.device} cannot be copied to "
-                              f"{<Device>decision.device}, and "
+        if is_opaque(tensor.device) or is_opaque(device):
+            raise DeviceError(f"memory on {tensor.device} cannot be copied to {device}, and "
                               f"{in_words(request, tensor, decision)}")
+    return 0
+
+
+# As `decide`, for a result that is always new, because its values are not in one tensor yet.
+cdef int decide_new(Request request, TensorMeta meta, bint unpacked, Decision* decision) except -1:
+    choose_result(request, meta, meta.dtype, meta.device, meta.is_packed, decision)
+    cdef DType dtype = <DType>decision.dtype
+    cdef Device device = <Device>decision.device
+    decision.reason = ASKED
+    decision.packed &= not unpacked
+    check_allocatable(request, dtype, device)
+    if (meta.is_packed or decision.packed) and not dtype.castable and (
+            meta.is_packed != decision.packed or meta.draft.layout.size * dtype.bits & 7):
+        raise DTypeError(f"packed {dtype} passes through, but cannot be packed or unpacked")
+    if is_opaque(meta.device) or is_opaque(device):
+        raise DeviceError(f"memory on {meta.device} cannot be copied to {device}")
+    return 0
+
+
+# Sets the result's type, packing and device. `like` is the source or its TensorMeta, and the next
+# three arguments are its attributes.
+cdef inline int choose_result(Request request, object like, DType source, Device origin,
+                              bint is_packed, Decision* decision) except -1:
+    cdef Framework target = request.target
+    cdef DType dtype = request.dtype_for(source)
+    if dtype is not source:
+        check_cast(source, dtype)
+    if not dtype.mask & target.accepts.dtypes:
+        raise DTypeError(f"{target.name} cannot hold {dtype}; {remedy_for(source, target)}")
+    decision.dtype = <PyObject*>dtype
+    decision.packed = (dtype.mask & target.accepts.packed != 0 if target is not tensors
+                       else is_packed and dtype is source)
+    place(request, origin, decision)
+    if not request.runs_ahead:
+        target.check(like, dtype, <Device>decision.label)
+    return 0
+
+
+cdef inline int check_allocatable(Request request, DType dtype, Device device) except -1:
+    check_on_host(dtype, device)
+    if request.allocator is not None:
+        choose_allocator(request.allocator, device)
     return 0
 
 
@@ -109,9 +143,9 @@ cdef str remedy_for(DType source, Framework target):
     return f"pass dtype={{'{source}': '{exact}'}} to cast it, or view it as an integer type"
 
 
-cdef int place(Request request, Tensor tensor, Decision* decision) except -1:
+cdef int place(Request request, Device origin, Decision* decision) except -1:
     cdef int devices = request.target.accepts.devices
-    cdef Device device = tensor.device if request.device is None else request.device
+    cdef Device device = origin if request.device is None else request.device
     cdef Device label = label_for(device, devices)
     if label is None and request.device is None:
         device = label = CPU if devices & ON_CPU else resolve_device("cuda")
@@ -139,7 +173,7 @@ cdef inline bint is_on(Tensor tensor, Device device) except -1:
     if tensor.device is device or can_go_as(tensor.buffer.device, device):
         return True
     return (device.dl.device_type == kDLCUDAHost and tensor.buffer.device is CPU
-            and tensor.layout.size and not (tensor.flags & SCALED or tensor.dtype.is_object)
+            and tensor.layout.size and not tensor.dtype.is_object
             and backend_for(device).is_pinned(tensor))
 
 
@@ -147,8 +181,6 @@ cdef Reason find_reason(Request request, Tensor tensor, bint native, bint is_the
                         const Decision* decision) noexcept:
     cdef const Accepts* accepts = &request.target.accepts
     cdef int flags = tensor.flags
-    if flags & SCALED:
-        return DECODING
     if decision.dtype != <PyObject*>tensor.dtype:
         return CAST
     if not is_there:

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from interop.core.device cimport CPU
 from interop.core.layout cimport as_tuple, draft_from, parse_dense, start_draft
-from interop.core.tensor cimport READONLY, over_memory
+from interop.core.tensor cimport PACKED, READONLY, dense_bytes, over_memory
 
 cdef int64_t[2] ZERO_OF_ANY_TYPE = [0, 0]
 
@@ -32,6 +32,10 @@ cdef class TensorMeta:
     @property
     def size(self):
         return self.draft.layout.size
+
+    @property
+    def nbytes(self):
+        return dense_bytes(self.draft.layout.size, self.dtype, PACKED if self.is_packed else 0)
 
     def zeros(self):
         """One zero, broadcast to this shape: what a user's `device=` function is shown."""

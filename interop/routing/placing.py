@@ -9,7 +9,9 @@ from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, CopyRequiredError, UnsupportedSourceError
 from interop.routing import router
 from interop.routing.framework import Framework, framework_of, mark_copied, needs_grad
+from interop.routing.meta import TensorMeta
 from interop.routing.request import Request, is_placement
+from interop.routing.router import Pending
 from interop.routing.shards import (
     Box,
     Piece,
@@ -25,12 +27,46 @@ from interop.routing.shards import (
 Step = Callable[[Request, Any, object, Tensor], object]
 
 
-class Parts(NamedTuple):
-    """A sharded result, whose local tensors may still be on their way."""
+class PendingShards(NamedTuple):
+    """A sharded result whose memory has been reserved. Fill each of `regions`, then `deliver`."""
 
     placement: Placement
-    shape: tuple[int, ...]
-    parts: list[Any]
+    shape: Shape
+    parts: list[Any]  # For each local device: its tensor, or something pending that gives it.
+    regions: Mapping[Box, Pending]  # Each distinct local slice, if they are left to the caller.
+
+    def deliver(self, request: Request) -> Any:
+        parts = [
+            part.deliver(request) if isinstance(part, Pending | _Replica) else part
+            for part in self.parts
+        ]
+        return self.placement.assemble(self.shape, parts)
+
+
+class _Replica(NamedTuple):
+    """One device's shard, made from memory that is filled once for all its replicas."""
+
+    filled: Pending
+    device: object
+
+    def deliver(self, request: Request) -> Any:
+        request = request.on(self.device).for_own_copy()
+        return router.convert_one(request, None, None, mark_copied(self.filled.result))
+
+
+def reserve(request: Request, meta: TensorMeta) -> Pending | PendingShards:
+    """As `router.reserve_result`, but the request's device may be a placement."""
+    placement = placement_for(request, request.device_as_given) if request.has_placement else None
+    if placement is None:
+        return router.reserve_result(request, meta)
+    regions: dict[Box, Pending] = {}
+    replicas = []
+    for box, device in placement.local_boxes(meta.shape):
+        if box not in regions:
+            shard = TensorMeta(shape_of(box), meta.dtype, meta.device)
+            regions[box] = router.reserve_result(request.on(device), shard, as_source=True)
+        replicas.append(_Replica(regions[box], device))
+    return PendingShards(placement, meta.shape, replicas, regions)
 
 
 def pieces_of(source: Tensor | Sharded, load: Callable[[Any], Tensor], obj: object) -> list[Piece]:
@@ -84,7 +120,6 @@ def placement_for(request: Request, device: object) -> Placement | None:
 def share_out(
     request: Request, placement: Placement, shape: Shape, copies: Mapping[Box, Tensor]
 ) -> Any:
-    """The sharded tensor over a new copy of each distinct local box, which its replicas share."""
     parts = [
         router.convert_one(request.on(device).for_own_copy(), None, None, mark_copied(copies[box]))
         for box, device in placement.local_boxes(shape)
@@ -109,8 +144,8 @@ class Source:
         return self._request.load(self._framework, part)
 
     def convert(self, device: object, step: Step) -> object:
-        """What `step` makes of it on one device, or `Parts`. A sharded tensor keeps its placement
-        in its own framework, unless a device is named."""
+        """What `step` makes of it on one device, or `PendingShards`. A sharded tensor keeps its
+        placement in its own framework, unless a device is named."""
         request, sharded = self._request, self._sharded
         own = sharded if sharded and self._framework is request.target else None
         found = placement_for(request, device)
@@ -124,7 +159,9 @@ class Source:
             placement, parts = found, self._spread(found, step)
         else:
             return self._box(request.on(device), whole(self.shape), step)
-        return _summary(parts) if request.is_explaining else Parts(placement, self.shape, parts)
+        if request.is_explaining:
+            return _summary(parts)
+        return PendingShards(placement, self.shape, parts, {})
 
     def _spread(self, placement: Placement, step: Step) -> list[object]:
         boxes = placement.local_boxes(self.shape)
@@ -167,20 +204,17 @@ class Source:
         if parts and request.forbids_copies:
             raise CopyRequiredError(f"copy=False, but {reason}")
         if request.is_explaining:
-            router.explain_one(request.for_gathering(), None, None, self._stand_in(box))
+            router.check_reservable(request, self._meta(box))
             return Route(bool(parts), reason if parts else "it is empty")
         return step(request.for_own_copy(), None, None, self._gathered(request, box))
 
-    def _stand_in(self, box: Box) -> Tensor:
-        """It has the shape of a box, and all else of the source, but no values of use."""
+    def _meta(self, box: Box) -> TensorMeta:
         view = max((piece.view for piece in self.pieces), key=lambda view: view.size)
-        if not view.size:
-            return view.reshape(shape_of(box))
-        return view[(slice(1),) * view.ndim].broadcast_to(shape_of(box))
+        return TensorMeta(shape_of(box), view.dtype, view.device, view.is_packed)
 
     def _gathered(self, request: Request, box: Box) -> Tensor:
         parts = covering(box, self._nearest_first(request), self._remedy)
-        _, reserved = router.reserve(request.for_gathering(), None, self._stand_in(box), None, True)
+        reserved = router.reserve_result(request, self._meta(box), as_source=True)
         result = reserved.result
         writer = Writer(reserved.stream, saturate=request.saturate, may_overlap=False)
         for part, piece in parts:

@@ -81,11 +81,6 @@ cdef class Request:
         request.explaining = True
         return request
 
-    def for_gathering(self):
-        cdef Request request = copy_of(self)
-        request.copy = True
-        return request
-
     def for_own_copy(self):
         """For handing over a copy that has been cast already."""
         cdef Request request = copy_of(self)

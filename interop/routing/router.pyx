@@ -15,6 +15,7 @@ from interop.core.device cimport CPU
 from interop.core.dtype cimport DType, as_dtype
 from interop.core.methods cimport methods
 from interop.core.tensor cimport COPIED, LASTING, PACKED, UNWRITABLE, held, relabelled
+from interop.core.views cimport as_bytes
 from interop.dlpack.importing cimport claim
 from interop.routing.decision cimport (
     ALREADY_THERE,
@@ -23,6 +24,7 @@ from interop.routing.decision cimport (
     TARGET_COPIES,
     Decision,
     decide,
+    decide_new,
     in_words,
     normalises_bools,
 )
@@ -75,14 +77,87 @@ cpdef object keep(Request request, Framework source, object obj):
 
 @cython.final
 @cython.no_gc
-cdef class Deferred:
-    """A result that the target has not been given yet."""
+cdef class Pending:
+    """A result whose memory has been reserved. Fill `result`, and then `deliver` it."""
+
+    @property
+    def regions(self):
+        """As for `PendingShards`. None stands for the whole tensor."""
+        return {None: self}
+
+    cpdef object deliver(self, Request request):
+        """The target's tensor."""
+        cdef Tensor tensor = self.result
+        if self.native is not None:
+            if tensor.device.has_streams:  # Nothing else orders the framework's work after ours.
+                tensor.synchronize()
+            return self.native
+        if request.runs_ahead:  # What a target takes can depend on the thread, as with JAX's x64.
+            request.target.check(tensor, tensor.dtype, self.label)
+        return hand_over_copy(request, tensor, self.label, self.traits)
+
+
+cdef inline Pending new_pending(Request request, Device origin, object traits,
+                                const Decision* decision):
+    cdef Pending pending = Pending.__new__(Pending)
+    pending.label, pending.traits = <Device>decision.label, traits
+    pending.stream = work_stream(request, origin, <Device>decision.device)
+    return pending
+
+
+cpdef Pending reserve_result(Request request, TensorMeta meta, object model=None,
+                             object allocate=None, bint as_source=False):
+    """Memory for the result that `request` asks for, given values that `meta` describes.
+
+    `model` is a source whose traits the result takes, such as which of JAX's devices it is on.
+    `allocate(target's name, meta)` may provide ordinary host memory, as `Framework.allocate` does.
+    With `as_source`, the memory is ours and unpacked, so that it can be converted in turn.
+    """
+    cdef Decision decision
+    decide_new(request, meta, as_source, &decision)
+    cdef DType dtype = <DType>decision.dtype
+    cdef Device device = <Device>decision.device
+    cdef Pending pending = new_pending(
+        request, meta.device, traits_of(request, framework_of(model), model), &decision)
+    allocated = None
+    if not as_source and target_may_allocate(request, &decision):
+        if allocate is not None and device is CPU and meta.draft.layout.size and (
+                dtype.bits >= 8 and not dtype.is_object):
+            allocated = allocate(request.target.name, meta)
+        if allocated is None and request.target.accepts.has_traits:
+            allocated = request.target.allocate(meta, dtype, device, pending.traits)
+    if allocated is not None:
+        pending.native, pending.result = allocated
+        return pending
+    pending.result = allocate_tensor(&meta.draft.layout, dtype, device, decision.packed,
+                                     pending.stream, request.label, allocator_for(request, device))
+    if decision.packed and meta.draft.layout.size * dtype.bits & 7:  # No stale trailing bits.
+        write(new_copy(as_bytes(pending.result)[-1:], None, pending.stream, False, False))
+    return pending
+
+
+Deferred = Pending
+
+
+def reserve(request, obj, like, allocate, as_source):
+    meta = TensorMeta(like.shape, like.dtype, like.device, like.is_packed)
+    return None, reserve_result(request, meta, obj, allocate, as_source)
+
+
+def deliver(request, pending, own):
+    return pending.deliver(request)
+
+
+def check_reservable(Request request not None, TensorMeta meta not None):
+    """Raise what `reserve_result` would with `as_source`, but allocate nothing."""
+    cdef Decision decision
+    decide_new(request, meta, True, &decision)
 
 
 def convert_or_defer(Request request not None, Framework source, obj, Tensor tensor not None):
-    """As `convert_one`, but a copy that gains from a batch is Deferred, for the caller to fill.
+    """As `convert_one`, but a copy that gains from a batch is left Pending, for the caller to fill.
 
-    For a request that runs ahead, the others are Deferred too, and filled already.
+    For a request that runs ahead, the others are Pending too, and filled already.
     """
     cdef Decision decision
     same = as_is(request, source, obj, tensor)
@@ -94,56 +169,24 @@ def convert_or_defer(Request request not None, Framework source, obj, Tensor ten
     cdef bint batched = (
         decision.reason > TARGET_COPIES and not decision.packed and not tensor.flags & PACKED
         and backend.gains_from_batching(tensor, dtype, device))
+    traits = traits_of(request, source, obj)
     if not batched and not request.runs_ahead:
-        return carry_out(request, tensor, same, traits_of(request, source, obj), &decision)
-    cdef Deferred deferred = Deferred.__new__(Deferred)
-    deferred.label, deferred.stream = <Device>decision.label, work_stream(request, tensor, device)
-    deferred.traits = traits_of(request, source, obj)
+        return carry_out(request, tensor, same, traits, &decision)
+    cdef Pending pending = new_pending(request, tensor.device, traits, &decision)
     claim(tensor)
     if decision.reason <= SOURCE_COPIES and tensor.flags & COPIED:
         prepare_view(tensor, request.target)
-        deferred.result = tensor
-        return deferred
+        pending.result = tensor
+        return pending
     tensor = as_copy_source(request, tensor)
     if batched:
-        deferred.source = tensor
-        deferred.result = allocate_tensor(&tensor.layout, dtype, device, False, deferred.stream,
-                                          request.label, allocator_for(request, device))
+        pending.source = tensor
+        pending.result = allocate_tensor(&tensor.layout, dtype, device, False, pending.stream,
+                                         request.label, allocator_for(request, device))
     else:
-        deferred.result = duplicate(tensor, dtype, device, decision.packed, deferred.stream, False,
-                                    request.saturate, request.label, allocator_for(request, device))
-    return deferred
-
-
-def reserve(Request request not None, obj, Tensor like not None, allocate=None,
-            bint as_source=False):
-    """Memory for a result that the caller will fill, with the shape, type and place of `like`.
-
-    It gives the result if that is the target's own tensor already, and else None, to `deliver` it
-    later; then the Deferred. `obj` is a source whose traits the result takes, or None.
-    `allocate(target's name, like)` may provide ordinary host memory, as `Framework.allocate` does.
-    With `as_source`, the memory is ours and unpacked, so that it can be converted in turn.
-    """
-    cdef Decision decision
-    cdef Framework target = request.target
-    decide(request, like, False, &decision)
-    cdef DType dtype = <DType>decision.dtype
-    cdef Device device = <Device>decision.device
-    cdef Deferred deferred = Deferred.__new__(Deferred)
-    deferred.label, deferred.stream = <Device>decision.label, work_stream(request, like, device)
-    deferred.traits = traits_of(request, framework_of(obj), obj)
-    allocated = None
-    if device is deferred.label and not as_source and (
-            choose_allocator(request.allocator, device) is None):
-        if allocate is not None and device is CPU and like.layout.size and (
-                dtype.bits >= 8 and not dtype.is_object):
-            allocated = allocate(target.name, like)
-        if allocated is None and target.accepts.has_traits:
-            allocated = target.allocate(like, dtype, device, deferred.traits)
-    own, deferred.result = allocated or (None, allocate_tensor(
-        &like.layout, dtype, device, decision.packed and not as_source, deferred.stream,
-        request.label, allocator_for(request, device)))
-    return own, deferred
+        pending.result = duplicate(tensor, dtype, device, decision.packed, pending.stream, False,
+                                   request.saturate, request.label, allocator_for(request, device))
+    return pending
 
 
 def prepare_source(Request request not None, Tensor tensor not None):
@@ -153,18 +196,6 @@ def prepare_source(Request request not None, Tensor tensor not None):
         return duplicate(tensor, tensor.dtype, tensor.buffer.device, False, request.stream, False,
                          False)
     return as_copy_source(request, tensor)
-
-
-def deliver(Request request not None, Deferred deferred not None, own=None):
-    """The target's tensor for a result that has been filled. `own` is what `reserve` gave."""
-    cdef Tensor tensor = deferred.result
-    if own is not None:
-        if tensor.device.has_streams:  # Nothing else orders the framework's work after ours.
-            tensor.synchronize()
-        return own
-    if request.runs_ahead:  # What a target takes can depend on the thread, as JAX's x64 mode does.
-        request.target.check(tensor, tensor.dtype, deferred.label)
-    return hand_over_copy(request, tensor, deferred.label, deferred.traits)
 
 
 cdef object hand_to(Tensor tensor, str target, object copy):
@@ -201,7 +232,7 @@ cdef inline object traits_of(Request request, Framework source, object obj):
                                  request.device_given)
 
 
-# `tensor` is no user's, since sharing it changes its flags.
+# `tensor` must be our private view, because sharing it changes its flags.
 cdef object carry_out(Request request, Tensor tensor, object same, object traits,
                       const Decision* decision):
     if decision.reason <= TARGET_COPIES and request.stream is not None:
@@ -220,20 +251,23 @@ cdef object carry_out(Request request, Tensor tensor, object same, object traits
 cdef object copy_over(Request request, Tensor src, object traits, const Decision* decision):
     cdef Device device = <Device>decision.device, label = <Device>decision.label
     cdef DType dtype = <DType>decision.dtype
-    cdef Tensor dst
-    stream = work_stream(request, src, device)
-    if request.target.accepts.has_traits and device is label and (
-            choose_allocator(request.allocator, device) is None):
+    cdef Pending pending
+    if request.target.accepts.has_traits and target_may_allocate(request, decision):
         allocated = request.target.allocate(src, dtype, device, traits)
         if allocated is not None:
-            result, dst = allocated
-            write(new_copy(dst, src, stream, False, request.saturate))
-            if device.has_streams:  # Nothing else orders the framework's work after ours.
-                dst.synchronize()
-            return result
+            pending = new_pending(request, src.device, traits, decision)
+            pending.native, pending.result = allocated
+            write(new_copy(pending.result, src, pending.stream, False, request.saturate))
+            return pending.deliver(request)
+    stream = work_stream(request, src.device, device)
     dst = duplicate(src, dtype, device, decision.packed, stream, request.non_blocking,
                     request.saturate, request.label, allocator_for(request, device))
     return hand_over_copy(request, dst, label, traits)
+
+
+cdef inline bint target_may_allocate(Request request, const Decision* decision) except -1:
+    return decision.device == decision.label and (
+        choose_allocator(request.allocator, <Device>decision.device) is None)
 
 
 # A new GPU or pinned result belongs to the framework that gets it, unless the user chose otherwise.
@@ -257,10 +291,10 @@ cdef int prepare_view(Tensor tensor, Framework target) except -1:
     return 0
 
 
-cdef inline object work_stream(Request request, Tensor tensor, Device device):
-    if request.stream is not None or (device is CPU and tensor.device is CPU):
+cdef inline object work_stream(Request request, Device origin, Device device):
+    if request.stream is not None or (device is CPU and origin is CPU):
         return request.stream
-    return request.target.stream_for_copy(device, tensor.device)
+    return request.target.stream_for_copy(device, origin)
 
 
 cdef inline object hand_over(Request request, Tensor tensor, Device label, object traits):

@@ -11,9 +11,9 @@ from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
 from interop.routing import labels, router
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, needs_grad
-from interop.routing.placing import Parts, Source, Step, comparable
+from interop.routing.placing import PendingShards, Source, Step, comparable
 from interop.routing.request import Request
-from interop.routing.router import Deferred
+from interop.routing.router import Pending
 from interop.routing.trees import Leaf, Structure, flatten, locate_at, name_of
 
 
@@ -40,8 +40,8 @@ class CopiedTree:
         waiting = [
             part
             for result in self._results
-            for part in (result.parts if type(result) is Parts else (result,))
-            if type(part) is Deferred
+            for part in (result.parts if type(result) is PendingShards else (result,))
+            if type(part) is Pending
         ]
         _fill(waiting, request)
 
@@ -50,10 +50,10 @@ class CopiedTree:
         delivered: dict[int, object] = {}
         results = list(self._results)
         for index, result in enumerate(results):
-            if type(result) is Deferred or type(result) is Parts:
+            if type(result) is Pending or type(result) is PendingShards:
                 try:
                     if id(result) not in delivered:
-                        delivered[id(result)] = _delivered(request, result)
+                        delivered[id(result)] = result.deliver(request)
                 except Exception as error:
                     locate_at(error, self._paths[index])
                     raise
@@ -61,13 +61,6 @@ class CopiedTree:
         for index, source in self._texts.items():
             results[index] = labels.restore_text(results[index], [source])
         return self._structure.rebuild(results)
-
-
-def _delivered(request: Request, result: object) -> object:
-    if type(result) is Parts:
-        parts = [_delivered(request, part) for part in result.parts]
-        return result.placement.assemble(result.shape, parts)
-    return router.deliver(request, result) if type(result) is Deferred else result
 
 
 def _for_each_tensor(
@@ -171,14 +164,14 @@ def check_kinds(dtypes: Iterable[DType], request: Request) -> None:
         )
 
 
-def _fill(results: list[Deferred], request: Request) -> None:
+def _fill(results: list[Pending], request: Request) -> None:
     """Writes those that are still empty."""
     writer = Writer(None, request.non_blocking, request.saturate, may_overlap=False)
     streams: dict[tuple[Device, Device], object] = {}
     writer.stream_for = lambda to, origin: streams[to, origin]
-    for deferred in results:
-        if (source := deferred.source) is not None:
-            streams[deferred.result.buffer.device, source.buffer.device] = deferred.stream
-            writer.add(deferred.result, source)
-            deferred.source = None
+    for pending in results:
+        if (source := pending.source) is not None:
+            streams[pending.result.buffer.device, source.buffer.device] = pending.stream
+            writer.add(pending.result, source)
+            pending.source = None
     writer.run()

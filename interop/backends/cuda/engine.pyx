@@ -14,6 +14,7 @@ from interop.backends.cuda.registration cimport pin_in_place
 from interop.backends.cuda.route cimport ON_HOST, RELAYED, Way, way_of
 from interop.backends.cuda.streams cimport Stream, as_stream, current_stream, stream_on
 from interop.copying.batching cimport Pairs, pairs_of
+from interop.copying.fusing cimport scratch_dtype
 from interop.copying.writing cimport duplicate, gathered, scattering
 from interop.core.backend cimport Backend, Copy, backend_for, is_opaque
 from interop.core.buffer cimport Buffer
@@ -21,7 +22,7 @@ from interop.core.device cimport CPU, Device, device_from_dlpack
 from interop.core.dlpack_abi cimport kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
 from interop.core.dtype cimport DType
 from interop.core.layout cimport is_row_major
-from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, SCALED, Tensor, dense_bytes
+from interop.core.tensor cimport BYTE_STRIDES, LAZY, PACKED, Tensor, dense_bytes
 
 from interop.backends.cuda import driver
 from interop.backends.cuda.allocation import release_held
@@ -226,8 +227,8 @@ cdef int zero_or_repack(Tensor dst, Tensor src, Stream stream) except -1:
 # Gathers on the source's GPU, crosses as one run of the narrower type, and scatters.
 cdef int relay(Backend backend, Copy copy) except -1:
     cdef Tensor dst = copy.dst, values = copy.src
-    cdef DType crossing = values.dtype
-    if values.flags & SCALED or dst.dtype.itemsize <= crossing.itemsize:
+    cdef DType crossing = scratch_dtype(values, dst.dtype)
+    if dst.dtype.itemsize <= crossing.itemsize:
         crossing = dst.dtype
     if (crossing is not values.dtype or copy.src_index is not None
             or values.flags & (LAZY | BYTE_STRIDES | PACKED) or not is_row_major(&values.layout)):
