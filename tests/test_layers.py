@@ -61,6 +61,16 @@ def test_imports_follow_the_layers():
         assert ours == theirs or depth[theirs] > depth[ours], f"{name} imports {imported}"
 
 
+def test_checkpoint_uses_only_the_api():
+    imported = {
+        module.split(".")[1]
+        for name, modules in import_graph().items()
+        if name.startswith("interop.checkpoint")
+        for module in modules
+    }
+    assert imported == {"api", "checkpoint", "errors"}
+
+
 def test_there_is_no_other_circle():
     assert len(CIRCLE) <= 6 and len(sort_outside_the_circle(import_graph())) > 100
 

@@ -22,7 +22,7 @@ from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, target_named
 from interop.routing.placing import local_pieces
 from interop.routing.request import request_for_new
-from interop.routing.trees import Leaf, Path, Unnamed, flatten, keys_of, name_of
+from interop.routing.trees import Leaf, Path, Unnamed, flatten, keys_of, leaves_by_name, name_of
 
 __all__ = [
     "DType",
@@ -33,12 +33,14 @@ __all__ = [
     "as_keys",
     "children_of",
     "flatten",
+    "framework_of",
     "generator_kind",
     "generator_state",
     "is_key",
     "is_numpy_state",
     "key_algorithm",
     "key_data",
+    "leaves_by_name",
     "name_of",
     "new_generator",
     "register_cache",

@@ -1,8 +1,8 @@
 """`copy` between two trees, whose leaves are matched by name."""
 
 import itertools
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from interop.copying.writer import writing_to
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentTypeError, InteropError, MismatchError, ReadOnlyError, locate
 from interop.frameworks.templates import has_no_memory
+from interop.routing import mapped_files
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, is_plain
 from interop.routing.placing import local_pieces, pairs_between
@@ -30,21 +31,6 @@ class Unmatched(NamedTuple):
 
     missing: list[str]
     unexpected: list[str]
-
-
-class Reader(Protocol):
-    """A better way to get at some sources' values than through their memory."""
-
-    def takes(self, destination: Tensor, source: Tensor) -> bool: ...
-    def write(self, pairs: Sequence[_Pair], saturate: bool) -> None: ...
-
-
-_reader: Reader | None = None
-
-
-def declare_reader(reader: Reader) -> None:
-    global _reader
-    _reader = reader
 
 
 def copy_trees(
@@ -242,18 +228,25 @@ def _write(pairs: list[_Pair], stream: object, non_blocking: bool, saturate: boo
         dsts, srcs = [dst for dst, _ in some], [src for _, src in some]
         copy_many(dsts, srcs, stream=stream, non_blocking=non_blocking, saturate=saturate)
 
-    if _reader is None or stream is not None or not all(_is_simple(dst) for dst, _ in pairs):
+    if not mapped_files.maps or stream is not None or not all(_is_simple(dst) for dst, _ in pairs):
         return write_in_order(pairs)
-    taken: list[_Pair] = []
-    others: list[_Pair] = []
     # The sources of tied destinations agree, so one of them is enough.
-    for pair in {memory_of(dst): (dst, src) for dst, src in pairs}.values():
-        (taken if _reader.takes(*pair) else others).append(pair)
-    if not taken or any(find_overlaps([dst for dst, _ in taken + others], [])):
+    distinct = {memory_of(dst): (dst, src) for dst, src in pairs}.values()
+    from_files: dict[mapped_files.Reader, list[_Pair]] = {}
+    others: list[_Pair] = []
+    for dst, src in distinct:
+        file = mapped_files.file_under(src)
+        if file is not None and file.reader.takes(dst, src):
+            from_files.setdefault(file.reader, []).append((dst, src))
+        else:
+            others.append((dst, src))
+    if not from_files or any(find_overlaps([dst for dst, _ in distinct], [])):
         return write_in_order(pairs)
     write_in_order(others)
     with writing_to(dst.buffer for dst, _ in pairs):
-        return _reader.write(taken, saturate)
+        for reader, taken in from_files.items():
+            reader.write(taken, saturate)
+    return None
 
 
 def _is_simple(tensor: Tensor) -> bool:

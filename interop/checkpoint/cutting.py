@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from interop.api import asarray
+from interop.api.types import Buffer, Tensor
+from interop.api.views import is_plain
 from interop.checkpoint.stored import PLAIN, Stored
-from interop.core.buffer import Buffer
-from interop.core.tensor import Tensor
-from interop.routing.framework import is_plain
 
 Pair = tuple[Stored, Tensor]  # Of one shape.
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from interop.api.types import DType
 from interop.checkpoint import limits, safetensors_format, torch_format
 from interop.checkpoint.addresses import Place, open_part
 from interop.checkpoint.contents import Contents, Selection, Steps, leaves_of, map_leaves
@@ -21,7 +22,6 @@ from interop.checkpoint.stored import Stored, Unreadable, checked_axes, checked_
 from interop.checkpoint.tiles import Box, Tile, Tiled
 from interop.checkpoint.unpickling import Global, Record, unpickle
 from interop.checkpoint.zips import TAIL_BYTES, Archive
-from interop.core.dtype import DType
 from interop.errors import FormatError, InteropError
 
 _PACKAGE = "torch.distributed.checkpoint"

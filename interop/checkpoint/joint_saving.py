@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from interop.api.shards import Box, Piece, Shape, shape_of, whole
+from interop.api.types import DType
 from interop.checkpoint import safetensors_format
 from interop.checkpoint.background import Writing
 from interop.checkpoint.contents import first_few
@@ -20,9 +22,7 @@ from interop.checkpoint.shared_folders import Sample, Sampler, await_folder, hol
 from interop.checkpoint.snapshots import snapshot
 from interop.checkpoint.tree_writer import SplitTree
 from interop.checkpoint.writing import file_writer, write_box, write_tensors
-from interop.core.dtype import DType
 from interop.errors import ArgumentError, PeerError, UnsupportedSourceError
-from interop.routing.shards import Box, Piece, Shape, shape_of, whole
 
 
 class Item(NamedTuple):

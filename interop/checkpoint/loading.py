@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interop.api import convert, empty
+from interop.api import convert
+from interop.api.results import Results, TensorMeta
+from interop.api.types import Allocator, Buffer
 from interop.checkpoint import limits
 from interop.checkpoint.contents import (
     Contents,
@@ -27,9 +29,6 @@ from interop.checkpoint.progress import Progress, Report, reporter
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import Stored, Unreadable
 from interop.checkpoint.tree_reader import revived
-from interop.core.allocator import Allocator
-from interop.core.buffer import Buffer
-from interop.core.tensor import Tensor
 from interop.errors import (
     ArgumentTypeError,
     CopyRequiredError,
@@ -39,16 +38,8 @@ from interop.errors import (
     MissingFileError,
     locate,
 )
-from interop.routing import router
-from interop.routing.framework import target_named
-from interop.routing.placing import comparable, placement_for, share_out, target_for
-from interop.routing.request import Request, cast_for, is_placement, request_for_new
-from interop.routing.shards import Box
-from interop.routing.tree_conversion import check_kinds
 
 _MOST_RESTARTS = 3
-_zeros = np.zeros(2, np.int64)
-_ZERO = Buffer.wrap(_zeros.ctypes.data, _zeros.nbytes, owner=_zeros, readonly=True)
 
 
 def load(
@@ -123,15 +114,14 @@ def load(
     ...     interop.checkpoint.load(folder, "numpy", dtype="float16")
     {'w': array([1., 1.], dtype=float16), 'steps': array([0, 1])}
     """
-    to = to or (target_for(device) if is_placement(device) else "interop")
-    request = request_for_new(target_named(to), dtype, device, allocator, label="load")
+    results = Results(to, dtype, device, allocator, label="load")
     if copy is not None and not isinstance(copy, bool | np.bool_):
         raise ArgumentTypeError(f"copy must be None, True or False, not {copy!r}")
     report = reporter(progress, "Loaded")
     selection = None if keys is None else Selection(keys)
     return with_restarts(
         lambda: read_contents(path, selection, nested=True, storage_options=storage_options),
-        lambda contents: _load(contents, request, to, copy, report, verify),
+        lambda contents: _load(contents, results, copy, report, verify),
     )
 
 
@@ -149,14 +139,14 @@ def with_restarts(find: Callable[[], Contents], use: Callable[[Contents], Any]) 
 
 
 def _load(
-    contents: Contents, request: Request, to: str, copy: bool | None, report: Report, verify: bool
+    contents: Contents, results: Results, copy: bool | None, report: Report, verify: bool
 ) -> Any:
-    request.in_tree = not is_entry(contents.tree)
-    loader = _Loader(request, to, copy)
+    results.in_tree = not is_entry(contents.tree)
+    loader = _Loader(results, copy)
     try:
         with naming(contents.path):
             entries = [(steps, readable(steps, e)) for steps, e in contents.leaves() if is_entry(e)]
-            check_kinds((stored.dtype for _, stored in entries), request)
+            results.check_kinds(stored.dtype for _, stored in entries)
             if copy is None or copy:
                 distinct = {stored.key(): stored.nbytes for _, stored in entries}
                 limits.check_growth(sum(distinct.values()), contents.stored_bytes)
@@ -165,10 +155,10 @@ def _load(
     finally:
         contents.release()
     loader.fills.clear()  # Where a target takes a type only by copying, each tensor goes in turn.
-    results = (slot.deliver() for slot in slots)
+    delivered = (slot.deliver() for slot in slots)
     return map_leaves(
         contents.tree,
-        lambda steps, leaf: revived(steps, leaf, next(results) if is_entry(leaf) else leaf),
+        lambda steps, leaf: revived(steps, leaf, next(delivered) if is_entry(leaf) else leaf),
     )
 
 
@@ -201,17 +191,8 @@ def readable(steps: Steps, entry: Stored | Unreadable) -> Stored:
     return entry
 
 
-def reserve(
-    request: Request, stored: Stored, as_source: bool = False
-) -> tuple[Any, router.Deferred]:
-    """Memory for a stored tensor, or for a part of one, as the request wants it."""
-    return router.reserve(request, None, _stand_in(stored), None, as_source)
-
-
-def _stand_in(stored: Stored) -> Tensor:
-    if stored.dtype.bits < 8:  # Whether it is packed shows only in bytes, which nothing touches.
-        return stored.view(empty(stored.nbytes, "uint8", allocator="aligned").buffer, stored.offset)
-    return Tensor.from_buffer(_ZERO, stored.dtype, stored.shape, strides=[0] * len(stored.shape))
+def meta_of(stored: Stored) -> TensorMeta:
+    return TensorMeta(stored.shape, stored.dtype, is_packed=stored.dtype.bits < 8)
 
 
 @dataclass(slots=True)
@@ -230,22 +211,19 @@ class _Slot:
 class _Loader:
     """Finds memory for every result, and so every reason to refuse, before any is read."""
 
-    def __init__(self, request: Request, to: str, copy: bool | None) -> None:
+    def __init__(self, results: Results, copy: bool | None) -> None:
         self.fills: list[Fill] = []
-        self._request, self._to, self._copy = request, to, copy
-        # JAX cannot donate one buffer twice.
-        self._keeps_ties = not request.target.describe()["immutable"]
+        self._results, self._copy, self._keeps_ties = results, copy, results.may_share_memory
         self._slots: dict[Hashable, _Slot] = {}
         self._maps: dict[LocalFile, Buffer] = {}
 
     def plan(self, steps: Steps, stored: Stored) -> _Slot:
-        request, device = self._request, self._request.device_as_given
         try:
-            if request.has_placement and callable(device):
-                request = request.on(device := device(name_of(steps), _stand_in(stored)))
-            key = stored.key(), comparable(device)
+            meta = meta_of(stored)
+            device = self._results.device_for(name_of(steps), meta)
+            key = stored.key(), self._results.device_key(device)
             if not self._keeps_ties or key not in self._slots:
-                self._slots[key] = self._map(stored, device) or self._reserve(request, stored)
+                self._slots[key] = self._map(stored, device) or self._reserve(stored, meta, device)
         except InteropError as error:
             if steps:
                 locate(error, f"tensor {name_of(steps)!r}")
@@ -263,32 +241,20 @@ class _Loader:
                 )
             if file not in self._maps:
                 self._maps[file] = map_file(file, writable=True)
-            view, dtype = stored.view(self._maps[file]), cast_for(self._request, stored.dtype)
-            return _Slot(convert(view, self._to, dtype=dtype, device=device, copy=False))
+            view, dtype = stored.view(self._maps[file]), self._results.dtype_for(stored.dtype)
+            return _Slot(convert(view, self._results.to, dtype=dtype, device=device, copy=False))
         except CopyRequiredError:
             if self._copy is None:
                 return None
             raise
 
-    def _reserve(self, request: Request, stored: Stored) -> _Slot:
-        if request.has_placement:
-            return self._reserve_shards(request, stored)
-        own, deferred = reserve(request, stored)
-        self.fills.append(Fill(stored, deferred.result, deferred.stream))
-        return _Slot(None, partial(router.deliver, request, deferred, own))
-
-    def _reserve_shards(self, request: Request, stored: Stored) -> _Slot:
-        placement = placement_for(request, request.device_as_given)
-        assert placement is not None
-        copies: dict[Box, Tensor] = {}
-        for box, device in placement.local_boxes(stored.shape):
-            if box not in copies:
-                if (part := stored.cut(box)) is None:
-                    raise LayoutError(
-                        f"packed {stored.dtype} can be loaded only in runs of whole bytes; split "
-                        "it along its first axis, or convert the tensor that `open` gives"
-                    )
-                _, deferred = reserve(request.on(device), part, as_source=True)
-                self.fills.append(Fill(part, deferred.result, deferred.stream))
-                copies[box] = deferred.result
-        return _Slot(None, partial(share_out, request, placement, stored.shape, copies))
+    def _reserve(self, stored: Stored, meta: TensorMeta, device: object) -> _Slot:
+        pending = self._results.reserve(meta, device)
+        for region, shard in pending.regions.items():
+            if (part := stored if region is None else stored.cut(region)) is None:
+                raise LayoutError(
+                    f"packed {stored.dtype} can be loaded only in runs of whole bytes; split "
+                    "it along its first axis, or convert the tensor that `open` gives"
+                )
+            self.fills.append(Fill(part, shard.result, shard.stream))
+        return _Slot(None, partial(self._results.deliver, pending))

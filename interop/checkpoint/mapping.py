@@ -4,14 +4,15 @@ import ctypes
 import errno
 import mmap
 import os
+from collections.abc import Sequence
 
+from interop.api import copy
+from interop.api.types import Buffer, Tensor
+from interop.api.views import Reader, file_under, is_plain, note_map
 from interop.checkpoint.files import LocalFile
+from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import Stored
-from interop.core.buffer import Buffer
-from interop.core.tensor import Tensor
-from interop.errors import OutOfMemoryError
-from interop.routing.framework import is_plain
-from interop.routing.mapped_files import file_under, note_map
+from interop.errors import FormatError, MissingFileError, OutOfMemoryError
 
 # Python's own mmap keeps a descriptor for as long as any tensor lives.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -24,7 +25,32 @@ _MADV_POPULATE_READ = 22  # From Linux 5.14. An older kernel gives EINVAL.
 _HUGE_PAGE = 2 << 20
 
 
+class _FileReader:
+    """Lets a copy between trees read the files under its sources, in place of their maps."""
+
+    def takes(self, destination: Tensor, source: Tensor) -> bool:
+        is_reachable = destination.device.type in ("cpu", "pinned", "managed", "cuda")
+        return is_reachable and stored_under(source) is not None
+
+    def write(self, pairs: Sequence[tuple[Tensor, Tensor]], saturate: bool) -> None:
+        fills = []
+        for destination, source in pairs:
+            if (stored := stored_under(source)) is None:  # Its file has just been replaced.
+                copy(destination, source, saturate=saturate)
+            else:
+                fills.append(Fill(stored, destination))
+        try:
+            read_tensors(fills, saturate=saturate)
+        except (MissingFileError, FormatError):
+            files = filter(None, (fill.stored.source.file for fill in fills))
+            if all(file.is_readable() for file in files):
+                raise
+            self.write(pairs, saturate)  # A save has removed a shard, which its map still has.
+
+
 class _Mapped:
+    reader: Reader = _FileReader()
+
     def __init__(self, file: LocalFile) -> None:
         self.file, self.nbytes = file, file.nbytes
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from interop.api.types import DType
 from interop.checkpoint import limits
 from interop.checkpoint.contents import Contents
 from interop.checkpoint.files import SEVERAL_SAVES, File, Source, naming
 from interop.checkpoint.stored import Axes, Encoding, Stored, Unreadable, checked_shape, row_major
 from interop.checkpoint.zips import Archive
-from interop.core.dtype import DType
 from interop.errors import ArgumentError, DTypeError, FormatError
 
 SUFFIX = ".npy"

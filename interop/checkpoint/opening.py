@@ -1,23 +1,23 @@
 """`checkpoint.open`: a mapping of tensors whose bytes are read only when they are used."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
-from interop.api import copy, register_container
-from interop.api.tree_copy import declare_reader
+from interop.api import register_container
+from interop.api.results import Results
+from interop.api.views import mark_immutable, mark_readonly
 from interop.checkpoint import limits
 from interop.checkpoint.contents import DROP, Contents, Steps, is_entry, map_leaves
 from interop.checkpoint.discovery import read_contents
 from interop.checkpoint.files import naming
-from interop.checkpoint.loading import readable, reserve
-from interop.checkpoint.mapping import map_file, stored_under
+from interop.checkpoint.loading import meta_of, readable
+from interop.checkpoint.mapping import map_file
 from interop.checkpoint.origins import Origin, StorageOptions
 from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.reading import Fill, read_tensors
 from interop.checkpoint.stored import PLAIN, Stored
 from interop.checkpoint.tree_reader import Outline
-from interop.core.tensor import Tensor
 from interop.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -25,8 +25,6 @@ from interop.errors import (
     MissingFileError,
     MissingKeyError,
 )
-from interop.routing.framework import mark_immutable, mark_readonly, target_named
-from interop.routing.request import request_for_new
 
 
 class Checkpoint(Mapping[Any, Any]):
@@ -80,8 +78,8 @@ class Checkpoint(Mapping[Any, Any]):
                 stored.source.file.check_unchanged()
                 return mark_readonly(stored.view(self._maps[stored.source.file]))
             limits.check_growth(stored.nbytes, self._contents.stored_bytes)
-            request = request_for_new(target_named("interop"), None, None, None, label="open")
-            fills.append(Fill(stored, reserve(request, stored)[1].result))
+            (pending,) = Results(label="open").reserve(meta_of(stored)).regions.values()
+            fills.append(Fill(stored, pending.result))
             return fills[-1].destination
 
         with naming(self._contents.path):
@@ -205,30 +203,6 @@ def open(
                 raise
 
 
-class _FileReader:
-    """Lets a copy between trees read the files under its sources, in place of their maps."""
-
-    def takes(self, destination: Tensor, source: Tensor) -> bool:
-        is_reachable = destination.device.type in ("cpu", "pinned", "managed", "cuda")
-        return is_reachable and stored_under(source) is not None
-
-    def write(self, pairs: Sequence[tuple[Tensor, Tensor]], saturate: bool) -> None:
-        fills = []
-        for destination, source in pairs:
-            if (stored := stored_under(source)) is None:  # Its file has just been replaced.
-                copy(destination, source, saturate=saturate)
-            else:
-                fills.append(Fill(stored, destination))
-        try:
-            read_tensors(fills, saturate=saturate)
-        except (MissingFileError, FormatError):
-            files = filter(None, (fill.stored.source.file for fill in fills))
-            if all(file.is_readable() for file in files):
-                raise
-            self.write(pairs, saturate)  # A save has removed a shard, which its map still has.
-
-
-declare_reader(_FileReader())
 register_container(
     Checkpoint,
     lambda tree: (tree._look_up(dict(tree._entries)), None),

@@ -8,8 +8,9 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from interop.api import empty
-from interop.backends.cpu.engine import num_threads
+from interop.api import empty, gpu_staging
+from interop.api.types import Buffer, Tensor
+from interop.api.views import copy_stored, num_threads
 from interop.checkpoint.checksums import Verification
 from interop.checkpoint.crew import Crew
 from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
@@ -18,10 +19,6 @@ from interop.checkpoint.files import ReadInto, Source, with_headers
 from interop.checkpoint.progress import Meter, Report
 from interop.checkpoint.stored import Stored
 from interop.checkpoint.tiles import Tiled
-from interop.copying.checks import as_true_bools
-from interop.copying.writer import Writer
-from interop.core.buffer import Buffer
-from interop.core.tensor import Tensor
 
 BUFFER_BYTES = 1 << 20  # Small enough to stay in a core's cache between the read and the cast.
 _LARGEST_GAP = 64 << 10  # Reading past a smaller gap costs less than another read.
@@ -78,9 +75,7 @@ class Reading:
             groups.setdefault((stored.source, stream), []).append((stored, destination))
         threads = _threads_for(sum([fill.stored.nbytes for fill in fills]))
         if streams:
-            from interop.backends.cuda import ring
-
-            threads = min(threads, ring.CHUNKS - 2)  # The other chunks are crossing the link.
+            threads = min(threads, gpu_staging.most_threads())
         self._run(_jobs(groups), [source for source, _ in groups], threads, meter)
 
     def finish(self) -> None:
@@ -120,19 +115,13 @@ def _threads_for(nbytes: int) -> int:
 
 def _stream_for(destination: Tensor, named: object, known: dict[object, Any]) -> Any:
     """Found on the caller's thread, since each thread has its own current streams."""
-    from interop.backends.cuda.side_streams import work_stream
-
-    stream = work_stream(destination, named)
+    stream = gpu_staging.work_stream(destination, named)
     return known.setdefault((stream.ordinal, stream.handle), stream)
 
 
 def _jobs(groups: dict[tuple[Source, Any], list[Pair]]) -> Iterator[_Job]:
     for (source, stream), pairs in groups.items():
-        limit = BUFFER_BYTES
-        if stream is not None:
-            from interop.backends.cuda import ring
-
-            limit = ring.CHUNK_BYTES
+        limit = BUFFER_BYTES if stream is None else gpu_staging.chunk_bytes()
         cut = spans(sorted(pairs, key=lambda pair: pair[0].offset), limit, _LARGEST_GAP)
         yield from _jobs_for(source, stream, cut)
 
@@ -194,27 +183,17 @@ class _Reader:
 
     def _upload(self, read_into: ReadInto, span: Span, stream: Any, is_helper: bool) -> None:
         """The chunk goes back to the ring while it is still crossing, and the next read starts."""
-        from interop.backends.cuda.side_streams import use_device
-        from interop.backends.cuda.staging import run_ring
-
-        if is_helper:
-            use_device(stream.ordinal)  # Or a new thread would start CUDA on the first GPU.
-        run_ring(
-            [span],
+        gpu_staging.upload(
+            span,
             stream,
             lambda span, chunk: _fill(read_into, span, chunk),
             lambda span, chunk: self._scatter(span, chunk, stream),
-            None,
+            is_helper,
         )
 
     def _scatter(self, span: Span, buffer: Buffer, stream: Any) -> None:
-        writer = Writer(stream, stream is not None, self._saturate, may_overlap=False)
-        for stored, destination in span.pieces:
-            source = stored.view(buffer, span.start)
-            if source.dtype.kind == "bool" == destination.dtype.kind:
-                source = as_true_bools(source)
-            writer.add(destination, source)
-        writer.run()
+        pairs = [(dst, stored.view(buffer, span.start)) for stored, dst in span.pieces]
+        copy_stored(pairs, stream, self._saturate)
 
 
 def _fill(read_into: ReadInto, span: Span, buffer: Buffer) -> None:

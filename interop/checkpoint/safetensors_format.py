@@ -6,11 +6,11 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+from interop.api.types import DType
 from interop.checkpoint import limits
 from interop.checkpoint.contents import Contents
 from interop.checkpoint.files import File, Source
 from interop.checkpoint.stored import Axes, Stored, checked_shape, is_count
-from interop.core.dtype import DType
 from interop.errors import ArgumentError, DTypeError, FormatError, LayoutError, LimitError, locate
 
 _NAMES = {

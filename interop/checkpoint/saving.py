@@ -9,6 +9,11 @@ from concurrent.futures import Future
 from typing import Any, Literal, TypedDict, Unpack, cast, overload
 
 from interop.api.functions import source_or_shards, source_view
+from interop.api.results import Results
+from interop.api.shards import Piece, Sharded, local_pieces, whole
+from interop.api.states import framework_of, leaves_by_name
+from interop.api.types import DType, Tensor
+from interop.api.views import check_cast
 from interop.checkpoint import background, limits, numpy_format, safetensors_format
 from interop.checkpoint.background import Writing
 from interop.checkpoint.destinations import check_shardable, file_for, file_in
@@ -20,16 +25,7 @@ from interop.checkpoint.replacing import Replacement
 from interop.checkpoint.stored import Stored
 from interop.checkpoint.tree_writer import SplitTree, split_tree
 from interop.checkpoint.writing import file_writer, write_tensors
-from interop.copying.checks import check_cast
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, locate
-from interop.routing.framework import framework_of, target_named
-from interop.routing.placing import local_pieces
-from interop.routing.request import cast_for, request_for_new
-from interop.routing.shards import Piece, Sharded, whole
-from interop.routing.tree_conversion import check_kinds
-from interop.routing.trees import leaves_by_name
 
 
 class _Options(TypedDict, total=False):
@@ -221,8 +217,8 @@ def _split(tree: object, suffix: str) -> SplitTree:
 
 
 def _items_of(tree: SplitTree, dtype: object, suffix: str) -> dict[str, Item]:
-    request = request_for_new(target_named("interop"), dtype, None, None, label="save")
-    request.in_tree = suffix != NPY or "" not in tree.tensors
+    results = Results(dtype=dtype, label="save")
+    results.in_tree = suffix != NPY or "" not in tree.tensors
     check = (safetensors_format if suffix == SAFETENSORS else numpy_format).check_writable
     view_of = source_or_shards if suffix == SAFETENSORS else source_view
     items, dtypes = {}, []
@@ -232,7 +228,7 @@ def _items_of(tree: SplitTree, dtype: object, suffix: str) -> dict[str, Item]:
             tensor = (pieces := _pieces_of(source))[0].view
             is_sharded = isinstance(source, Sharded)
             items[name] = item = Item(
-                source.shape, cast_for(request, tensor.dtype), pieces, is_sharded
+                source.shape, results.dtype_for(tensor.dtype), pieces, is_sharded
             )
             check_cast(tensor.dtype, item.dtype)
             check(name, item.dtype, item.shape)
@@ -241,7 +237,7 @@ def _items_of(tree: SplitTree, dtype: object, suffix: str) -> dict[str, Item]:
                 locate(error, f"at {name!r}")
             raise
         dtypes.append(tensor.dtype)
-    check_kinds(dtypes, request)
+    results.check_kinds(dtypes)
     limits.check_tensor_count(len(items))
     if suffix == NPY and len(items) != 1:
         raise ArgumentError(f"{NPY} holds one tensor, not {len(items)}; save as {NPZ}")

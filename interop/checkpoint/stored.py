@@ -4,14 +4,12 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from interop.api.shards import Box, shape_of
+from interop.api.types import Buffer, DType, Tensor
+from interop.api.views import mark_lazy
 from interop.checkpoint import limits
 from interop.checkpoint.files import Source
-from interop.core.buffer import Buffer
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
 from interop.errors import FormatError, LimitError
-from interop.routing.framework import mark_lazy
-from interop.routing.shards import Box, shape_of
 
 Axes = tuple[int, ...]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO, Any
 
+from interop.api.types import DType, all_dtypes
 from interop.checkpoint import limits, plain_data
 from interop.checkpoint.contents import Contents, Steps, first_few, map_leaves
 from interop.checkpoint.files import SEVERAL_SAVES, Cursor, File, Source, with_headers
@@ -22,7 +23,6 @@ from interop.checkpoint.stored import (
 )
 from interop.checkpoint.unpickling import Global, Unfinished, unpickle
 from interop.checkpoint.zips import Archive
-from interop.core.dtype import DType, all_dtypes
 from interop.errors import FormatError, InteropError
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C

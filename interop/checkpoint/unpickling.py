@@ -17,10 +17,10 @@ from typing import IO, Any, ClassVar
 
 import numpy as np
 
+from interop.api.types import DType
 from interop.checkpoint import limits
 from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.stored import Stored
-from interop.core.dtype import DType
 from interop.errors import FormatError, InteropError, LimitError
 
 _LONGEST_KEY = 64

@@ -13,16 +13,15 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from interop.api import copy_many, empty
+from interop.api import copy_many, empty, gpu_staging
+from interop.api.shards import Box, shape_of
+from interop.api.types import Buffer, Tensor
 from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
 from interop.checkpoint.mapping import PageTrimmer
 from interop.checkpoint.progress import Meter
 from interop.checkpoint.rewriting import write_stored
 from interop.checkpoint.stored import Stored
-from interop.core.buffer import Buffer
-from interop.core.tensor import Tensor
 from interop.errors import LayoutError
-from interop.routing.shards import Box, shape_of
 
 Write = Callable[[memoryview, int], object]  # Writes all of the memory at an offset.
 
@@ -95,17 +94,13 @@ def _write_from_host(pairs: Iterable[Pair], write: Write, meter: Meter) -> None:
 
 
 def _write_from_gpu(pairs: Iterable[Pair], any_tensor: Any, write: Write, meter: Meter) -> None:
-    from interop.backends.cuda import ring
-    from interop.backends.cuda.side_streams import work_stream
-    from interop.backends.cuda.staging import run_ring
-
     def drain(span: Span, chunk: Buffer) -> None:
         write(memoryview(chunk)[: span.end - span.start], span.start)
         meter.add(span.payload)
 
-    stream = work_stream(any_tensor, None)
-    cut = spans(pairs, ring.CHUNK_BYTES, 0)
-    run_ring(cut, stream, None, lambda span, chunk: _gather(span, chunk, stream), drain)
+    stream = gpu_staging.work_stream(any_tensor, None)
+    cut = spans(pairs, gpu_staging.chunk_bytes(), 0)
+    gpu_staging.download(cut, stream, lambda span, chunk: _gather(span, chunk, stream), drain)
 
 
 def _gather(span: Span, buffer: Buffer, stream: object) -> None:

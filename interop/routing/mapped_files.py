@@ -1,13 +1,22 @@
 """Files that lie under read-only tensors. Anyone may rewrite one, so it is not immutable."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Protocol
 
 from interop.core.tensor import Tensor
 
 
+class Reader(Protocol):
+    """Copies from views of maps by reading their files, which is quicker than faulting pages in."""
+
+    def takes(self, destination: Tensor, source: Tensor) -> bool: ...
+    def write(self, pairs: Sequence[tuple[Tensor, Tensor]], saturate: bool) -> None: ...
+
+
 class MappedFile(Protocol):
     nbytes: int
+    reader: Reader
 
     def check_readable(self, view: Tensor) -> None: ...
 

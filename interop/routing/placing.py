@@ -117,16 +117,6 @@ def placement_for(request: Request, device: object) -> Placement | None:
     return placement
 
 
-def share_out(
-    request: Request, placement: Placement, shape: Shape, copies: Mapping[Box, Tensor]
-) -> Any:
-    parts = [
-        router.convert_one(request.on(device).for_own_copy(), None, None, mark_copied(copies[box]))
-        for box, device in placement.local_boxes(shape)
-    ]
-    return placement.assemble(shape, parts)
-
-
 class Source:
     """One tensor, sharded or not, from which any box can be had."""
 

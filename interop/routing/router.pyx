@@ -136,18 +136,6 @@ cpdef Pending reserve_result(Request request, TensorMeta meta, object model=None
     return pending
 
 
-Deferred = Pending
-
-
-def reserve(request, obj, like, allocate, as_source):
-    meta = TensorMeta(like.shape, like.dtype, like.device, like.is_packed)
-    return None, reserve_result(request, meta, obj, allocate, as_source)
-
-
-def deliver(request, pending, own):
-    return pending.deliver(request)
-
-
 def check_reservable(Request request not None, TensorMeta meta not None):
     """Raise what `reserve_result` would with `as_source`, but allocate nothing."""
     cdef Decision decision
