@@ -176,8 +176,7 @@ def load_each(wanted: list[Wanted], report: Report, verify: bool) -> Iterator[An
     """Reads them all in one pass, each into memory of its own."""
     slots, fills = deque[_Slot](), []
     for name, stored, to, dtype, device in wanted:
-        request = request_for_new(target_named(to), dtype, device, None, label="restore")
-        loader = _Loader(request, to, True)
+        loader = _Loader(Results(to, dtype, device, label="restore"), True)
         slots.append(loader.plan((name,), stored))
         fills += loader.fills
     read_tensors(fills, report, verified=[each.stored for each in wanted] if verify else ())
