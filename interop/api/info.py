@@ -1,4 +1,4 @@
-"""What this installation can do, as data and as text. It imports no framework."""
+"""What this installation can do, as data and as text."""
 
 import platform
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from interop.backends.cpu import engine
 from interop.errors import DeviceError
 from interop.frameworks import PACKAGES
 from interop.frameworks.versions import OLDEST, is_too_old
+from interop.probes import PROBES
 
 
 def facts() -> dict[str, Any]:
@@ -26,6 +27,7 @@ def facts() -> dict[str, Any]:
         },
         "cuda": _cuda(),
         "frameworks": dict(_frameworks()),
+        "probes": dict(_probes()),
     }
 
 
@@ -48,7 +50,13 @@ def report() -> str:
             rows[name] = "not installed"
         elif found["too_old"]:
             rows[name] += f" (too old: needs {OLDEST[name]})"
-    return "\n".join(f"{label:<17}{value}" for label, value in rows.items())
+    lines = [f"{label:<17}{value}" for label, value in rows.items()]
+    lines.append("\nprobes of other libraries' private names")
+    for name, probe in known["probes"].items():
+        lines.append(f"{name:<26}{probe['state']}")
+        if probe["state"] != "on":
+            lines.append(f"{'':<26}so {probe['fallback']}")
+    return "\n".join(lines)
 
 
 def _cuda() -> dict[str, Any]:
@@ -74,3 +82,10 @@ def _frameworks() -> Iterator[tuple[str, dict[str, Any]]]:
         versions = sorted(set(map(metadata.version, found)))
         too_old = bool(versions) and all(is_too_old(name, version) for version in versions)
         yield name, {"installed": installed, "versions": versions, "too_old": too_old}
+
+
+def _probes() -> Iterator[tuple[str, dict[str, str]]]:
+    """Those of the installed libraries, which it imports to try them."""
+    for name, probe in PROBES.items():
+        if find_spec(probe.library) is not None:
+            yield name, {"state": probe.state, "fallback": probe.fallback, "until": probe.until}

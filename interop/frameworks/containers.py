@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from interop.errors import UnsupportedSourceError
+from interop.probes import torch_pytrees
 from interop.routing.cloning import Children
 from interop.routing.containers import Container, as_list, container_of
 from interop.routing.trees import Unnamed
@@ -96,7 +97,7 @@ def _in_torch(torch: Any, node: object) -> Container | None:
     if isinstance(node, torch.nn.ParameterList | torch.nn.ParameterDict):
         plain = as_list if isinstance(node, torch.nn.ParameterList) else dict
         return _checked(_take_parameters_apart, lambda c: isinstance(c, torch.nn.Parameter), plain)
-    if (entry := torch.utils._pytree.SUPPORTED_NODES.get(type(node))) is None:
+    if (entry := (torch_pytrees() or {}).get(type(node))) is None:
         return None
 
     def take_apart(node: object) -> tuple[Children, _Build]:
@@ -165,8 +166,8 @@ def _in_tensorflow(tf: Any, node: Any) -> Container | None:
         return dict(enumerate(values)), build
 
     def by_fields(node: Any) -> tuple[Children, _Build]:
-        names = [field.name for field in node._tf_extension_type_fields()]
-        children = {name: getattr(node, name) for name in names}
+        children = tf.experimental.extension_type.as_dict(node)
+        names = list(children)
         return children, lambda values: type(node)(**dict(zip(names, values, strict=True)))
 
     if hasattr(type(node), "__tf_flatten__"):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from onnxruntime import OrtValue
-from onnxruntime.capi._pybind_state import OrtValue as NativeValue
 
 from interop.core.buffer import Buffer
 from interop.core.dtype import DType
@@ -16,6 +15,7 @@ from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy import read_array
 from interop.frameworks.versions import release
+from interop.probes import onnxruntime_source_array
 from interop.routing.exports import Exports
 from interop.routing.framework import Framework, is_immutable, mark_immutable, mark_readonly
 
@@ -59,8 +59,10 @@ def _can_hold(name: str) -> bool:
 
 _HELD = list(filter(_can_hold, _NUMBERS))
 # Its DLPack came in 1.21. Until 1.32 that knows no float8 or sub-byte type, and calls bool uint8.
-_HAS_DLPACK = hasattr(NativeValue, "from_dlpack")
-_HAS_ALL_TYPES = _HAS_DLPACK and release(onnxruntime.__version__) >= (1, 32)
+_HAS_ALL_TYPES = release(onnxruntime.__version__) >= (1, 32)
+if not _HAS_ALL_TYPES:  # It is private, but those releases will not change. Delete it with them.
+    from onnxruntime.capi._pybind_state import OrtValue as NativeValue
+_HAS_DLPACK = _HAS_ALL_TYPES or hasattr(NativeValue, "from_dlpack")
 # It can also view a NumPy array, but an IOBinding would not keep that array alive.
 _COPIED = [
     name for name in _HELD if not (_HAS_ALL_TYPES or (_HAS_DLPACK and name in groups.STANDARD))
@@ -103,7 +105,9 @@ class OnnxRuntime(Framework):
             )
         tensor = _EXPORTS.recognise(super().read(obj, stream) if _HAS_ALL_TYPES else _view(obj))
         # A value made from an array views its memory, and forgets that it may not be written.
-        array = getattr(obj, "_numpy_obj", None)
+        if (source_array := onnxruntime_source_array()) is None:
+            return mark_readonly(tensor)
+        array = source_array(obj)
         if (
             isinstance(array, np.ndarray)
             and not array.flags.writeable

@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from multiprocessing.queues import Queue, SimpleQueue
 from multiprocessing.reduction import ForkingPickler
 from types import CodeType, FrameType
 from typing import Any
@@ -19,6 +18,7 @@ from typing import Any
 from interop.core.allocator import Allocator
 from interop.core.host_memory import trim_caches
 from interop.core.tensor import Tensor
+from interop.probes import multiprocessing_queues
 from interop.transfer import channels, shared_memory, worker_exit
 from interop.transfer.channels import Channel
 
@@ -28,8 +28,7 @@ _COLLECT_SECONDS = 1.0
 # that it sends, and their variables do.
 _CONNECTION_IN: dict[CodeType, Callable[[dict[str, Any]], Any]] = {
     Connection.send.__code__: lambda variables: variables["self"],
-    SimpleQueue.put.__code__: lambda variables: variables["self"]._writer,
-    Queue._feed.__code__: lambda variables: variables["send_bytes"].__self__,  # type: ignore[attr-defined]
+    **(multiprocessing_queues() or {}),
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from interop.api import asarray, empty
 from interop.core.tensor import Tensor
 from interop.errors import OutOfMemoryError
+from interop.probes import torch_shared_storage
 
 _LABEL = "worker batch"
 
@@ -30,7 +31,11 @@ def _allocate_in_torch(like: Tensor) -> tuple[object, Tensor]:
     import torch
 
     try:
-        storage = torch.UntypedStorage._new_shared(like.nbytes)  # type: ignore[no-untyped-call]
+        if new_shared := torch_shared_storage():
+            storage = new_shared(like.nbytes)
+        else:
+            in_private_memory = torch.empty(like.nbytes, dtype=torch.uint8, device="cpu")
+            storage = in_private_memory.share_memory_().untyped_storage()  # type: ignore[no-untyped-call]
     except RuntimeError as error:
         raise OutOfMemoryError(
             f"cannot allocate {like.nbytes:,} bytes of shared memory: {error}"

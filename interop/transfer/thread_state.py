@@ -5,6 +5,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import Any
 
 from interop.frameworks.versions import check_version
@@ -34,7 +35,7 @@ def current_modes() -> list[Mode]:
         modes += [
             functools.partial(_jax_option, jax, name, getattr(jax.config, f"jax_{name}"))
             for name in _JAX_OPTIONS
-            if hasattr(jax._src.config, name)
+            if hasattr(jax.config, f"jax_{name}")
         ]
         if hasattr(jax.sharding, "get_mesh") and not jax.sharding.get_abstract_mesh().empty:
             modes.append(functools.partial(jax.set_mesh, jax.sharding.get_mesh()))
@@ -57,6 +58,9 @@ def _torch_modes(torch: Any) -> Iterator[Mode]:
 
 def _jax_option(jax: Any, name: str, value: object) -> AbstractContextManager[object]:
     # A setting that is global must stay so, since the source may change it.
-    is_global = getattr(jax.config, f"jax_{name}") == value
-    # Before JAX 0.8, not all of them have a public name.
-    return contextlib.nullcontext() if is_global else getattr(jax._src.config, name)(value)
+    if getattr(jax.config, f"jax_{name}") == value:
+        return contextlib.nullcontext()
+    # Before JAX 0.8, `enable_x64` is in `jax.experimental`.
+    module = jax if hasattr(jax, name) else import_module("jax.experimental")
+    context: AbstractContextManager[object] = getattr(module, name)(value)
+    return context

@@ -140,10 +140,10 @@ cdef int repack(Tensor dst, Tensor src) except -1:
 
 
 # A DataLoader has a process for each core already. A worker may copy as it unpickles its dataset,
-# before it knows that it is one, so we ask each time. This is what `get_worker_info` returns.
+# before it knows that it is one, so we ask each time.
 cdef int heed_data_loader() except -1:
-    module = modules.get("torch.utils.data._utils.worker")
-    if module is not None and getattr(module, "_worker_info", None) is not None:
+    get_worker_info = getattr(modules.get("torch.utils.data"), "get_worker_info", None)
+    if get_worker_info is not None and get_worker_info() is not None:
         default_to_one_thread()
     return 0
 

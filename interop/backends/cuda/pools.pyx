@@ -7,31 +7,29 @@ function takes a Buffer's `owner` or `source`, and says no if it is in doubt.
 import cupy
 
 from interop.backends.cuda.torch_streams import started_torch
+from interop.probes import cupy_arenas, cupy_memory_owner
 
 cdef object ndarray = cupy.ndarray
 cdef object PooledMemory = cupy.cuda.memory.PooledMemory, UnownedMemory = cupy.cuda.UnownedMemory
+cdef object is_in_arena = cupy_arenas(), owner_of_unowned = cupy_memory_owner()
 
 
-# A block goes back to the arena of the stream that allocated it. CuPy has no public way to ask
-# which that was, and only its pickling shows a block's chunk.
+# A block goes back to the arena of the stream that allocated it.
 cdef bint cupy_reuses_on(object owner, Stream stream) except -1:
-    if not isinstance(owner, ndarray):
+    if is_in_arena is None or not isinstance(owner, ndarray):
         return False
     memory = owner.data.mem
     if type(memory) is not PooledMemory or memory.device_id != stream.ordinal:
         return False
-    try:
-        arena = memory.pool()._arena(0 if stream.handle == 1 else stream.handle)
-        return memory.__reduce__()[2][0].arena is arena
-    except (AttributeError, IndexError, TypeError):
-        return False
+    return is_in_arena(memory, 0 if stream.handle == 1 else stream.handle)
 
 
 # The Tensor that we made a CuPy array from, or None.
 cdef Tensor tensor_under(object owner):
-    if not isinstance(owner, ndarray) or type(owner.data.mem) is not UnownedMemory:
+    if (owner_of_unowned is None or not isinstance(owner, ndarray)
+            or type(owner.data.mem) is not UnownedMemory):
         return None
-    found = getattr(owner.data.mem, "_owner", None)
+    found = owner_of_unowned(owner.data.mem)
     return found if type(found) is Tensor else None
 
 

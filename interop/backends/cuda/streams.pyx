@@ -24,6 +24,7 @@ from interop.backends.cuda.context cimport (
 
 from interop.backends.cuda import driver, torch_streams
 from interop.errors import ArgumentError, ArgumentTypeError
+from interop.probes import cupy_own_streams
 
 cdef enum:
     LEGACY = 1
@@ -291,10 +292,13 @@ cdef Stream new_stream(uintptr_t handle, int ordinal, object owner):
     return stream
 
 
+cdef object owns_its_handle = cupy_own_streams()
+
+
 # Such an object destroys its stream when it is dropped, and no sooner.
 cdef bint is_cupys_own(object owner) except -1:
     return (type(owner) is CupyStream and owner.device_id >= 0
-            and getattr(owner, "_foreign_stream_ref", None) is None)
+            and owns_its_handle is not None and owns_its_handle(owner))
 
 
 cdef bint is_immortal(uintptr_t handle, int ordinal) except -1:
