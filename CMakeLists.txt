@@ -86,6 +86,6 @@ endforeach()
 
 # It holds the thread pool, so only one module may link it.
 target_link_libraries(interop_backends_cpu_engine PRIVATE interop_cpu)
-target_link_libraries(interop_frameworks_numpy PRIVATE Python::NumPy)
+target_link_libraries(interop_frameworks_numpy_adapter PRIVATE Python::NumPy)
 target_sources(interop_transfer_shared_memory PRIVATE interop/transfer/arena.cpp
                interop/transfer/references.cpp)

@@ -17,8 +17,15 @@ from tools.check_install import PYPROJECT, ROOT, run
 WHEELS = PYPROJECT["tool"]["cibuildwheel"]
 STACKS = ("oldest", "middle", "newest")
 STACK_TESTS = [
-    f"tests/frameworks/test_{name}.py"
-    for name in ("matrix", "versions", "tables", "torch_storage", "torch_autograd")
+    f"tests/frameworks/{name}.py"
+    for name in (
+        "test_matrix",
+        "test_versions",
+        "test_probes",
+        "pyarrow/test_tables",
+        "torch/test_storage",
+        "torch/test_autograd",
+    )
 ]
 
 

@@ -9,7 +9,7 @@ from interop.core.backend cimport check_stream, new_copy
 from interop.core.buffer cimport Buffer
 from interop.core.tensor cimport Tensor
 from interop.dlpack.importing cimport claim
-from interop.frameworks.numpy cimport copy_small_array
+from interop.frameworks.numpy.adapter cimport copy_small_array
 from interop.routing.framework cimport Framework, framework_of, source_for
 
 from interop.routing.containers import container_of

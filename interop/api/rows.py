@@ -70,14 +70,10 @@ def take_rows(column: Any, positions: NDArray[np.int64], axis: int) -> Any:
         return tuple(rows) if type(column) is tuple and positions.ndim else rows
     if _has_one_axis(column):
         axis = 0
-    if labels.is_non_tensor_data(column):
-        index = positions.tolist() if positions.ndim < 2 else positions
-        return column[(*[slice(None)] * (axis % column.ndim), index)]
-    if labels.is_arrow_column(column):
-        if positions.ndim != 1:
-            return np.array(_picked(column.to_pylist(), positions.tolist()), object)
-        taken = column.take(positions)
-        return taken.combine_chunks() if hasattr(taken, "combine_chunks") else taken
+    if kind := labels.kind_of(column):
+        if (taken := kind.take(column, positions, axis)) is not None:
+            return taken
+        return np.array(_picked(labels.as_python_list(column), positions.tolist()), object)
     if isinstance(column, np.ndarray):
         return column.take(positions.ravel(), axis).reshape(_shape_after(column, positions, axis))
     if positions.ndim == 1 and hasattr(type(column), "take"):  # pandas

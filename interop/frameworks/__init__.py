@@ -16,6 +16,7 @@ from interop.routing.framework import (
     declare_framework,
     declare_protocol,
 )
+from interop.routing.labels import declare_columns
 
 # Each adapter, and the packages whose classes it reads.
 PACKAGES = {
@@ -31,12 +32,14 @@ PACKAGES = {
     "keras": ["keras"],
 }
 _ONLY_SOURCES = ("pillow", "pandas", "keras")
+_WITH_A_FOLDER = ("numpy", "torch", "jax", "pyarrow")
 
 
 def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
     def load() -> Framework:
         check_version(module)
-        adapter: Framework = getattr(import_module(f"{__name__}.{module}"), name)
+        path = f"{module}.adapter" if module in _WITH_A_FOLDER else module
+        adapter: Framework = getattr(import_module(f"{__name__}.{path}"), name)
         return adapter
 
     return load
@@ -49,8 +52,10 @@ declare_framework("pyarrow.Array", [], _loader("pyarrow", "COLUMNS"))
 declare_framework("mlx.core.array", ["mlx"], _loader("mlx"), False)
 declare_framework("cv2.UMat", ["cv2"], _loader("opencv"), False)
 add_finder(find_container)
+declare_columns("pyarrow", lambda: import_module(f"{__name__}.pyarrow.labels").COLUMNS)
+declare_columns("tensordict", lambda: import_module(f"{__name__}.tensordict").COLUMNS)
 declare_borrower("torch", lambda: import_module("interop.backends.cuda.borrowers").TORCH)
-declare_borrower("jax", lambda: import_module(f"{__name__}.jax_borrower").JAX)
+declare_borrower("jax", lambda: import_module(f"{__name__}.jax.borrower").JAX)
 
 for _protocol in (
     Sparse(),

@@ -18,7 +18,7 @@ from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks.arrow_structs import Chunk, Field, receive
 from interop.frameworks.data_frames import check_column_order, side_by_side
-from interop.frameworks.numpy import read_array
+from interop.frameworks.numpy.adapter import read_array
 from interop.frameworks.protocols import is_collection
 from interop.routing.framework import Framework, mark_copied
 

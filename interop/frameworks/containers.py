@@ -178,7 +178,7 @@ def _in_tensorflow(tf: Any, node: Any) -> Container | None:
 def _in_pyarrow(pa: Any, node: object) -> Container | None:
     if not isinstance(node, pa.Table | pa.RecordBatch):
         return None
-    table: Container = import_module("interop.frameworks.pyarrow_tables").TABLE
+    table: Container = import_module("interop.frameworks.pyarrow.tables").TABLE
     return table
 
 

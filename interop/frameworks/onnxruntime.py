@@ -13,7 +13,7 @@ from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
-from interop.frameworks.numpy import read_array
+from interop.frameworks.numpy.adapter import read_array
 from interop.frameworks.versions import release
 from interop.probes import onnxruntime_source_array
 from interop.routing.exports import Exports

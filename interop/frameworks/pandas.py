@@ -9,7 +9,7 @@ import pandas as pd
 from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks.data_frames import check_column_order, side_by_side
-from interop.frameworks.numpy import read_array, read_array_method
+from interop.frameworks.numpy.adapter import read_array, read_array_method
 from interop.routing.framework import Framework, mark_copied
 
 

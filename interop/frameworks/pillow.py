@@ -6,7 +6,7 @@ import numpy as np
 from PIL.Image import Image
 
 from interop.core.tensor import Tensor
-from interop.frameworks.numpy import read_array
+from interop.frameworks.numpy.adapter import read_array
 from interop.routing.framework import Framework, mark_copied
 
 

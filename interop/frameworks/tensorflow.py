@@ -1,16 +1,17 @@
 """TensorFlow's eager tensors and variables, on the host."""
 
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
 from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
-from interop.frameworks.numpy import ADAPTER as NUMPY
-from interop.frameworks.numpy import read_array
+from interop.frameworks.numpy.adapter import ADAPTER as NUMPY
+from interop.frameworks.numpy.adapter import read_array
+from interop.probes import tensorflow_tapes
 from interop.routing.exports import Exports
 from interop.routing.framework import Framework, mark_tracked
 
@@ -42,6 +43,22 @@ class _Exported(NamedTuple):
 
 def _is_inexact(obj: Any) -> bool:
     return bool(obj.dtype.is_floating or obj.dtype.is_complex)
+
+
+def _is_recorded(tensor: Any) -> bool:
+    """Runs a trial operation. A tape keeps its gradient function, and an accumulator calls it."""
+    if not tf.executing_eagerly():
+        return False
+    calls = []
+
+    def backward(gradient: Any) -> Any:
+        calls.append(gradient)
+        return gradient
+
+    unused, kept = [backward], weakref.ref(backward)
+    del backward
+    _result = tf.custom_gradient(lambda x: (x, unused.pop()))(tensor)  # The record goes with it.
+    return kept() is not None or bool(calls)
 
 
 class TensorFlow(Framework):
@@ -81,10 +98,11 @@ class TensorFlow(Framework):
         return _EXPORTS.recognise(super().read(producer, stream))
 
     def is_tracked(self, obj: Any) -> bool:
-        """Whether a tape, or a forward accumulator, is watching it. No public call says."""
+        """Whether a tape, or a forward accumulator, is watching it."""
         if not (isinstance(obj, tf.Tensor | tf.Variable) and _is_inexact(obj)):
             return False
-        return bool(PossibleTapeGradientTypes([tf.convert_to_tensor(obj)]))
+        tensor, are_watched = tf.convert_to_tensor(obj), tensorflow_tapes()
+        return bool(are_watched([tensor])) if are_watched else _is_recorded(tensor)
 
     def gradient_advice(self) -> str:
         return "pass tf.stop_gradient(x), or call this outside the GradientTape"

@@ -4,17 +4,59 @@ Most frameworks have no tensor for these, but their rows must stay beside the ro
 """
 
 import copy
-import sys
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, Literal
 
 import numpy as np
 
 from interop.core.tensor import Tensor
 from interop.routing.framework import Framework, framework_of
 
-_ARROW_STR = ("string", "large_string", "string_view")
-_ARROW_BYTES = ("binary", "large_binary", "binary_view", "fixed_size_binary")
+Elements = Literal["str", "bytes", "dates"]
+
+
+class ColumnKind:
+    """An adapter for a library's columns that cannot be treated as NumPy's arrays are."""
+
+    types: tuple[type, ...]
+    holds_objects = False  # Whether they wrap Python objects, and so are never tensors.
+
+    def elements(self, column: Any) -> Elements | None:
+        """None for numbers, and for anything else that is not text or dates."""
+        return None
+
+    def has_rows(self, column: Any) -> bool:
+        return True
+
+    def take(self, column: Any, positions: Any, axis: int) -> Any:
+        """The rows at a NumPy array of positions. None if its class cannot have that shape."""
+        raise NotImplementedError
+
+    def decoded(self, column: Any) -> Any:
+        """A column that was made from a string tensor, with `str` in place of UTF-8 bytes."""
+        return column
+
+
+_loaders: dict[str, Callable[[], ColumnKind]] = {}
+
+
+def declare_columns(package: str, load: Callable[[], ColumnKind]) -> None:
+    """`load` is called once a class of this top-level package turns up."""
+    _loaders[package] = load
+
+
+def kind_of(value: object) -> ColumnKind | None:
+    return _kind_of_class(type(value))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=1024)
+def _kind_of_class(cls: type) -> ColumnKind | None:
+    for base in cls.__mro__:
+        load = _loaders.get(str(base.__module__).partition(".")[0])
+        if load and issubclass(cls, (kind := load()).types):
+            return kind
+    return None
 
 
 @cache
@@ -29,41 +71,39 @@ def is_text(value: object) -> bool:
             return value.dtype.kind in "STU"
         kinds = {type(each) for each in value.flat if not _is_missing(each)}
         return all(issubclass(kind, str | bytes) for kind in kinds)
-    if (name := _arrow_element(value)) is not None:
-        return name.startswith(_ARROW_STR + _ARROW_BYTES)
+    if kind := kind_of(value):
+        return kind.elements(value) in ("str", "bytes")
     return getattr(getattr(value, "dtype", None), "name", None) == "string"
 
 
 def is_dates(value: object) -> bool:
-    """Whether it is a NumPy or Arrow array of dates, times or durations."""
+    """Whether it is an array of dates, times or durations."""
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "mM"
-    return (_arrow_element(value) or "").startswith(("date", "time", "duration"))
+    return (kind := kind_of(value)) is not None and kind.elements(value) == "dates"
 
 
 def is_foreign_column(value: Any) -> bool:
     """Whether it is an array that trees do not count as a tensor, as pandas' text is not."""
-    if is_non_tensor_data(value):
-        return len(value.batch_size) > 0
+    if (kind := kind_of(value)) and kind.holds_objects:
+        return kind.has_rows(value)
     framework = framework_of(value)
     return (
         framework is not None
         and not isinstance(value, str | bytes | type)
         and not framework.is_leaf(value)
-        and (is_arrow_column(value) or len(getattr(value, "shape", ())) > 0)
+        and (kind is not None or len(getattr(value, "shape", ())) > 0)
     )
 
 
 def is_non_tensor_data(value: object) -> bool:
-    """Whether it is how a TensorDict holds text and other objects."""
-    tensordict = sys.modules.get("tensordict")
-    classes = [getattr(tensordict, name, ()) for name in ("NonTensorData", "NonTensorStack")]
-    return isinstance(value, tuple(classes))
+    """Whether it is a wrapper of text or other objects, such as a TensorDict has."""
+    return (kind := kind_of(value)) is not None and kind.holds_objects
 
 
 def is_arrow_column(value: object) -> bool:
-    pa = sys.modules.get("pyarrow")
-    return isinstance(value, (getattr(pa, "Array", ()), getattr(pa, "ChunkedArray", ())))
+    """Whether it is a typed column in Arrow's manner, which has a length but no shape."""
+    return (kind := kind_of(value)) is not None and not kind.holds_objects
 
 
 def as_python_list(column: Any) -> Any:
@@ -95,23 +135,13 @@ def restore_text(result: Any, sources: list[Any]) -> Any:
         if kinds == {"U"}:  # As wide as the sources, or a later write would be cut short.
             return decoded.astype(np.result_type(*{each.dtype for each in sources}))
         return decoded.astype("T") if kinds == {"T"} else decoded
-    if _arrow_element(result) == "large_binary" and _are_str(sources):
-        return _as_arrow_text(result)
+    if (kind := kind_of(result)) and kind.elements(result) == "bytes" and _are_str(sources):
+        return kind.decoded(result)
     return result
 
 
 def _is_missing(value: object) -> bool:
     return value is None or (type(value) is float and value != value)
-
-
-def _arrow_element(value: Any) -> str | None:
-    """The name of the type that is inside any lists or dictionary. None if it is not Arrow's."""
-    if not is_arrow_column(value):
-        return None
-    kind = value.type
-    while hasattr(kind, "value_type"):
-        kind = kind.value_type
-    return str(kind)
 
 
 def _are_str(sources: list[Any]) -> bool:
@@ -121,19 +151,9 @@ def _are_str(sources: list[Any]) -> bool:
 
 
 def _is_str(source: Any) -> bool:
-    if (name := _arrow_element(source)) is not None:
-        return name in _ARROW_STR
+    if kind := kind_of(source):
+        return kind.elements(source) == "str"
     array = np.asarray(source)
     if array.dtype.kind == "O":
         return array.size > 0 and all(isinstance(each, str) for each in array.flat)
     return array.dtype.kind in "TU"
-
-
-def _as_arrow_text(column: Any) -> Any:
-    pa = sys.modules["pyarrow"]
-    if isinstance(column, pa.FixedShapeTensorArray):
-        kind = pa.fixed_shape_tensor(pa.large_string(), column.type.shape)
-        return pa.ExtensionArray.from_storage(kind, _as_arrow_text(column.storage))
-    if isinstance(column, pa.FixedSizeListArray):
-        return column.cast(pa.list_(pa.large_string(), column.type.list_size))
-    return column.cast(pa.large_string())

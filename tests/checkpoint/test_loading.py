@@ -141,7 +141,7 @@ def test_a_true_that_is_not_a_one_is_made_one(path):
 
 
 def test_results_reach_jax_and_tensorflow_in_the_memory_that_was_read_into(path, monkeypatch):
-    monkeypatch.setattr("interop.frameworks.jax_memory.SMALLEST_DONATABLE", 2000)
+    monkeypatch.setattr("interop.frameworks.jax.memory.SMALLEST_DONATABLE", 2000)
     support.write_safetensors(path, expected := {"a": random_array(5), "b": random_array(500)})
     filled = []
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import interop
-from interop.frameworks import jax_memory
+from interop.frameworks.jax import memory as jax_memory
 from interop.transfer import prefetch
 from tests.cuda import jax_work, support
 from tests.cuda.jax_work import donate, queue_read, values_of

@@ -1,6 +1,5 @@
 """Where the frameworks' releases differ. `make test-versions` runs this on old ones too."""
 
-import functools
 import gc
 import os
 import sys
@@ -16,8 +15,8 @@ import tensorflow as tf
 import torch
 
 import interop
-from interop.frameworks import jax as jax_adapter
-from interop.frameworks import jax_memory, torch_storage
+from interop.frameworks.jax import adapter as jax_adapter
+from interop.frameworks.jax import memory as jax_memory
 from interop.frameworks.versions import is_too_old
 from interop.transfer import prefetch
 from tests.frameworks.natives import NATIVES, onnx_session, release
@@ -104,10 +103,6 @@ def test_tensorflows_variables_and_quantized_types_are_read():
     assert (quantized.dtype, quantized.view("int8").tolist()) == ("qint8", [1, -2])
 
 
-def test_torchs_storage_has_the_layout_that_we_know():
-    assert torch_storage.find_fields(functools.partial(torch.UntypedStorage, device="cpu"))
-
-
 def test_float8_keeps_torchs_view_and_its_version():
     source = torch.arange(6.0).reshape(2, 3).to(torch.float8_e5m2).T[1:]
     array = interop.convert(source, "numpy", copy=False)
@@ -167,7 +162,7 @@ def test_a_transposed_array_is_shared_only_if_jax_reads_it_rightly():
 def test_jaxs_own_memory_is_on_one_device_under_a_mesh():
     script = """
         import jax, numpy as np, interop
-        from interop.frameworks import jax as adapter, jax_memory
+        from interop.frameworks.jax import adapter, memory as jax_memory
 
         first, second = jax.devices("cpu")
         mesh = jax.sharding.Mesh([first, second], ["x"])

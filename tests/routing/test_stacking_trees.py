@@ -21,7 +21,6 @@ from torch.utils.data import DataLoader, default_collate
 import interop
 from interop import concat, stack
 from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError, ReadOnlyError
-from interop.frameworks import torch_fields
 from tests.stacking import expected
 from tests.support import assert_same
 
@@ -366,15 +365,6 @@ def test_small_torch_tensors_that_only_look_alike_are_refused():
     for odd in (ones.view(torch.uint4), ones.to_sparse(), ones.to("meta"), ones.bool(), ones[:1]):
         with pytest.raises(interop.InteropError, match=r"items\[2\]"):
             stack([ones, ones, odd])
-
-
-def test_a_torch_with_unknown_tensors_is_read_through_its_getters():
-    items = [torch.ones(2), torch._neg_view(torch.ones(2))]
-    assert not torch_fields.find_fields(object)
-    try:
-        assert stack(items).tolist() == [[1, 1], [-1, -1]]
-    finally:
-        assert torch_fields.find_fields(torch.empty)
 
 
 def chunked(values, *edges):

@@ -16,6 +16,7 @@ from interop.core.dtype import DType
 from interop.core.host_memory import ask_for_huge_pages
 from interop.core.tensor import Tensor
 from interop.frameworks.versions import release
+from interop.probes import jax_mesh_settings
 
 # Each new shape costs a compilation of about 20 ms. Below this, donation saves less than that.
 SMALLEST_DONATABLE = 16 << 20
@@ -75,17 +76,11 @@ def outside_mesh() -> Iterator[None]:
 
 
 def _leave_mesh(stack: ExitStack) -> None:
-    """The public way came in 0.10.2, and raises inside `jit`."""
-    try:
-        from jax._src import config, mesh
-
-        abstract, concrete = config.abstract_mesh_context_manager, config.device_context
-        no_abstract, no_concrete = mesh.empty_abstract_mesh, vars(mesh).get("empty_concrete_mesh")
-    except (ImportError, AttributeError):
+    if (settings := jax_mesh_settings()) is None:
         stack.enter_context(jax.set_mesh(None))
-    else:
-        stack.callback(abstract.set_local, abstract.swap_local(no_abstract))
-        stack.callback(concrete.set_local, concrete.swap_local(no_concrete))
+        return
+    for swap, restore, no_mesh in settings:
+        stack.callback(restore, swap(no_mesh))
 
 
 def new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:

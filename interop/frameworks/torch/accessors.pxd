@@ -2,7 +2,7 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 
 
-cdef extern from "interop/frameworks/accessors.h" namespace "interop":
+cdef extern from "interop/frameworks/torch/accessors.h" namespace "interop":
     object get_member(PyObject* member, object instance)
     bint ask_member(PyObject* member, object instance) except -1
 

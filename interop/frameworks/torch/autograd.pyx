@@ -7,45 +7,47 @@ cimport cython
 from cpython.object cimport PyObject
 
 import torch
-import torch.utils._python_dispatch
 from torch.autograd import forward_ad
 
-from interop.frameworks.accessors cimport ask_member, get_member, member
-from interop.frameworks.torch_fields cimport bump_if_plain, has_no_tracer
+from interop.frameworks.torch.accessors cimport ask_member, get_member, member
 
+from interop import probes
 from interop.errors import ReadOnlyError
+from interop.frameworks.torch import fallbacks
 
-cdef PyObject* requires_grad = member(torch.Tensor, "requires_grad")
+cdef PyObject* get_requires_grad = member(torch.Tensor, "requires_grad")
 cdef PyObject* detach = member(torch.Tensor, "detach")
-cdef object plain_type = torch.Tensor
+cdef object tensor_class = torch.Tensor, increment_version = torch.autograd.graph.increment_version
 cdef bint bumps_lists = torch.__version__ >= (2, 5)
-cdef dict forward_state = vars(forward_ad), dispatch_state = vars(torch.utils._python_dispatch)
-# These are private, but torch's own Python calls them all, in every version from 2.4 on.
-cdef object is_jit_tracing = torch._C._is_tracing
-cdef object count_dispatch_modes = torch._C._len_torch_dispatch_stack
-cdef object increment_version = torch._C._increment_version
-cdef object in_transform = torch._C._are_functorch_transforms_active
+
+# Each of these is None if its probe found nothing.
+cdef object is_jit_tracing, count_modes, mode_flag = probes.MODE_FLAG, has_export_mode
+cdef object level_name, in_transform, outside_transforms
+cdef dict mode_state, forward_state
+is_jit_tracing, count_modes, mode_state, has_export_mode = probes.torch_tracers() or (None,) * 4
+forward_state, level_name = probes.torch_dual_level() or (None, None)
+in_transform, outside_transforms = probes.torch_transforms() or (None, None)
 
 
 # A dispatch mode is off while it handles an operator, so a custom operator may use us.
 cdef bint is_traced() except -1:
-    if not has_no_tracer() and (is_jit_tracing() or count_dispatch_modes()):
+    if is_jit_tracing is None:
+        return fallbacks.is_traced()
+    if is_jit_tracing():
         return True
-    if dispatch_state.get("_is_in_torch_dispatch_mode") is False:
-        return False
-    key = torch._C.DispatchKey.PreDispatch  # The modes of torch.export are on a stack of their own.
-    return (torch._C._dispatch_tls_is_dispatch_key_included(key)
-            and not torch._C._dispatch_tls_is_dispatch_key_excluded(key))
+    return mode_state.get(mode_flag) is not False and (count_modes() or has_export_mode())
 
 
-cdef bint in_dual_level() except -1:
-    return forward_state.get("_current_level") != -1
+cdef bint may_have_tangents() except -1:
+    return forward_state is None or forward_state.get(level_name) != -1
 
 
 cdef bint has_tangent(object tensor) except -1:
-    if not in_dual_level():
+    if not may_have_tangents():
         return False
-    with torch._C._DisableFuncTorch():
+    if outside_transforms is None:
+        return forward_ad.unpack_dual(tensor).tangent is not None
+    with outside_transforms():
         return forward_ad.unpack_dual(tensor).tangent is not None
 
 
@@ -65,15 +67,17 @@ cdef object alias_of(object source):
     if type(source) is Alias or has_tangent(source):  # Only the tensor itself knows its tangent.
         return source
     cdef Alias alias = Alias.__new__(Alias)
-    alias.tensor, alias.requires_grad = detached(source), ask_member(requires_grad, source)
+    alias.tensor, alias.requires_grad = detached(source), ask_member(get_requires_grad, source)
     return alias
 
 
 cdef object detached(object tensor):
-    if type(tensor) is plain_type and not in_transform():
+    if in_transform is None:
+        return fallbacks.detached(tensor)
+    if type(tensor) is tensor_class and not in_transform():
         return get_member(detach, tensor)
     # A transform would wrap the alias, and a subclass might copy its attributes to it.
-    with torch._C._DisableFuncTorch(), torch._C.DisableTorchFunctionSubclass():
+    with outside_transforms(), torch.DisableTorchFunctionSubclass():
         return get_member(detach, tensor)
 
 
@@ -89,15 +93,12 @@ cdef int check_writable(object source) except -1:
 
 
 cdef int bump_version(object source) except -1:
-    if type(source) is plain_type and bump_if_plain(source):
-        return 0
-    if type(source) is not list:
-        source = [source]
-    tensors = [(<Alias>one).tensor if type(one) is Alias else one for one in <list>source]
+    cdef list sources = source if type(source) is list else [source]
+    tensors = [(<Alias>one).tensor if type(one) is Alias else one for one in sources]
     if bumps_lists:
-        increment_version(tensors)
+        increment_version(tensors[0] if len(tensors) == 1 else tensors)
     else:
         for tensor in tensors:
             if not tensor.is_inference():
-                torch.autograd.graph.increment_version(tensor)
+                increment_version(tensor)
     return 0

@@ -12,7 +12,6 @@ import pytest
 import torch
 
 import interop
-from interop.frameworks import torch_storage
 from tests.support import run_script
 
 SIZE = 4096
@@ -200,19 +199,6 @@ def test_a_shape_that_reaches_past_its_storage_is_refused(part):
         with pytest.raises(interop.InteropError, match="byte 16 of a storage that has only 15"):
             use()
     assert interop.asarray(whole.as_strided((3,), (1,))).tolist() == [1, 1, 1]
-
-
-def test_a_torch_with_unknown_storages_gets_copies():
-    source, other = torch.ones(2), torch.zeros(2)
-    assert not torch_storage.find_fields(bytearray)
-    try:
-        assert "could free" in interop.explain(source, "numpy").reason
-        assert interop.asarray(source).data_ptr != source.data_ptr()
-        assert interop.convert(source, "torch") is source
-        interop.copy_many([source, other], [5, source])
-        assert other.tolist() == [5, 5]
-    finally:
-        assert torch_storage.find_fields(torch.UntypedStorage)
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax._src.interpreters import pxla
 
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
-from interop.frameworks.jax_memory import outside_mesh
+from interop.frameworks.jax.arrays import weakly_typed
+from interop.frameworks.jax.memory import outside_mesh
 from interop.routing.shards import Box, Placement, Shape, Sharded
 
 _REMEDY = (
@@ -36,12 +36,9 @@ class JaxPlacement(Placement):
 
 
 def joined(shape: Shape, sharding: Any, parts: list[Any], weak_type: bool) -> Any:
-    """A committed array over one part for each local device. No public call gives a weak type."""
+    """A committed array over one part for each local device."""
     strong: Any = jax.make_array_from_single_device_arrays(shape, sharding, parts)
-    if not weak_type:
-        return strong
-    devices = [device for part in parts for device in part.devices()]
-    return pxla.batched_device_put(strong.aval.update(weak_type=True), sharding, parts, devices)
+    return weakly_typed(strong, parts) if weak_type else strong
 
 
 def is_more_than_a_device(sharding: Any) -> bool:

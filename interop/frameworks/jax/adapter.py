@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src.interpreters import pxla
 
 from interop.core.backend import resolved
 from interop.core.device import Device
@@ -14,9 +13,10 @@ from interop.core.dtype import DType
 from interop.core.tensor import Tensor
 from interop.errors import CopyRequiredError, DeviceError, DTypeError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
-from interop.frameworks import jax_memory, jax_sharding
-from interop.frameworks.numpy import ADAPTER as NUMPY
-from interop.frameworks.numpy import read_array
+from interop.frameworks.jax import memory, sharding
+from interop.frameworks.jax.arrays import placed, weakly_typed
+from interop.frameworks.numpy.adapter import ADAPTER as NUMPY
+from interop.frameworks.numpy.adapter import read_array
 from interop.frameworks.versions import release
 from interop.routing.exports import Exports
 from interop.routing.framework import Framework, is_copy, mark_copied
@@ -34,7 +34,6 @@ _NOT_EXPORTED = (
     groups.SUB_BYTE_INTEGERS if _RELEASE >= (0, 5, 3) else (*groups.SUB_BYTE, *groups.FLOAT8)
 )
 
-_sharding = cache(jax.sharding.SingleDeviceSharding)
 _EXPORTS = Exports()
 
 
@@ -48,18 +47,15 @@ class _Traits(NamedTuple):
     def finish(self, array: Any) -> Any:
         # A cast names a type, and a join may take in arrays that have one.
         if self.weak is not None and self.weak == (array.shape, array.dtype.name):
-            aval = array.aval.update(weak_type=True)
-            devices = list(array.devices())
-            weak = pxla.batched_device_put(aval, array.sharding, [array], devices, array.committed)
-            array = _holding(weak, array)
+            array = _holding(weakly_typed(array, [array]), array)
         if self.sharding is not None:
-            array = _holding(jax_sharding.with_sharding(array, self.sharding), array)
+            array = _holding(sharding.with_sharding(array, self.sharding), array)
         return array
 
 
 def _holding(array: Any, earlier: Any) -> Any:
     """On a GPU, `earlier` may be what keeps the same memory from being donated."""
-    if next(iter(earlier.devices())).platform != "cpu":
+    if array is not earlier and next(iter(earlier.devices())).platform != "cpu":
         weakref.finalize(array, lambda _: None, earlier).atexit = False
     return array
 
@@ -105,18 +101,12 @@ def _home(device: Device, committed_to: Any) -> tuple[Any, bool]:
     return home, committed_to is not None or home != default
 
 
-def _placed(array: Any, device: Any, committed: bool) -> Any:
-    """Shares an aligned array. The public calls commit it, or take five times as long."""
-    aval = jax.core.ShapedArray(array.shape, array.dtype)
-    return pxla.batched_device_put(aval, _sharding(device), [array], [device], committed)
-
-
 def _undonatable(imported: Any, device: Any, committed: bool) -> Any:
     """The same memory, in an array that XLA will not write, as it never does while one is exported.
 
     An export holds the array that it was made from, so the caller gets another.
     """
-    array = _placed(imported, device, committed)
+    array = placed(imported, device, committed)
     export = imported.__dlpack__(stream=None if device.platform == "cpu" else _LEGACY_STREAM)
     weakref.finalize(array, lambda _: None, export).atexit = False
     return array
@@ -129,11 +119,11 @@ def _on_gpu(tensor: Tensor, home: Any, committed: bool) -> Any:
             raise CopyRequiredError(
                 f"copy=False, but on a GPU, JAX before 0.5.3 takes {tensor.dtype} only by a copy"
             )
-        return _placed(tensor.numpy(), home, committed).block_until_ready()
+        return placed(tensor.numpy(), home, committed).block_until_ready()
     # On a GPU, donating memory that is not XLA's own overwrites it, frees it twice or aborts.
     imported = _from_dlpack(tensor)
     if is_ours:
-        return _placed(jax_memory.own_copy(imported), home, committed)
+        return placed(memory.own_copy(imported), home, committed)
     return _undonatable(imported, home, committed or not tensor.is_contiguous)
 
 
@@ -165,10 +155,10 @@ def _read_through_numpy(array: Any, stream: object) -> Tensor:
 
 def _put(array: Any, device: Any, copy: bool) -> Any:
     """`device_put` shares where it can, and for a random key even with `may_alias=False`."""
-    placed = jax.device_put(array, device)
-    if not copy or isinstance(placed, jax.core.Tracer):
-        return placed
-    return jax_memory.own_copy(placed)
+    moved = jax.device_put(array, device)
+    if not copy or isinstance(moved, jax.core.Tracer):
+        return moved
+    return memory.own_copy(moved)
 
 
 def _narrowing_error(tensor: Tensor | TensorMeta, dtype: DType) -> DTypeError:
@@ -189,7 +179,7 @@ class Jax(Framework):
         if isinstance(obj, jax.core.Tracer) or len(obj.sharding.device_set) == 1:
             return None
         is_readable = isinstance(obj.dtype, np.dtype) and not obj.is_deleted()
-        return jax_sharding.shards_of(obj) if is_readable else None
+        return sharding.shards_of(obj) if is_readable else None
 
     def read(self, obj: Any, stream: object) -> Tensor:
         if isinstance(obj, jax.core.Tracer):
@@ -205,7 +195,7 @@ class Jax(Framework):
             raise not_one_tensor()
         if home.platform != "gpu":
             return self._read_local(obj, stream)
-        with jax_memory.keeping_device(Device(home)):
+        with memory.keeping_device(Device(home)):
             return self._read_local(obj, stream)
 
     def _read_local(self, obj: Any, stream: object) -> Tensor:
@@ -223,12 +213,12 @@ class Jax(Framework):
         if isinstance(obj, jax.core.Tracer):
             return None
         (home, *others) = obj.sharding.device_set
-        if others or jax_sharding.is_more_than_a_device(obj.sharding):
+        if others or sharding.is_more_than_a_device(obj.sharding):
             return obj.sharding
         return home if obj.committed else Device(home)
 
     def placement(self, device: Any) -> Placement | None:
-        return jax_sharding.placement(device) if isinstance(device, jax.sharding.Sharding) else None
+        return sharding.placement(device) if isinstance(device, jax.sharding.Sharding) else None
 
     def traits(self, obj: Any, device: Any) -> _Traits:
         named = _device_named(device)
@@ -239,26 +229,26 @@ class Jax(Framework):
         is_any_cpu = not isinstance(device, jax.Device) and home.platform == "cpu"
         if named not in (None, home) and not (is_any_cpu and named.platform == "cpu"):
             return _Traits(named, None, weak)
-        if obj.committed and jax_sharding.is_more_than_a_device(obj.sharding):
+        if obj.committed and sharding.is_more_than_a_device(obj.sharding):
             return _Traits(home, obj.sharding, weak)
         return _Traits(home if obj.committed else None, None, weak)
 
     def allocate(
         self, like: Tensor | TensorMeta, dtype: DType, device: Device, traits: Any
     ) -> tuple[Any, Tensor] | None:
-        is_large = like.size * dtype.itemsize >= jax_memory.SMALLEST_DONATABLE
-        if not (is_large and dtype.bits >= 8 and jax_memory.can_allocate(device)):
+        is_large = like.size * dtype.itemsize >= memory.SMALLEST_DONATABLE
+        if not (is_large and dtype.bits >= 8 and memory.can_allocate(device)):
             return None
         home, committed = _home(device, traits.committed_to)
-        if traits.sharding is not None and not jax_sharding.is_in_usual_memory(traits.sharding):
+        if traits.sharding is not None and not sharding.is_in_usual_memory(traits.sharding):
             return None  # The values must be there before they move to that memory.
-        array, view = jax_memory.allocate(like.shape, dtype, device, home)
-        return traits.finish(_placed(array, home, committed)), view
+        array, view = memory.allocate(like.shape, dtype, device, home)
+        return traits.finish(placed(array, home, True) if committed else array), view
 
     def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
         if tensor.device.type != "cuda":
             return traits.finish(self._wrap_on(tensor, traits.committed_to))
-        with jax_memory.keeping_device(tensor.device):
+        with memory.keeping_device(tensor.device):
             return traits.finish(self._wrap_on(tensor, traits.committed_to))
 
     def _wrap_on(self, tensor: Tensor, committed_to: Any) -> Any:
@@ -269,7 +259,7 @@ class Jax(Framework):
             return _from_dlpack(tensor)
         home, tensor = _host_device(committed_to), _EXPORTS.lend(tensor)
         if tensor.is_contiguous or tensor.dtype.bits < 8:
-            array = _placed(NUMPY.wrap(tensor), home, committed_to is not None)
+            array = placed(NUMPY.wrap(tensor), home, committed_to is not None)
             # JAX packs sub-byte values, and reads them after the call has returned.
             return array.block_until_ready() if tensor.dtype.bits < 8 else array
         # This is committed, as it must be: JAX ignores the layout of any other array.

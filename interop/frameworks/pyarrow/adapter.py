@@ -12,8 +12,8 @@ from interop.core.objects import adopt_list, elements_of
 from interop.core.tensor import Tensor
 from interop.errors import LayoutError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
-from interop.frameworks.numpy import ADAPTER as NUMPY
-from interop.frameworks.numpy import read_array
+from interop.frameworks.numpy.adapter import ADAPTER as NUMPY
+from interop.frameworks.numpy.adapter import read_array
 from interop.routing.exports import Exports
 from interop.routing.framework import Framework, mark_copied, mark_immutable, mark_readonly
 from interop.routing.meta import TensorMeta

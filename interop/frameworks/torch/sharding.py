@@ -2,13 +2,13 @@
 
 import itertools
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from interop.errors import ArgumentError, LayoutError, UnsupportedSourceError
+from interop.probes import torch_offloaded_dtensor
 from interop.routing.shards import Box, Placement, Shape, Sharded
 
 try:
@@ -76,13 +76,13 @@ def device_of(tensor: Any) -> tuple[Any, tuple[Any, ...]]:
 
 def _from_offloaded(local: Any, mesh: Any, placements: Any, shape: Any, strides: Any) -> Any:
     """`DTensor.from_local`, without its move to the mesh's device. torch has no public way."""
-    wrap = getattr(sys.modules[DTensor.from_local.__module__], "_FromTorchTensor", None)
+    wrap = torch_offloaded_dtensor()
     if wrap is None:
         raise UnsupportedSourceError(
             f"torch {torch.__version__} cannot make a DTensor whose shards are offloaded to the "
             "CPU; convert its .to_local(), or pass device=(mesh, placements) to move it"
         )
-    return wrap.apply(local, mesh, placements, False, shape, strides)
+    return wrap(local, mesh, placements, False, shape, strides)
 
 
 class TorchPlacement(Placement):

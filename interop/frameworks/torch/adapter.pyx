@@ -40,33 +40,33 @@ from interop.core.tensor cimport (
     NEGATE,
     Tensor,
     new_tensor,
-    over_memory,
 )
 from interop.core.views cimport view
 from interop.dlpack.consumers cimport borrower_named
 from interop.dlpack.exporting cimport to_capsule, to_managed
 from interop.dlpack.importing cimport find_exchange_table, from_borrowed
-from interop.frameworks.accessors cimport ask_member, get_member, member
-from interop.frameworks.torch_autograd cimport (
+from interop.frameworks.torch.accessors cimport ask_member, get_member, member
+from interop.frameworks.torch.autograd cimport (
     alias_of,
     bump_version,
     check_writable,
     has_tangent,
-    in_dual_level,
     is_traced,
+    may_have_tangents,
 )
-from interop.frameworks.torch_fields cimport Plain, read_plain
-from interop.frameworks.torch_storage cimport owner_if_plain, owner_of, record_origin
+from interop.frameworks.torch.storage cimport check_in_storage, owner_of, record_origin
 from interop.routing.framework cimport MAY_MOVE, Framework, mark_copied
 
 from interop.backends.cuda.allocators import Torch as TorchAllocator
 from interop.backends.cuda.allocators import TorchBlock
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
-from interop.frameworks.torch_gradients import (
+from interop.frameworks.torch.gradients import (
     with_gradient,
     with_part_gradients,
     with_taken_gradient,
 )
+from interop.frameworks.torch.unusual import is_dtensor, is_zero_tensor, refusal
+from interop.probes import torch_raw_stream
 from interop.routing.shards import not_one_tensor
 
 cdef object plain_type = torch.Tensor, parameter_type = torch.nn.Parameter
@@ -87,6 +87,8 @@ cdef dict our_dtypes = {theirs: ours for ours, theirs in torch_dtypes.items()}
 cdef set as_bytes = {dtype for dtype in torch_dtypes
                      if table == NULL and dtype.name.startswith("float8")}
 cdef dict own_allocators = {kind: TorchAllocator(kind) for kind in ("cuda", "pinned")}
+cdef object raw_stream = torch_raw_stream()
+cdef bint has_started_cuda = False
 
 
 @cython.final
@@ -104,12 +106,8 @@ cdef class Torch(Framework):
             raise UnsupportedSourceError(
                 "torch is tracing, or a dispatch mode is on, and cannot see work on a tensor's "
                 "memory; convert outside it, or inside a torch.library.custom_op")
-        if type(obj) is plain_type and (tensor := read_fields(obj)) is not None:
-            tensor.buffer.framework = self
-            tensor.buffer.source = obj
-            return tensor
         if type(obj) is not plain_type and dispatches_in_python(obj):
-            raise not_one_tensor() if is_dtensor(obj) else refusal(obj)
+            raise not_one_tensor() if is_dtensor(obj) else refusal(obj, our_dtypes)
         source = obj
         try:
             if ask_member(is_neg, obj):
@@ -120,11 +118,11 @@ cdef class Torch(Framework):
             elif has_tangent(obj):
                 flags |= NEEDS_GRAD
         except Exception as error:
-            if type(obj) is plain_type and obj._is_zerotensor():
+            if is_zero_tensor(obj):
                 return mark_copied(self.read(obj.clone(), stream))
             if isinstance(error, (DeviceError, MemoryError, UnsupportedSourceError)):
                 raise
-            raise refusal(obj) from error
+            raise refusal(obj, our_dtypes) from error
         if tensor.dtype is int8 or tensor.dtype is uint8:
             # Sub-byte integers export as bytes.
             own = get_member(dtype_of, obj)
@@ -137,37 +135,62 @@ cdef class Torch(Framework):
         return tensor
 
     cdef Tensor read_another(self, object obj, Buffer first, bint to_write):
-        cdef Plain plain
-        if ((type(obj) is not plain_type and type(obj) is not parameter_type)
-                or first.framework is not self or type(first.owner) is Tensor or in_dual_level()):
+        cdef DLTensor described
+        cdef bint needs_grad
+        if ((type(obj) is not plain_type and type(obj) is not parameter_type) or not can_borrow
+                or first.framework is not self or type(first.owner) is Tensor
+                or may_have_tangents()):
             return None
-        owner = (owner_if_plain(plain.storage) if first.device is CPU and read_plain(obj, &plain)
-                 else None)
-        if owner is None:
-            owner = read_through_getters(obj, first.device, &plain)
-        if owner is None or type(owner) is Tensor or (to_write and plain.requires_grad):
+        try:
+            needs_grad = ask_member(requires_grad, obj)
+            if (needs_grad and to_write) or ask_member(is_neg, obj):
+                return None
+            storage = get_member(untyped_storage, obj)
+            table.dltensor_from_py_object_no_sync(<void*>obj, &described)
+            owner = owner_of(storage, &described)
+        except Exception:  # `read` will say what is wrong with it.
             return None
-        cdef Tensor tensor = new_tensor(first, plain.data, <DType>plain.dtype, &plain.layout,
-                                        NEEDS_GRAD if plain.requires_grad else 0)
+        cdef DType dtype = dtype_from_dlpack(described.dtype.code, described.dtype.bits)
+        if (owner is None or type(owner) is Tensor or dtype is None or dtype.bits < 8
+                or not has_type_and_device(obj, &described, dtype, first.device)
+                or (dtype.is_complex and obj.is_conj())):
+            return None
+        cdef Layout layout = layout_of(&described, dtype)
+        cdef Tensor tensor = new_tensor(first, <char*>described.data + described.byte_offset, dtype,
+                                        &layout, NEEDS_GRAD if needs_grad else 0)
         if type(first.source) is not list:
             first.source, first.owner = [first.source], [first.owner]
         (<list>first.source).append(obj)
         (<list>first.owner).append(owner)
         return tensor
 
-    # Each tensor is found and copied under the GIL, so its memory needs no owner.
+    # The GIL is held from describing each tensor to copying it, so its memory needs no owner.
     def gather(self, list objs, Tensor first, Tensor gathered):
-        cdef int64_t nbytes = first.layout.size * first.dtype.itemsize
+        cdef DType dtype = first.dtype
+        cdef int64_t nbytes = first.layout.size * dtype.itemsize
+        cdef bint is_differentiable = dtype.kind not in ("bool", "integer")
         cdef char* to = gathered.data
-        cdef Plain plain
-        if in_dual_level():
+        cdef DLTensor described
+        cdef Layout layout
+        if not can_borrow or may_have_tangents():
             return False
         for obj in objs:
-            if (type(obj) is not plain_type or not read_plain(obj, &plain) or plain.requires_grad
-                    or plain.dtype != <void*>first.dtype or not is_row_major(&plain.layout)
-                    or not same_shape(&plain.layout, &first.layout)):
+            try:
+                if (type(obj) is not plain_type or ask_member(is_neg, obj)
+                        or (is_differentiable and ask_member(requires_grad, obj))
+                        or (dtype.is_complex and obj.is_conj())):
+                    return False
+                storage = get_member(untyped_storage, obj)
+                table.dltensor_from_py_object_no_sync(<void*>obj, &described)
+                check_in_storage(storage, &described)
+            except Exception:  # `read` will say what is wrong with it.
                 return False
-            memcpy(to, plain.data, nbytes)
+            if not has_type_and_device(obj, &described, dtype, CPU):
+                return False
+            layout = layout_of(&described, dtype)
+            if not (same_shape(&layout, &first.layout) and is_row_major(&layout)):
+                return False
+            memcpy(to, <char*>described.data + described.byte_offset, nbytes)
             to += nbytes
         return True
 
@@ -241,8 +264,10 @@ cdef class Torch(Framework):
         return own_allocators.get(device.type) if torch.cuda.is_available() else None
 
     cpdef object current_stream(self, Device device):
-        if not torch.cuda._initialized:
+        global has_started_cuda
+        if not has_started_cuda:
             torch.cuda.init()  # Its first CUDA tensor may be one of ours.
+            has_started_cuda = True
         return stream_of_device(device.dl.device_id)
 
     # The tensor may come to hold the export, and no collector can see through that.
@@ -266,42 +291,22 @@ cdef class Torch(Framework):
                 self.begin_write(origin)
 
 
-# None for any tensor that needs torch's getters, which are slower.
-cdef inline Tensor read_fields(object obj):
-    cdef Plain plain
-    if in_dual_level() or not read_plain(obj, &plain) or plain.requires_grad:
-        return None
-    owner = owner_if_plain(plain.storage)
-    if owner is None:
-        return None
-    cdef Tensor tensor = over_memory(plain.data, <DType>plain.dtype, &plain.layout, 0, CPU, owner)
-    tensor.buffer.handle = plain.data
-    return tensor
+# Sub-byte integers are described as bytes, so torch is asked about those.
+cdef inline bint has_type_and_device(object obj, const DLTensor* described, DType dtype,
+                                     Device device) except -1:
+    return (described.dtype.code == dtype.dl.code and described.dtype.bits == dtype.dl.bits
+            and described.dtype.lanes == 1 and described.ndim <= MAX_AXES
+            and described.device.device_type == device.dl.device_type
+            and described.device.device_id == device.dl.device_id
+            and ((dtype is not int8 and dtype is not uint8)
+                 or get_member(dtype_of, obj) is torch_dtypes[dtype]))
 
 
-# As `read_plain`, on any device. It returns the memory's owner, or None if the tensor needs `read`.
-cdef object read_through_getters(object obj, Device device, Plain* plain):
-    cdef DLTensor described
-    try:
-        if not can_borrow or ask_member(is_neg, obj):
-            return None
-        plain.requires_grad = ask_member(requires_grad, obj)
-        storage = get_member(untyped_storage, obj)
-        table.dltensor_from_py_object_no_sync(<void*>obj, &described)
-        owner = owner_of(storage, &described)
-    except Exception:
-        return None
-    cdef DType dtype = dtype_from_dlpack(described.dtype.code, described.dtype.bits)
-    if (dtype is None or dtype.bits < 8 or dtype.is_complex or described.dtype.lanes != 1
-            or described.device.device_type != device.dl.device_type
-            or described.device.device_id != device.dl.device_id or described.ndim > MAX_AXES
-            or ((dtype is int8 or dtype is uint8)
-                and get_member(dtype_of, obj) is not torch_dtypes[dtype])):
-        return None
-    plain.data, plain.dtype = <char*>described.data + described.byte_offset, <void*>dtype
-    plain.layout = Layout(described.ndim, 0, described.shape, described.strides)
-    count_elements(&plain.layout, dtype.itemsize)
-    return owner
+# It points into the torch tensor, so it must be used before any Python code runs.
+cdef inline Layout layout_of(const DLTensor* described, DType dtype) except *:
+    cdef Layout layout = Layout(described.ndim, 0, described.shape, described.strides)
+    count_elements(&layout, dtype.itemsize)
+    return layout
 
 
 cdef inline Tensor read_storage(object obj):
@@ -385,47 +390,16 @@ cdef object stream_of(object obj):
 
 # torch never destroys its streams, so the handle will do, and it costs no Python frame.
 cdef object stream_of_device(int ordinal):
-    get_handle = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-    if get_handle is None:
-        return torch.cuda.current_stream(ordinal)
-    return get_handle(ordinal)
+    return torch.cuda.current_stream(ordinal) if raw_stream is None else raw_stream(ordinal)
 
 
 cdef bint dispatches_in_python(object obj) except -1:
     return type(obj).__torch_dispatch__ is not plain_type.__torch_dispatch__
 
 
-cdef bint is_dtensor(object obj) except -1:
-    return hasattr(type(obj), "placements") and hasattr(type(obj), "to_local")
-
-
 # Importing torch's DTensor takes a second.
 cdef object sharding():
-    return import_module("interop.frameworks.torch_sharding")
-
-
-cdef object refusal(object obj):
-    name = type(obj).__name__
-    if isinstance(obj, torch.nn.parameter.UninitializedTensorMixin):
-        why = f"an {name} has no data until its module has run once"
-    elif obj.is_nested:
-        why = "a nested tensor has no single shape; call .to_padded_tensor() first"
-    elif hasattr(obj, "get_mask"):
-        why = f"a {name} would lose its mask; pass its .to_tensor(fill) or .get_data()"
-    elif dispatches_in_python(obj):
-        why = f"a {name} is a tensor subclass whose values are not plain memory"
-    elif obj.is_meta:
-        why = "a meta tensor has no data"
-    elif obj.is_quantized:
-        why = "a quantized tensor would lose its scale; call .dequantize() or .int_repr() first"
-    elif obj.layout != torch.strided:
-        why = f"a tensor with layout {obj.layout} is sparse or opaque; call .to_dense() first"
-    elif obj.dtype not in torch_dtypes.values():
-        why = f"{obj.dtype} is not a tensor type here; call .view(torch.uint8) first"
-    else:
-        why = ("this torch tensor has no memory to read, as within a transform such as vmap or "
-               "grad; convert outside it, or inside a torch.library.custom_op")
-    return UnsupportedSourceError(why)
+    return import_module("interop.frameworks.torch.sharding")
 
 
 ADAPTER = Torch(

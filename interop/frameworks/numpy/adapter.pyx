@@ -21,7 +21,7 @@ from interop.core.kernel_abi cimport Conversion, CopyPlan, CopyRequest, make_pla
 from interop.core.layout cimport MAX_AXES, Draft, Layout, may_repeat, same_shape, start_draft
 from interop.core.objects cimport from_nested, to_object_array
 from interop.core.tensor cimport BYTE_STRIDES, READONLY, SWAPPED, UNWRITABLE, Tensor, over_memory
-from interop.frameworks.numpy_owners cimport hold_owner
+from interop.frameworks.numpy.owners cimport hold_owner
 from interop.routing.framework cimport Framework, mark_copied, moved_under
 
 from interop.errors import DTypeError, UnsupportedSourceError

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 
 from interop.core.device import Device
-from interop.frameworks import jax_memory
+from interop.frameworks.jax import memory
 
 
 class _Result(NamedTuple):
@@ -31,9 +31,9 @@ class _Jax:
         return True
 
     def fences(self, device: Device) -> Sequence[_Result]:
-        with jax_memory.keeping_device(device):
+        with memory.keeping_device(device):
             return [
-                _Result(jax_memory.new_array((1,), "uint8", gpu))
+                _Result(memory.new_array((1,), "uint8", gpu))
                 for gpu in jax.local_devices(backend="cuda")
                 if device.type != "cuda" or gpu.local_hardware_id == device.index
             ]

@@ -1,0 +1,1 @@
+"""The adapter for PyArrow's tensors, columns and tables."""

@@ -1,3 +1,0 @@
-from collections.abc import Callable
-
-def find_fields(new_storage: Callable[[int], object]) -> bool: ...
