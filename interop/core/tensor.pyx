@@ -726,6 +726,13 @@ cdef class Tensor:
     def __cuda_array_interface__(self):
         return methods.cuda_array_interface(held(self))
 
+    # JAX asks for this first. From the CUDA array interface, it would keep the address alone.
+    @property
+    def __jax_array__(self):
+        if not self.device.has_streams:
+            raise AttributeError("only a tensor on a GPU has __jax_array__")
+        return lambda: methods.hand_to(self, "jax", None)
+
 
 seal(Tensor)
 

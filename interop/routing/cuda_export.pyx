@@ -6,7 +6,7 @@ from interop.copying.readiness cimport make_ready
 from interop.core.backend cimport backend_for, resolve_device
 from interop.core.methods cimport methods
 from interop.core.tensor cimport Tensor
-from interop.dlpack.consumers cimport borrower_named, calling_borrower, is_for_torch, torchs_stream
+from interop.dlpack.consumers cimport borrower_named, is_for_torch, torchs_stream
 from interop.routing.host_export cimport interface_fields
 
 
@@ -22,8 +22,6 @@ cdef dict cuda_array_interface(Tensor tensor):
         # It ignores the stream that is named.
         gpu = tensor.device if tensor.device.type == "cuda" else resolve_device("cuda")
         backend.lend(tensor.buffer, borrower_named("torch"), torchs_stream(gpu))
-    elif (borrower := calling_borrower()) is not None:
-        backend.lend(tensor.buffer, borrower)
     fields = interface_fields(tensor, <uintptr_t>tensor.data if tensor.layout.size else 0)
     fields["stream"] = stream
     return fields

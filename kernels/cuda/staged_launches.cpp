@@ -30,7 +30,7 @@ int64_t halve(const FusedPlan& box, bool uploading, char* chunk, FusedPlan& host
 
 }  // namespace
 
-void Crossing::start(const Batch& plain, const FusedBatch& fused, bool uploading,
+void Crossing::start(const Batch& plain, const FusedBatch& fused, bool is_merged, bool uploading,
                      int64_t capacity) {
   uploading_ = uploading;
   capacity_ = scratch_bytes_ = capacity;
@@ -44,7 +44,7 @@ void Crossing::start(const Batch& plain, const FusedBatch& fused, bool uploading
   const Staging first = next_staging(pieces_, 0, 0);
   Batch half;
   add_staged(pieces_, first, uploading, nullptr, !uploading, half);
-  scratch_bytes_ = is_run_of_bytes(half) ? 0 : first.bytes;
+  scratch_bytes_ = is_run_of_bytes(half) && !is_merged ? 0 : first.bytes;
 }
 
 bool Crossing::next(char* scratch, Load& load) {

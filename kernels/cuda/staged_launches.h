@@ -28,8 +28,10 @@ struct Load {
 
 class Crossing {
  public:
-  // `fused` must outlive this. `capacity` is the size of a chunk.
-  void start(const Batch& plain, const FusedBatch& fused, bool uploading, int64_t capacity);
+  // `fused` must outlive this. `capacity` is the size of a chunk. With `is_merged`, an item may
+  // span several allocations, which only a kernel can cross.
+  void start(const Batch& plain, const FusedBatch& fused, bool is_merged, bool uploading,
+             int64_t capacity);
 
   // The device memory that all the loads share.
   int64_t scratch_bytes() const noexcept { return scratch_bytes_; }

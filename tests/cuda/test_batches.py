@@ -89,6 +89,15 @@ def test_scattered_blocks_take_one_launch_and_the_fewest_transfers(route, count)
     run_batch(route, shuffled_blocks(count, 200), 1 << 20, launches=1, transfers=transfers)
 
 
+@pytest.mark.simulator
+@pytest.mark.parametrize("host", [np.ones, cupyx.zeros_pinned])
+def test_a_merged_run_over_two_allocations_is_no_plain_transfer(host):
+    block, rows = support.filled(9, 512), host((2, 256), "u1")
+    with calls(launches=1), cudasim.splitting(block.data.ptr + 256):
+        interop.copy_many([block[:256], block[256:]], list(rows))
+    assert block.get().tolist() == rows.ravel().tolist()
+
+
 def test_neighbours_merge_and_so_need_no_table():
     def in_order(to, origin):
         return list(zip(to.reshape(4096, -1), origin.reshape(4096, -1), strict=True))

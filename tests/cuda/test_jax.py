@@ -79,6 +79,13 @@ def test_memory_outlives_its_computation(pool, how):
     assert pool.used_bytes() == 0
 
 
+@pytest.mark.parametrize("take", [jax.numpy.asarray, jax.numpy.array], ids=["asarray", "array"])
+def test_jaxs_own_calls_give_an_array_that_outlives_the_tensor(take, pool, a):
+    with a:
+        arrays = [take(interop.asarray(filled(i))) for i in range(20)]
+    assert list(map(values_of, arrays)) == [{i} for i in range(20)]
+
+
 def test_a_write_waits_until_jax_has_read_what_it_imported():
     tensor = interop.asarray(filled(1))
     result = queue_read(jax.dlpack.from_dlpack(tensor))

@@ -1,6 +1,7 @@
 """torch's CUDA build: its streams, its allocators and its graphs."""
 
 import os
+import time
 
 import cupy
 import cupyx
@@ -222,6 +223,8 @@ def test_lent_memory_comes_back_without_trim(pool):
     assert pool.used_bytes() <= (loans.MOST_BUFFERS + 2) * 512
     interop.convert(filled(1, loans.MOST_BYTES), "torch")
     poll()
+    torch.cuda.synchronize()
+    poll()
     assert pool.used_bytes() == 0
 
 
@@ -334,6 +337,28 @@ def test_a_result_in_torchs_graph_comes_from_the_graphs_pool():
     source.fill_(3)
     graph.replay()
     assert distinct(result) == {3} and list(map(distinct, others)) == [{9}] * 4
+
+
+def test_a_result_is_held_for_a_graph_that_torch_is_not_capturing():
+    source, out = torch.full((256,), 3.0, device="cuda"), torch.zeros(256).half().cuda()
+    with torch_stream(None) as stream:
+        torch.cuda.synchronize()
+        with capture(stream) as graphs:
+            interop.copy(out, interop.convert(source, "torch", dtype="float16"))
+        others = [torch.full_like(out, 9) for _ in range(3)]
+        graphs[0].launch(stream)
+        assert distinct(out) == {3} and list(map(distinct, others)) == [{9}] * 3
+
+
+def test_recalling_loans_on_another_thread_spoils_no_capture(prompt_recall):
+    target = torch.zeros(256, device="cuda")
+    for step, _ in enumerate(prefetch([ONES] * 60, "interop", device="pinned")):
+        time.sleep(0.0001 * (step % 10))
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            target.fill_(step)
+            time.sleep(0.002)
+    graph.replay()
+    assert distinct(target) == {59}
 
 
 @pytest.mark.two_gpus

@@ -86,6 +86,16 @@ def without_concurrent_managed_access():
         _double().cudasim_set_concurrent_managed_access(1)
 
 
+@contextlib.contextmanager
+def splitting(address):
+    """A block counts as two allocations that meet at this address, as real neighbours can."""
+    _double().cudasim_split_at(ctypes.c_void_p(address))
+    try:
+        yield
+    finally:
+        _double().cudasim_split_at(None)
+
+
 def clear_faults():
     """Revives the devices after a kernel's fault, which on hardware takes a new process."""
     _double().cudasim_clear_faults()

@@ -109,8 +109,13 @@ class TorchBlock(_Block):
             return torch.UntypedStorage(nbytes, device=gpu)
 
     def is_in_graph_pool(self, capturing: Any) -> bool:
-        # `torch.cuda.graph` captures a stream of torch's own. Pinned memory has no such pool.
-        return self.pool_stream == capturing.handle and bool(capturing.is_immortal())
+        if self.pool_stream != capturing.handle:  # As for pinned memory, which has no such pool.
+            return False
+        try:
+            import_module("torch").cuda.CUDAGraph.get_currently_capturing_graph()
+        except (AttributeError, RuntimeError):  # torch is too old to say, or is not the captor.
+            return False
+        return True
 
 
 class Torch(_OverCuda):

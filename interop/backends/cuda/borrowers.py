@@ -39,14 +39,18 @@ class _Torch:
 
     def fences(self, device: Device) -> Sequence[Fence] | None:
         ordinals = [device.index] if device.type == "cuda" else driver.active_ordinals()
-        streams = [
-            lasting_stream(handle, ordinal)
-            for ordinal in ordinals
-            for handle in (0, *torch_streams.pooled_handles(ordinal))
-        ]
-        if any(stream.is_blocked() for stream in streams):
-            return None
-        return [stream.record() for stream in streams if not stream.is_idle()]
+        events = []
+        for ordinal in ordinals:
+            for handle in (0, *torch_streams.pooled_handles(ordinal)):
+                # Another thread may start a capture at any moment. Asking whether the stream is
+                # idle would then spoil it, but an event that is never asked about does not.
+                stream = lasting_stream(handle, ordinal)
+                if stream.is_blocked():
+                    return None
+                events.append(stream.record())
+                if stream.is_blocked():
+                    return None
+        return events
 
 
 TORCH = _Torch()

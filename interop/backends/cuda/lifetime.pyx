@@ -76,6 +76,7 @@ cdef class Pending:
     cpdef wait(self, Stream live=None):
         """Blocks until the host may touch the memory. `live` is a stream that the caller has."""
         cdef Stream stream
+        cdef Event event
         context.check_ordinal(0)
         cdef list streams = [stream.usable(live) for stream in self.streams]
         for stream in streams:
@@ -83,8 +84,8 @@ cdef class Pending:
                 raise DeviceError("the host cannot wait for a tensor while its stream is being "
                                   "captured in a CUDA graph")
         ours = self.events
-        for fence in (*ours, *[stream.record() for stream in streams], *self.hidden_work()):
-            fence.wait()
+        for event in (*ours, *[stream.record() for stream in streams]):
+            event.wait()
         if self.events is ours:
             self.events = ()
 

@@ -1,5 +1,6 @@
 """Dropped memory that a borrower may still be working on. See `borrowers.py`."""
 
+import itertools
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -44,10 +45,12 @@ class Loans:
         for batch in list(self._fenced):
             fences, loans = batch
             if wait:
-                for fence in fences:
+                for fence in fences[:]:
                     fence.wait()
-            elif not all(fence.is_done() for fence in fences):
-                break
+            else:
+                fences[:] = itertools.dropwhile(lambda fence: fence.is_done(), fences[:])
+                if fences:
+                    break
             if self._fenced and self._fenced[0] is batch:
                 self._fenced.popleft()
                 finished += (loan.entry for loan in loans)

@@ -177,7 +177,7 @@ cdef int queue(Way way, Pairs pairs, Work work) except -1:
         return launch_batch(pairs, work)
     if way == PEER:
         reach_peer(stream.ordinal, ordinal_of(pairs.written[0]), ordinal_of(pairs.read[0]))
-    if way != ON_DEVICE and is_run_of_bytes(pairs):
+    if way != ON_DEVICE and is_run_of_bytes(pairs) and not spans_allocations(pairs, plan):
         return stream.copy_bytes(plan.dst, plan.src, plan.count * size_of(plan.conversion.source))
     if not may_overlap(plan):
         return launch_plan(plan, NULL, stream.ordinal, stream.handle)
@@ -185,6 +185,16 @@ cdef int queue(Way way, Pairs pairs, Work work) except -1:
     with scratch:
         launch_plan(plan, scratch.data, stream.ordinal, stream.handle)
     return 0
+
+
+# A batch's neighbours are merged whoever allocated them, and a copy engine refuses such a run.
+cdef bint spans_allocations(Pairs pairs, const CopyPlan& run) except -1:
+    cdef Memory dst, src
+    if not pairs.is_apart:
+        return False
+    context.locate(<uintptr_t>run.dst, run.count * size_of(run.conversion.source), &dst)
+    context.locate(<uintptr_t>run.src, run.count * size_of(run.conversion.source), &src)
+    return not (dst.covers and src.covers)
 
 
 cdef int reach_peer(int ordinal, int to, int origin) except -1:

@@ -28,7 +28,7 @@ cdef extern from "cuda/staged_launches.h" namespace "interop::cuda" nogil:
         BatchLaunches launches
 
     cdef cppclass Crossing:
-        void start(const Batch& plain, const FusedBatch& fused, bint uploading,
+        void start(const Batch& plain, const FusedBatch& fused, bint is_merged, bint uploading,
                    int64_t capacity) except +
         int64_t scratch_bytes()
         bint next(char* scratch, PlannedLoad& load) except +
@@ -149,7 +149,7 @@ cdef int cross(Pairs pairs, bint uploading, Stream stream) except -1:
     cdef Crossing crossing
     cdef list loads = []
     cdef Load load
-    crossing.start(pairs.batch, pairs.fused, uploading, ring.CHUNK_BYTES)
+    crossing.start(pairs.batch, pairs.fused, pairs.is_apart, uploading, ring.CHUNK_BYTES)
     cdef Scratch scratch = Scratch(crossing.scratch_bytes(), stream)
     with scratch:
         # Every kernel is loaded before the first byte is written.

@@ -49,6 +49,8 @@ Arena host_arena(PROT_READ | PROT_WRITE);
 auto& blocks = *new std::map<char*, Block>;
 auto& physical_blocks = *new std::map<CUmemGenericAllocationHandle, Block>;
 
+char* boundary;  // Where a test has split a block in two.
+
 char* bytes(CUdeviceptr pointer) { return reinterpret_cast<char*>(pointer); }
 CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 size_t footprint(size_t size) { return (size + 2 * kRedZone + kPage - 1) / kPage * kPage; }
@@ -131,6 +133,7 @@ const std::pair<char* const, Block>* locate(char* start, size_t size) {
   auto found = blocks.upper_bound(start);
   if (found == blocks.begin() || start >= (--found)->first + found->second.size) return nullptr;
   require(start + size <= found->first + found->second.size);
+  require(boundary <= start || start + size <= boundary);
   return &*found;
 }
 
@@ -203,6 +206,9 @@ void describe(void* out, CUpointer_attribute attribute, char* pointer) {
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
       return store(out, found ? found->first : nullptr);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      if (found && pointer < boundary && boundary < found->first + block.size) {
+        return store<size_t>(out, boundary - found->first);
+      }
       return store(out, block.size);
     default:
       throw CUDA_ERROR_NOT_SUPPORTED;
@@ -232,6 +238,8 @@ void expose_memory(int device, bool exposed) {
 using namespace sim;
 
 extern "C" {
+
+void cudasim_split_at(char* address) { boundary = address; }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return SIM_CALL(*total = kCapacity; *free = kCapacity - device_arenas[current_device()].live);
