@@ -107,13 +107,23 @@ def count_tensors(outline: Outline) -> int:
     return 1 if outline[0] == "tensor" else sum(map(count_tensors, outline[2]))
 
 
-def tensors_in(tree: Any, outline: Outline, name: str) -> list[Any]:
-    """What `tree`, called `name`, has in each tensor's place. None may stand for a subtree."""
+def tensors_in(tree: Any, outline: Outline, name: str, *, is_gradient: bool = False) -> list[Any]:
+    """What `tree`, called `name`, has in each tensor's place.
+
+    In a gradient, None may stand for a subtree, and static values do not matter.
+    """
     kind, context, outlines = outline
     if kind == "tensor":
         return [tree]
-    if tree is None or not count_tensors(outline):
+    if is_gradient and (tree is None or not count_tensors(outline)):
         return [None] * count_tensors(outline)
+    if kind == "static":
+        if type(context) in statics.PLAIN and repr(tree) != repr(context):
+            raise ArgumentError(
+                f"{name} has {tree!r} where it had {context!r}. What is no tensor is static, so "
+                "return a value that varies as a tensor"
+            )
+        return []
     if kind in ("dict", "ordered"):
         fits = isinstance(tree, Mapping) and tree.keys() == set(context)
         children = [tree[key] for key in context] if fits else []
@@ -123,5 +133,8 @@ def tensors_in(tree: Any, outline: Outline, name: str) -> list[Any]:
     if len(children) != len(outlines):
         expected = join(outline, itertools.repeat(...))
         raise ArgumentError(f"{name} has a {type(tree).__name__} in the place of {expected}")
-    pairs = zip(children, outlines, strict=True)
-    return [each for child, inner in pairs for each in tensors_in(child, inner, name)]
+    return [
+        each
+        for child, inner in zip(children, outlines, strict=True)
+        for each in tensors_in(child, inner, name, is_gradient=is_gradient)
+    ]

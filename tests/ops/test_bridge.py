@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import itertools
 import operator
 import pickle
 import types
@@ -15,6 +16,7 @@ import pytest
 import tensorflow as tf
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.nn.utils.parametrizations import spectral_norm
 
 import interop
 from interop import Spec, errors
@@ -221,6 +223,27 @@ def test_finding_the_shapes_leaves_a_modules_cache_empty():
 
     bridged = interop.bridge(torch.nn.Sequential(Cached()), "torch")
     assert_close(bridged(jnp.array(X)), X + np.arange(3))
+
+
+def test_finding_the_shapes_leaves_a_parametrized_module_unchanged():
+    ours, theirs = (spectral_norm(small_model()[0]) for _ in range(2))
+    assert_close(interop.bridge(ours, "torch")(jnp.array(X)), theirs(torch.tensor(X)).detach())
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_function_that_fills_and_reshapes_tensors_of_its_own():
+    def function(x):
+        padded = torch.zeros(3, 3)
+        padded[1:] = x
+        return padded.unsqueeze_(0)
+
+    assert_close(interop.bridge(function, "torch")(jnp.array(X)), [[[0, 0, 0], *X]])
+
+
+def test_a_static_result_that_varies_is_refused():
+    calls = itertools.count()
+    with pytest.raises(errors.ArgumentError, match="has 1 where it had 0"):
+        interop.bridge(lambda x: (x, next(calls)), "torch")(jnp.array(X))
 
 
 def test_a_gradient_from_another_run_than_the_result_is_refused():

@@ -60,4 +60,5 @@ class InArrays(Callee):
                 f"the backward of {self.name} must give a tuple with a gradient or None for each "
                 f"of its {len(outlines)} positional arguments, but gave {len(gradients)}"
             )
-        return arguments.tensors_in(gradients, positional, f"the gradient of {self.name}")
+        name = f"the gradient of {self.name}"
+        return arguments.tensors_in(gradients, positional, name, is_gradient=True)

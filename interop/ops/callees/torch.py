@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from interop.ops.specs import Spec, spec_of
 _WRITING_METHODS = frozenset(
     f"__{name}__" for name in ("setitem", "iadd", "isub", "imul", "idiv", "itruediv", "ior", "iand")
 )
+_RESHAPING_METHODS = frozenset(("squeeze_", "unsqueeze_", "t_", "transpose_", "resize_"))
 
 
 class _OnMeta(TorchFunctionMode):
@@ -29,8 +31,10 @@ class _OnMeta(TorchFunctionMode):
     ) -> Any:
         name = getattr(func, "__name__", "")
         writes = name in _WRITING_METHODS or (name.endswith("_") and not name.endswith("__"))
-        if writes and args and _is_real(args[0]):
+        if writes and name not in _RESHAPING_METHODS and args and _is_real(args[0]):
             return args[0]
+        if kwargs and _is_real(kwargs.get("out")):
+            return kwargs["out"]
         operands = [*args, *(kwargs or {}).values()]
         inner = [each for operand in operands if type(operand) in (list, tuple) for each in operand]
         if any(isinstance(each, torch.Tensor) and each.is_meta for each in operands + inner):
@@ -59,14 +63,13 @@ def _meta(value: Any) -> Any:
 
 def _stand_in(module: torch.nn.Module) -> torch.nn.Module:
     """A module with the same weights, which may cache meta tensors or count its calls."""
-    copies = {id(inner): copy.copy(inner) for inner in module.modules()}
-    for inner in copies.values():
-        state = vars(inner)
-        for name, value in state.items():
-            if type(value) in (dict, list):
-                state[name] = value = copy.copy(value)
-            if type(value) is dict:  # One of these holds the children.
-                value.update({key: copies.get(id(each), each) for key, each in value.items()})
+    copies = {id(inner): object.__new__(type(inner)) for inner in module.modules()}
+    for inner in module.modules():  # `copy.copy` refuses a parametrized module.
+        state = vars(copies[id(inner)])
+        for name, value in vars(inner).items():
+            state[name] = copy.copy(value) if type(value) in (dict, OrderedDict, list) else value
+            if type(value) in (dict, OrderedDict):  # One of these holds the children.
+                state[name].update({key: copies.get(id(each), each) for key, each in value.items()})
     return copies[id(module)]
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from interop.api import asarray
 from interop.errors import DTypeError, LayoutError
 from interop.ops.callers import eager
 from interop.ops.calls import Call, refusing_backward
@@ -50,13 +49,14 @@ def _gradients(call: Call, cotangents: list[Any], inputs: Sequence[Any], result:
 
 def _run(call: Call, types: list[Any], inputs: Sequence[Any]) -> list[Any]:
     def compute(*tensors: Any) -> list[Any]:
-        views = [asarray(tf.stop_gradient(tensor)) for tensor in tensors]
-        specs, _ = call.results([spec_of(view) for view in views])
-        return eager.on_host(call, specs, views, tf.zeros(()))
+        values = [tf.stop_gradient(tensor) for tensor in tensors]
+        specs, _ = call.results([spec_of(each) for each in values])
+        return eager.on_host(call, specs, values, values[0])
 
-    if tf.executing_eagerly():
-        return compute(*inputs)
-    with tf.device("/CPU:0"):  # `numpy_function` would copy both ways.
+    with tf.device("/CPU:0"):
+        if tf.executing_eagerly():
+            return compute(*inputs)
+        # `numpy_function` would copy both ways.
         results = tf.py_function(compute, inputs, [each.dtype for each in types])
     return [
         tf.ensure_shape(result, each.shape) for result, each in zip(results, types, strict=True)
