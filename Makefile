@@ -19,7 +19,7 @@ set_up = +@$(MAKE) --silent --jobs 2 $(INSTALLED)/interop $(addprefix $(INSTALLE
 NATIVE := $(shell find interop kernels -type f -regex '.*\.\(pyx\|pxd\|h\|cpp\|cu\|txt\)')
 C_SOURCES = $(shell find interop kernels tests tools examples -type f -regex '.*\.\(h\|c\|cpp\|cu\)')
 
-.PHONY: demo test test-host test-cuda test-install test-versions test-aarch64 gpu-check lint bench \
+.PHONY: demo test test-host test-cuda test-fallbacks test-install test-versions test-aarch64 gpu-check lint bench \
 	sanitize sanitize-suite sanitize-kernels test-kernels-sanitized soak fuzz build \
 	sanitize-build wheel hooks docs test-models
 
@@ -27,7 +27,7 @@ demo:
 	$(call set_up,demo $(if $(shell command -v nvidia-smi),cuda))
 	$(PY) examples/checkpoint_demo.py $(MODEL)
 
-test: test-host test-cuda
+test: test-host test-cuda test-fallbacks
 
 test-host: build
 	$(PY) -m pytest -n 2 --dist loadfile
@@ -35,6 +35,11 @@ test-host: build
 # The simulated driver must be loaded before any real one, so these get a process of their own.
 test-cuda: build $(INSTALLED)/cuda-frameworks
 	$(CUDA_PY) -m pytest -n 2 tests/cuda tests/cudasim
+
+# The frameworks' tests as if every private name had gone, without the two files that take longest.
+test-fallbacks: build
+	INTEROP_DISABLE_PROBES=all $(PY) -m pytest tests/frameworks \
+		$(addprefix --ignore tests/frameworks/test_,matrix.py leaks.py)
 
 test-models: build $(INSTALLED)/models $(INSTALLED)/cuda-frameworks
 	$(CUDA_PY) -m pytest tests/cuda/resnet.py

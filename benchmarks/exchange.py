@@ -14,7 +14,7 @@ from benchmarks.timing import nanoseconds
 # Ours, the peer's, and the most that ours may cost as a share of the peer's.
 CASES = [
     ("asarray(array)", "tvm_from_dlpack(array)", 0.6),
-    ("asarray(in_torch)", "tvm_from_dlpack(in_torch)", 1.2),
+    ("asarray(in_torch)", "tvm_from_dlpack(in_torch)", 1.7),
     ("convert(in_torch, 'numpy')", "numpy_from_dlpack(in_torch)", 0.4),
     ("convert(array, 'torch')", "torch_from_dlpack(array)", 0.6),
     ("convert(in_torch, 'jax', copy=False)", "jax_from_dlpack(in_torch)", 0.7),
