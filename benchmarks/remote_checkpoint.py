@@ -175,12 +175,13 @@ def run(folder: Path, only: str, rounds: int) -> None:
                         taken.append(once(each))
             ours, spare = min(samples[way])[0], max(sample[2] for sample in samples[way])
             missed = "  MISSED" * (spare > MOST_SPARE_BYTES)
-            print(f"{way:26}{ours:6.2f} s {spare / 2**20:6.0f} MiB spare{missed}")
+            print(f"{way:26}{ours:6.2f} s {spare / 2**20:6.0f} MiB spare{missed}", flush=True)
             for peer, target in SPEEDS[way].items():
                 seconds, _, spare = min(samples[peer])
+                ratio = seconds / ours
                 print(
                     f"  {peer:24}{seconds:6.2f} s {spare / 2**20:6.0f} MiB spare  ratio "
-                    f"{seconds / ours:.2f}, target {target}{'  MISSED' * (seconds / ours < target)}",
+                    f"{ratio:.2f}, target {target}{'  MISSED' * (ratio < target)}",
                     flush=True,
                 )
         for way in filter(re.compile(only).search, VOLUMES):

@@ -12,11 +12,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GIVEN = {
     "checkpoints.md": """
         import os, tempfile, interop, torch
+        from tests.checkpoint import servers
         os.chdir((folder := tempfile.TemporaryDirectory()).name)
         layers = {"wte": torch.nn.Embedding(2000, 8)}
         model = torch.nn.ModuleDict({"transformer": torch.nn.ModuleDict(layers)})
         masks = {"h.0.attn.bias": torch.ones(1)}
-        interop.checkpoint.save("gpt2", model.transformer.state_dict() | masks)
+        servers.stand_in_for_the_hub(model.transformer.state_dict() | masks)
         torch.save({"model": model.state_dict(), "epoch": 3}, "last.pt")
     """,
     "cuda.md": """
@@ -43,7 +44,18 @@ GIVEN = {
         from tests.cudasim.device.raw_kernels import raw_kernel
         cupy.RawKernel = raw_kernel
         os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+        import numpy
+        from tests.checkpoint import servers
+        gpt2 = {"wte.weight": numpy.ones((8, 768), "f4")}
+        servers.stand_in_for_s3(servers.stand_in_for_the_hub(gpt2))
         os.chdir((folder := tempfile.TemporaryDirectory()).name)
+    """,
+    "remote.md": """
+        import numpy
+        from tests.checkpoint import servers
+        folder = servers.stand_in_for_the_hub({"wte.weight": numpy.ones((8, 768), "f4")})
+        endpoint, signed_url = servers.stand_in_for_s3(folder)
+        key_id = secret = "dummy"
     """,
     "training.md": """
         import os, tempfile, torch

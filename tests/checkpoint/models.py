@@ -81,3 +81,10 @@ def test_a_real_state_dict_in_torchs_formats(is_zip, tmp_path):
     torch.save(model.state_dict(), path, _use_new_zipfile_serialization=is_zip)
     assert_equal(loaded := checkpoint.load(tmp_path, "torch"), torch.load(path))
     assert loaded["lm_head.weight"] is loaded["shared.weight"]
+
+
+def test_an_address_on_the_hub_online_and_offline():
+    expected = checkpoint.open(download(GPT2))
+    assert_equal(checkpoint.load(f"hf://{GPT2}", "torch"), expected)
+    offline = {"local_files_only": True}
+    assert_equal(checkpoint.open(f"hf://{GPT2}@main", storage_options=offline), expected)

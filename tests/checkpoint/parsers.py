@@ -2,6 +2,7 @@
 
 import io
 import math
+import pickle
 import warnings
 import zipfile
 
@@ -66,6 +67,7 @@ def seeds(folder):
     import datetime
 
     import torch
+    import torch.distributed.checkpoint as dcp
 
     from tests.checkpoint import support
 
@@ -77,6 +79,11 @@ def seeds(folder):
         np.save(file := io.BytesIO(), array)
         yield b"\0" + file.getvalue()
     yield b'\0{"metadata": {}, "weight_map": {"w": "shard.npz"}}'
+    with warnings.catch_warnings(action="ignore"):
+        dcp.save({"a": [{"w": torch.ones(2, 3)}], "n": 1}, checkpoint_id=folder, no_dist=True)
+    metadata = pickle.loads((folder / ".metadata").read_bytes())
+    metadata.storage_meta = None  # It has a random name.
+    yield b"\0" + pickle.dumps(metadata)
     plain = [argparse.Namespace(a={1}), np.float32(2), np.ones(2), np.array(["a"]), b"a", 1j]
     tensors = [torch.ones(2, 3).T[1:], torch.ones(3, dtype=torch.complex64).conj()]
     tensors += [torch.zeros(24, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)]

@@ -1,16 +1,20 @@
 """A web server on loopback that serves a folder by ranges, as S3 does, and misbehaves on demand."""
 
+import atexit
 import contextlib
 import hashlib
 import http.server
 import json
 import os
 import re
+import tempfile
 import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+
+from interop import checkpoint
 
 # No client may ask the cloud for credentials, or report on its use.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -148,9 +152,10 @@ def upload(client, folder, prefix):
 
 
 class Hub:
-    """The hub's protocol, for a Server whose folder has a folder for each commit of "a/b"."""
+    """The hub's protocol, for a Server whose folder has a folder for each commit of a model."""
 
-    def __init__(self, server):
+    def __init__(self, server, model="a/b"):
+        self._model = model
         self.refs, self.downloads, self._server = {}, [], server
         server.interfere = self.respond
 
@@ -165,7 +170,7 @@ class Hub:
         def tag_of(path):
             return hashlib.sha1(path.read_bytes()).hexdigest()
 
-        pattern = r"(?:/api/models)?/a/b(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
+        pattern = rf"(?:/api/models)?/{self._model}(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
         if not (match := re.fullmatch(pattern, urlsplit(handler.path).path)):
             return handler.answer(404, X_Error_Code="RepoNotFound")
         if (folder := self.refs.get(unquote(match[2] or "main"))) is None:
@@ -186,5 +191,28 @@ class Hub:
             for p in folder.rglob("*")
             if p.is_file()
         ]
-        reply = tree if match[1] == "tree" else {"id": "a/b", "sha": folder.name}
+        reply = tree if match[1] == "tree" else {"id": self._model, "sha": folder.name}
         return handler.answer(200, json.dumps(reply).encode())
+
+
+def _until_exit(manager):
+    atexit.register(manager.__exit__, None, None, None)
+    return manager.__enter__()
+
+
+def stand_in_for_the_hub(tensors):
+    """For the docs' examples. It must come before huggingface_hub is imported."""
+    server = _until_exit(Server(_until_exit(tempfile.TemporaryDirectory())))
+    os.environ.update(HF_ENDPOINT=server.url, HF_HOME=_until_exit(tempfile.TemporaryDirectory()))
+    checkpoint.save(folder := Hub(server, "openai-community/gpt2").commit("main"), tensors)
+    return folder
+
+
+def stand_in_for_s3(folder):
+    """Puts the folder at s3://models/gpt2. Gives the endpoint, and a signed address."""
+    client, options = _until_exit(s3_server())
+    os.environ.update({f"AWS_{name.upper()}": value for name, value in options.items()})
+    os.environ["AWS_ENDPOINT_URL"] = options["endpoint"]
+    upload(client, folder, "gpt2")
+    where = {"Bucket": "models", "Key": "gpt2/model.safetensors"}
+    return options["endpoint"], client.generate_presigned_url("get_object", where)

@@ -45,6 +45,10 @@ def test_nesting_plain_values_and_selection(tmp_path, any_pieces):
     with checkpoint.open(tmp_path) as opened:
         assert list(opened) == ["model", "groups"]
         assert_equal(opened["model"], MODEL)
+    template = {"model": {name: tensor.to("meta") for name, tensor in MODEL.items()}}
+    assert_equal(checkpoint.restore(template, tmp_path, strict=False)["model"], MODEL)
+    with pytest.raises(errors.InteropError, match="root"):
+        checkpoint.restore({"root": torch.zeros(1)}, tmp_path, strict=False)
     places = pickle.loads((tmp_path / ".metadata").read_bytes()).storage_data
     for index, place in places.items():
         if index.fqn != "model.embed":
@@ -85,6 +89,8 @@ def test_a_damaged_piece_is_found_and_nothing_is_written(tmp_path, capsys):
     support.flip_a_bit(folder / "__0_0.distcp", 10_000)
     with pytest.raises(errors.FormatError, match=r"distcp.*checksum is wrong"):
         checkpoint.load(folder)
+    with pytest.raises(errors.FormatError, match="checksum is wrong"):
+        checkpoint.restore({"w": torch.zeros(5000)}, folder)
     assert (checkpoint.load(folder, "numpy", verify=False)["w"] != 1).sum() == 1
     with pytest.raises(SystemExit):
         main(["convert", str(folder), str(tmp_path / "out.safetensors")])

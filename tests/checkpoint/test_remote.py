@@ -62,6 +62,9 @@ def test_every_format_in_small_requests(write, server, tmp_path, small_requests)
         assert_equal(opened, arrays)
         interop.copy(model := {name: np.zeros_like(a) for name, a in arrays.items()}, opened)
     assert_equal(model, arrays)
+    with checkpoint.open(url) as opened, (tmp_path / "a b+é").open("rb") as file:
+        for source in (url, opened, file):
+            assert_equal(checkpoint.restore(support.weights(1), source), arrays)
 
 
 def test_s3_files_folders_and_signed_addresses(s3, tmp_path, monkeypatch, capsys):
@@ -75,7 +78,14 @@ def test_s3_files_folders_and_signed_addresses(s3, tmp_path, monkeypatch, capsys
         assert loaded["step"] == 3
     support.write_torch(tmp_path / "w.pt", LARGE)
     client.put_object(Bucket="models", Key="only/w#1.pt", Body=(tmp_path / "w.pt").read_bytes())
-    assert_equal(checkpoint.open("s3://models/only", storage_options=options), LARGE)
+    temporary = options | {"session_token": "dummy"}
+    assert_equal(checkpoint.open("s3://models/only", storage_options=temporary), LARGE)
+    template = {"model": {"b": np.zeros_like(LARGE["b"], "f8")}, "step": 0}
+    restored = checkpoint.restore(
+        template, "s3://models/run 1/last", strict=False, storage_options=options
+    )
+    assert_equal(restored["model"], {"b": LARGE["b"].astype("f8")})
+    assert restored["step"] == 3
     signed = client.generate_presigned_url("get_object", {"Bucket": "models", "Key": "only/w#1.pt"})
     assert_equal(checkpoint.load(signed), LARGE)
     for name in ("models/nothing", "models/only/w.pt", "no-bucket/w.pt"):
@@ -329,7 +339,10 @@ def test_no_secret_follows_a_redirect_to_another_host(server, url, tmp_path):
             expired = server.requests[-1].target
             server.interfere = lambda handler: handler.path == expired and handler.answer(403)
             assert_equal(opened, LARGE)
-    sent = front.requests[-1].headers
+        sent = front.requests[-1].headers
+        options = {"endpoint": front.url, "session_token": "hush", **servers.KEYS}
+        assert_equal(checkpoint.load("s3://bucket/w", storage_options=options), LARGE)
+        assert "hush" in front.requests[-1].target
     assert (sent["x-key"], sent["authorization"]) == ("hush", "Basic bWU6aHVzaA==")
     assert "hush" not in str(server.requests) and "Basic" not in str(server.requests)
 

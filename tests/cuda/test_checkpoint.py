@@ -11,7 +11,8 @@ from interop import checkpoint, errors
 from interop.backends.cpu.engine import num_threads
 from interop.backends.cuda import ring
 from interop.checkpoint import joint_saving
-from tests.checkpoint.support import assert_equal, random_array, recorded_reads, weights
+from tests.checkpoint.servers import Server
+from tests.checkpoint.support import assert_equal, random_array, recorded_reads, to_torch, weights
 from tests.cuda.operands import calls
 from tests.cuda.support import HOST_WAITS, fails_without, slow_fill, stall, torch_stream
 from tests.support import assert_same
@@ -159,3 +160,15 @@ def test_a_file_that_shrinks_loses_no_chunk(path, small_chunks, threads):
         with pytest.raises(errors.FormatError, match=r"shrank|changed"):
             checkpoint.load(path, "cupy", progress=lambda *_: path.write_bytes(b""))
     assert len(ring.RING._returned) == ring.RING._count
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_remote_and_distributed_checkpoints_reach_the_gpu(tmp_path, small_chunks, threads):
+    import torch.distributed.checkpoint as dcp
+
+    safetensors.numpy.save_file(expected := weights(), tmp_path / "w.safetensors")
+    state = {name: to_torch(array) for name, array in expected.items()}
+    dcp.save(state, checkpoint_id=tmp_path / "run", no_dist=True)
+    with Server(tmp_path) as server:
+        for source in (f"{server.url}/w.safetensors", f"{server.url}/run/", tmp_path / "run"):
+            assert_equal(on_host(checkpoint.load(source, "cupy", device="cuda")), expected)

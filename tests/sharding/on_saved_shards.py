@@ -76,6 +76,7 @@ def check_a_model_and_its_optimizer_as_torchs_own_tool_reads_them(world):
     dcp_to_torch_save(folder, file := world.folder / f"{world.rank}.pt")
     assert_same_tree(checkpoint.load(folder, "torch"), expected := torch.load(file))
     assert expected["optimizer"]["state"]["0.weight"]["exp_avg"].any()
+    assert_same_tree(checkpoint.restore(state, folder)["model"], state["model"])
 
 
 def check_conversion_in_small_batches(world):
@@ -92,8 +93,13 @@ def check_each_rank_downloads_only_its_own_slices(world):
     checkpoint.save(world.folder / "large.safetensors", state, group=dist.group.WORLD)
     needed = sum(tensor.to_local().nbytes for tensor in state.values())
     for name in ("large/", "large.safetensors"):
-        with servers.Server(world.folder) as server:
-            loaded = checkpoint.load(f"{server.url}/{name}", device=(world.line, [Shard(0)]))
-        assert needed <= sum(server.sent) <= 1.05 * needed
-        for key, tensor in state.items():
-            assert_same_tree(loaded[key].to_local(), tensor.to_local())
+        for restores in (False, True):
+            with servers.Server(world.folder) as server:
+                url = f"{server.url}/{name}"
+                if restores:
+                    loaded = checkpoint.restore(state, url)
+                else:
+                    loaded = checkpoint.load(url, device=(world.line, [Shard(0)]))
+            assert needed <= sum(server.sent) <= 1.05 * needed
+            for key, tensor in state.items():
+                assert_same_tree(loaded[key].to_local(), tensor.to_local())

@@ -23,6 +23,7 @@ _REQUESTS_AT_ONCE = 32
 _WHOLE_BYTES = 128 << 20  # In all, from a server that cannot be read by ranges.
 _TIMEOUT, _RETRIES = 20.0, 5
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AZURE_ENDPOINT")
+_TEMPORARY_CREDENTIALS = ("session_token", "token", "credential_provider", "role_arn")
 _USUAL = [name for pair in USUAL_NAMES.items() for name in pair]
 _LIKELY_NAMES = [*_USUAL, *(f"{name}.index.json" for name in _USUAL), DISTRIBUTED_METADATA]
 
@@ -45,6 +46,8 @@ def address_of(url: str, scheme: str, options: Mapping[str, Any]) -> Address:
 
 class _Remote(Store):
     """What buckets and web servers share: options, requests, and the files seen so far."""
+
+    _bucket: Any
 
     def __init__(self, path: str, options: Mapping[str, Any]) -> None:
         self.named_key = path.strip("/")
@@ -73,12 +76,13 @@ class _Remote(Store):
         self._listings: dict[str, Sequence[str]] = {}
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._room = _WHOLE_BYTES
+        self._follower = Follower(self._client_options, self._timeout, self._retries)
+        self._targets: dict[str, Target | None] = {}  # Where each key's redirects end.
+        self._web_stores: dict[tuple[str, bool], Any] = {}
 
-    def _made(self, make: Any, url: str, client_options: dict[str, Any]) -> Any:
+    def _made(self, make: Any, url: str, **settings: Any) -> Any:
         try:
-            return make(
-                url, client_options=client_options, retry_config=self._retry_config, **self._options
-            )
+            return make(url, retry_config=self._retry_config, **settings)
         except Exception as error:
             # Its message may quote a value, so only the names that it mentions are passed on.
             given = [*self._options, *self._client_options]
@@ -89,13 +93,29 @@ class _Remote(Store):
             f"storage_options or the environment ({why})"
         )
 
-    async def _route(self, key: str) -> tuple[Any, str]:
-        """One of obstore's stores, and the key's path in it."""
+    async def _target(self, key: str) -> Target | None:
+        """The URL to ask for a key, or None to ask the bucket."""
         raise NotImplementedError
 
-    def _forget_route(self, key: str) -> bool:
-        """Whether another route may be found."""
-        return False
+    async def _followed(self, given: Target, key: str) -> Target:
+        return await background.in_thread(lambda: self._follower.follow(given, self.label(key)))
+
+    async def _route(self, key: str) -> tuple[Any, str]:
+        """One of obstore's stores, and the key's path in it."""
+        from obstore.store import HTTPStore
+
+        if key not in self._targets:
+            self._targets[key] = await self._target(key)
+        if (target := self._targets[key]) is None:
+            return self._bucket, key
+        # The files of a folder share a store, and so its connections, if it spells their names so.
+        url, path = target.url, ""
+        if match := re.fullmatch(r"([a-z]+://[^?]+)/(\w[\w.-]*)(\?.*)?", url, re.ASCII):
+            url, path = match[1] + (match[3] or ""), match[2]
+        if (which := (url, bool(target.headers))) not in self._web_stores:
+            options = self._client_options | {"default_headers": dict(target.headers)}
+            self._web_stores[which] = self._made(HTTPStore, url, client_options=options)
+        return self._web_stores[which], path
 
     async def get(self, key: str, span: tuple[int, int] | None, tag: str | None) -> Reply:
         from obstore import exceptions
@@ -119,7 +139,9 @@ class _Remote(Store):
                         return Reply(status=status)
                 # obstore has retried the request, but resumes a cut body only if it has an ETag.
                 is_cut = version is not None and version.tag is None
-                if not is_cut and not (status == 403 and not attempt and self._forget_route(key)):
+                # A redirect often leads to an address that expires.
+                has_expired = status == 403 and not attempt and self._targets.pop(key, None)
+                if not (is_cut or has_expired):
                     break
         refusal = DownloadError(f"{self.label(key)}: {why}")
         refusal.status = status
@@ -183,15 +205,37 @@ class _Bucket(_Remote):
         if self.named_key and not set(self.named_key.split("/")).isdisjoint(("", ".", "..")):
             raise ArgumentError(f"{url} has an empty part, or one of dots, which obstore refuses")
         settings = [*self._options.values(), *map(os.environ.get, _ENDPOINT_VARIABLES)]
-        if any(isinstance(value, str) and value.startswith("http://") for value in settings):
+        urls = [v for v in settings if isinstance(v, str) and re.match("https?://", v)]
+        if any(url.startswith("http://") for url in urls):
             self._client_options.setdefault("allow_http", True)
-        self._store = self._made(from_url, f"{_BUCKETS[scheme]}://{bucket}", self._client_options)
+        self._bucket = self._made(
+            from_url,
+            f"{_BUCKETS[scheme]}://{bucket}",
+            client_options=self._client_options,
+            **self._options,
+        )
+        # Amazon redirects only to itself. Another endpoint may send its readers anywhere.
+        self._guards_token = bool(urls) and _BUCKETS[scheme] == "s3" and self._has_session_token()
+
+    def _has_session_token(self) -> bool:
+        names = {name.lower().removeprefix("aws_") for name, v in self._options.items() if v}
+        names |= {name.lower()[4:] for name in os.environ if name.startswith("AWS_")}
+        return "skip_signature" not in names and not names.isdisjoint(_TEMPORARY_CREDENTIALS)
 
     def label(self, key: str) -> str:
         return f"{self._root}/{key}"
 
-    async def _route(self, key: str) -> tuple[Any, str]:
-        return self._store, key
+    async def _target(self, key: str) -> Target | None:
+        from obstore import exceptions, sign_async
+
+        if not self._guards_token:
+            return None
+        try:
+            signed = await sign_async(self._bucket, "GET", key, timedelta(minutes=10))
+        except exceptions.BaseError:
+            return None  # There are no credentials, which the request is about to report.
+        target = await self._followed(Target(signed, {}), key)
+        return None if urlsplit(target.url)[:2] == urlsplit(signed)[:2] else target
 
     def _list(self, key: str) -> Sequence[str]:
         listing = wait_for(background.start(self._request_listing, key))
@@ -206,7 +250,7 @@ class _Bucket(_Remote):
         from obstore import exceptions
 
         try:
-            return await self._store.list_with_delimiter_async(key or None)
+            return await self._bucket.list_with_delimiter_async(key or None)
         except (exceptions.BaseError, OSError, ValueError) as error:
             status, why = failures.status_of(error), failures.describe(error)
         if status in (403, 404):
@@ -240,9 +284,6 @@ class _Website(_Remote):
                 "headers, timeout, retries, client_options and retry_config"
             )
         self._client_options.setdefault("allow_http", parts.scheme == "http")
-        self._follower = Follower(self._client_options, self._timeout, self._retries)
-        self._targets: dict[str, Target] = {}
-        self._stores: dict[tuple[str, bool], Any] = {}
 
     def label(self, key: str) -> str:
         return f"{self._root}/{key}"
@@ -256,28 +297,6 @@ class _Website(_Remote):
         ]
         return f"{self._root}/{'/'.join(parts)}{self._query}"
 
-    async def _route(self, key: str) -> tuple[Any, str]:
-        from obstore.store import HTTPStore
-
-        if (target := self._targets.get(key)) is None:
-            given = target = Target(self._url_of(key), self._headers)
-            if self._query or self._headers:
-                label = self.label(key)
-                target = await background.in_thread(lambda: self._follower.follow(given, label))
-            self._targets[key] = target
-        # The files of a folder share a store, and so its connections, if it spells their names so.
-        url, path = target.url, ""
-        if match := re.fullmatch(r"(.+://[^/?]+[^?]*)/(\w[\w.-]*)(\?.*)?", url, re.ASCII):
-            url, path = match[1] + (match[3] or ""), match[2]
-        if (which := (url, bool(target.headers))) not in self._stores:
-            options = self._client_options | {"default_headers": dict(target.headers)}
-            self._stores[which] = self._made(HTTPStore, url, options)
-        return self._stores[which], path
-
-    def _forget_route(self, key: str) -> bool:
-        """A redirect often leads to an address that expires."""
-        target = self._targets.get(key)
-        if target is not None and target.url == self._url_of(key):
-            return False
-        self._targets.pop(key, None)
-        return True
+    async def _target(self, key: str) -> Target:
+        given = Target(self._url_of(key), self._headers)
+        return await self._followed(given, key) if self._query or self._headers else given
