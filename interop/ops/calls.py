@@ -89,6 +89,8 @@ class Call:
         """Each result, and whether the caller gets one array and not a tuple."""
         op = self.definition
         found = op.results(*inputs, **op.results_takes.taken_from(self.options))
+        if type(found) is Spec and not found.dtype.is_object:
+            return [found], True
         is_single = not isinstance(found, (tuple, list))
         specs = [as_spec(each, op.name) for each in ((found,) if is_single else found)]
         if not specs:

@@ -41,6 +41,6 @@ def refusal(obj: Any, known_dtypes: Collection[torch.dtype]) -> UnsupportedSourc
     else:
         why = (
             "this torch tensor has no memory to read, as within a transform such as vmap or "
-            "grad; convert outside it, or inside a torch.library.custom_op"
+            "grad; convert outside it, or use interop.bridge or interop.custom_op"
         )
     return UnsupportedSourceError(why)

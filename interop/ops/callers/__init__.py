@@ -33,6 +33,12 @@ def _framework(array: Any, name: str) -> str:
 
 def calling_framework(inputs: Sequence[Any], name: str) -> tuple[str, Sequence[Any]]:
     """The framework of a call, and its inputs in that framework. NumPy arrays mix with any."""
+    if inputs and (known := _by_type.get(type(inputs[0]))):
+        for array in inputs:
+            if _by_type.get(type(array)) != known:
+                break
+        else:
+            return known, inputs
     each = [_by_type.get(type(array)) or _framework(array, name) for array in inputs]
     found = set(each)
     if len(found) == 1:

@@ -6,6 +6,7 @@ Plain tensors go straight to the kernel. Those of a tracer or a transform go thr
 
 from collections.abc import Sequence
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -21,20 +22,20 @@ from interop.ops.calls import Call, refusing_backward
 from interop.ops.specs import Spec, spec_of
 
 Tensors = Sequence[torch.Tensor]
+_requires_grad = attrgetter("requires_grad")
 _POOLED_FROM = 32 << 20  # From this size on, malloc takes new pages from the system each time.
 
 
 def apply(call: Call, inputs: Tensors) -> Any:
-    specs, is_single = call.results([spec_of(tensor) for tensor in inputs])
-    operands = _operands(call, specs, inputs)
-    if operands is None:
+    specs, is_single = call.results(list(map(spec_of, inputs)))
+    if (operands := _operands(call, specs, inputs)) is None:
         results = _Transformed.apply(call, *inputs)  # type: ignore[no-untyped-call]
-    elif _has_tangent(inputs):
-        raise _no_forward_mode(call)
-    elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-        results = _record(call, operands, inputs)
     else:
-        results = _run(call, *operands)
+        _refuse_tangents(call, inputs)
+        if any(map(_requires_grad, inputs)) and torch.is_grad_enabled():
+            results = _record(call, operands, inputs)
+        else:
+            results = _run(call, *operands)
     return results[0] if is_single else tuple(results)
 
 
@@ -59,7 +60,7 @@ def _new_results(
     call: Call, specs: Sequence[Spec], inputs: Tensors, *, has_data: bool = True
 ) -> list[torch.Tensor]:
     device = inputs[0].device
-    for tensor in inputs:
+    for tensor in inputs[1:]:
         if tensor.device != device:
             raise DeviceError(
                 f"the inputs of {call.name} must be on one device, but are on {device} and "
@@ -85,7 +86,7 @@ def _operands(
     try:
         views = _views(inputs)
         results = _new_results(call, specs, inputs)
-        return results, _views(results), views
+        return results, list(map(asarray, results)), views
     except UnsupportedSourceError:
         return None
 
@@ -104,9 +105,10 @@ def _run(
     return results
 
 
-def _has_tangent(tensors: Tensors) -> bool:
-    unpack: Any = forward_ad.unpack_dual
-    return any(unpack(tensor).tangent is not None for tensor in tensors)
+def _refuse_tangents(call: Call, tensors: Tensors) -> None:
+    for tensor in tensors:
+        if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
+            raise _no_forward_mode(call)
 
 
 def _no_forward_mode(call: Call) -> GradientError:
@@ -206,8 +208,7 @@ def _operator_vmap(info: Any, axes: Any, inputs: Tensors, name: str) -> tuple[An
 
 def _refusing_tangents(autograd: Any, keys: Any, inputs: Tensors, name: str) -> Any:
     """An exported program calls the operator itself, whose autograd would drop a tangent."""
-    if _has_tangent(inputs):
-        raise _no_forward_mode(registry.call_named(name))
+    _refuse_tangents(registry.call_named(name), inputs)
     return autograd.call_boxed(keys, inputs, name)
 
 
