@@ -74,7 +74,8 @@ class TensorFlow(Framework):
     def _read_values(self, obj: Any, stream: object) -> Tensor:
         if tf.is_symbolic_tensor(obj):
             raise UnsupportedSourceError(
-                "a symbolic tensor has no data; convert outside tf.function"
+                "a symbolic tensor has no data; convert outside tf.function, or use interop.bridge "
+                "or interop.custom_op"
             )
         if tf.DeviceSpec.from_string(obj.backing_device).device_type != "CPU":
             raise UnsupportedSourceError(

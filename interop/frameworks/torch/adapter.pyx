@@ -105,7 +105,7 @@ cdef class Torch(Framework):
         if is_traced():
             raise UnsupportedSourceError(
                 "torch is tracing, or a dispatch mode is on, and cannot see work on a tensor's "
-                "memory; convert outside it, or inside a torch.library.custom_op")
+                "memory; convert outside it, or use interop.bridge or interop.custom_op")
         if type(obj) is not plain_type and dispatches_in_python(obj):
             raise not_one_tensor() if is_dtensor(obj) else refusal(obj, our_dtypes)
         source = obj
