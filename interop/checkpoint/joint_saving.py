@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from interop.api.shards import Box, Piece, Shape, shape_of, whole
+from interop.api.shards import Piece, Region, Shape, shape_of, whole
 from interop.api.types import DType
 from interop.checkpoint import safetensors_format
 from interop.checkpoint.background import Writing
@@ -21,7 +21,7 @@ from interop.checkpoint.replacing import Replacement, part_in
 from interop.checkpoint.shared_folders import Sample, Sampler, await_folder, holds, refresh
 from interop.checkpoint.snapshots import snapshot
 from interop.checkpoint.tree_writer import SplitTree
-from interop.checkpoint.writing import file_writer, write_box, write_tensors
+from interop.checkpoint.writing import file_writer, write_region, write_tensors
 from interop.errors import ArgumentError, PeerError, UnsupportedSourceError
 
 
@@ -56,7 +56,9 @@ def detached(plan: Plan, pieces: Pieces) -> tuple[Plan, Pieces]:
     """The plan with a snapshot of these pieces in the place of its tensors, and that snapshot."""
     sources = [(piece.view, plan.items[name].dtype) for name in pieces for piece in pieces[name]]
     copies = iter(snapshot(sources))
-    pieces = {name: [Piece(piece.box, next(copies)) for piece in pieces[name]] for name in pieces}
+    pieces = {
+        name: [Piece(piece.region, next(copies)) for piece in pieces[name]] for name in pieces
+    }
     items = {name: item._replace(pieces=pieces.get(name, [])) for name, item in plan.items.items()}
     return plan._replace(items=items, tree=plan.tree._replace(tensors={})), pieces
 
@@ -114,13 +116,13 @@ class _JointSave(contextlib.ExitStack):
         as_saved = structure is not None and plan.tree.is_as_saved
         self._layouts = [safetensors_format.lay_out(each, metadata, as_saved) for each in specs]
         headers = hashlib.sha256(ascii((specs, dict(plan.metadata))).encode())
-        boxes = {
-            name: [[(axis.start, axis.stop) for axis in piece.box] for piece in item.pieces]
+        regions = {
+            name: [[(axis.start, axis.stop) for axis in piece.region] for piece in item.pieces]
             for name, item in plan.items.items()
             if item.is_sharded
         }
         name = "the folder" if plan.is_folder else plan.file.name  # Only rank 0 looks inside one.
-        message: dict[str, Any] = {"headers": headers.hexdigest(), "boxes": boxes, "name": name}
+        message: dict[str, Any] = {"headers": headers.hexdigest(), "regions": regions, "name": name}
         message |= {"values": plan.tree.checksums, "wait": not self._in_background}
         if self._group.rank == 0:
             message |= {"folder": self._make_files().name, "fsync": self._replacement.fsync}
@@ -151,7 +153,7 @@ class _JointSave(contextlib.ExitStack):
         """Checks that the ranks agree, and gives what this one is to write."""
         for rank, message in enumerate(messages):
             if message["headers"] != messages[0]["headers"] or (
-                message["boxes"].keys() != messages[0]["boxes"].keys()
+                message["regions"].keys() != messages[0]["regions"].keys()
             ):
                 raise ArgumentError(
                     f"ranks 0 and {rank} are saving different names, shapes, dtypes or metadata"
@@ -170,7 +172,7 @@ class _JointSave(contextlib.ExitStack):
         self.folder = folder = self._plan.file.with_name(self._leader["folder"])
         if not await_folder(folder):
             raise ArgumentError(f"{folder.parent} is not a folder that rank 0 shares with this one")
-        return self._own_pieces([message["boxes"] for message in messages])
+        return self._own_pieces([message["regions"] for message in messages])
 
     def detach(self, mine: Pieces) -> Pieces:
         """A snapshot of the pieces. Nothing here refers to the caller's tensors afterwards."""
@@ -192,40 +194,40 @@ class _JointSave(contextlib.ExitStack):
                 entire = []
                 for name, place in places.items():
                     for piece in mine.get(name, ()):
-                        if piece.box == whole(place.shape):
+                        if piece.region == whole(place.shape):
                             entire.append((place, piece.view))
                         else:
-                            write_box(place, piece.box, piece.view, write, self._meter)
+                            write_region(place, piece.region, piece.view, write, self._meter)
                 write_tensors(entire, write, self._meter)
         return sampler.samples()
 
-    def _own_pieces(self, boxes_by_rank: list[dict[str, Any]]) -> Pieces:
+    def _own_pieces(self, regions_by_rank: list[dict[str, Any]]) -> Pieces:
         """Every rank works out the same division. A tensor that is not sharded is rank 0's."""
         items = self._plan.items
-        holders: dict[tuple[str, Box], list[int]] = {}
+        holders: dict[tuple[str, Region], list[int]] = {}
         for name, item in items.items():
             if not item.is_sharded:
                 holders[name, whole(item.shape)] = [0]
                 continue
-            found: dict[Box, list[int]] = {}
-            for rank, boxes in enumerate(boxes_by_rank):
-                for bounds in boxes[name]:
-                    if all(box := tuple(range(*axis) for axis in bounds)):
-                        found.setdefault(box, []).append(rank)
+            found: dict[Region, list[int]] = {}
+            for rank, regions in enumerate(regions_by_rank):
+                for bounds in regions[name]:
+                    if all(region := tuple(range(*axis) for axis in bounds)):
+                        found.setdefault(region, []).append(rank)
             if not _lie_on_one_grid(list(found)):
                 raise ArgumentError(f"at {name!r}: the ranks have different placements for it")
-            if sum(math.prod(shape_of(box)) for box in found) != math.prod(item.shape):
+            if sum(math.prod(shape_of(region)) for region in found) != math.prod(item.shape):
                 raise UnsupportedSourceError(
                     f"at {name!r}: some shards are in other processes; call save on every rank "
                     "that holds any, with the same placements, and pass group="
                 )
-            holders |= {(name, box): ranks for box, ranks in found.items()}
-        sizes = [math.prod(shape_of(box)) * items[name].dtype.bits for name, box in holders]
+            holders |= {(name, region): ranks for region, ranks in found.items()}
+        sizes = [math.prod(shape_of(region)) * items[name].dtype.bits for name, region in holders]
         writers = share_work(sizes, list(holders.values()), self._group.size)
         mine: Pieces = {}
-        for (name, box), writer in zip(holders, writers, strict=True):
+        for (name, region), writer in zip(holders, writers, strict=True):
             if writer == self._group.rank:
-                piece = next(piece for piece in items[name].pieces if piece.box == box)
+                piece = next(piece for piece in items[name].pieces if piece.region == region)
                 mine.setdefault(name, []).append(piece)
         return mine
 
@@ -253,9 +255,9 @@ class _JointSave(contextlib.ExitStack):
         self._meter.finish()
 
 
-def _lie_on_one_grid(boxes: list[Box]) -> bool:
-    """If distinct boxes do, they cannot overlap, so their sizes tell whether any is missing."""
-    for along_axis in zip(*boxes, strict=True):
+def _lie_on_one_grid(regions: list[Region]) -> bool:
+    """If distinct regions do, they cannot overlap, so their sizes tell whether any is missing."""
+    for along_axis in zip(*regions, strict=True):
         ranges = sorted(set(along_axis), key=lambda each: each.start)
         if any(first.stop > second.start for first, second in itertools.pairwise(ranges)):
             return False

@@ -94,8 +94,8 @@ class Reading:
                 overlaps += [(fill, *overlap) for overlap in source.overlaps(fill.stored)]
             else:
                 yield fill
-        for fill, tile, box, index in with_headers(overlaps, lambda each: each[1].headers()):
-            part = tile.stored().cut(box)
+        for fill, tile, region, index in with_headers(overlaps, lambda each: each[1].headers()):
+            part = tile.stored().cut(region)
             assert part is not None  # Only packed types cannot be cut, and no tile has one.
             if fill.stored.source in self._verified_tiles:
                 self._verification.include([part])

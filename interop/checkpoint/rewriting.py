@@ -54,12 +54,12 @@ def _slices(place: Stored, source: Stored, limit: int) -> Iterator[_Move]:
         yield from [(place, source)] if place.nbytes else []
         return
     axis = next(axis for axis, size in enumerate(place.shape) if size > 1)
-    size, box = place.shape[axis], list(map(range, place.shape))
+    size, region = place.shape[axis], list(map(range, place.shape))
     step = max(1, 8 * limit // (math.prod(place.shape[axis + 1 :]) * place.dtype.bits))
     step -= step % 8 if step > 8 else 0  # Eight rows of a packed type fill whole bytes.
     for first in range(0, size, step):
-        box[axis] = range(first, min(first + step, size))
-        part, values = place.cut(tuple(box)), source.cut(tuple(box))
+        region[axis] = range(first, min(first + step, size))
+        part, values = place.cut(tuple(region)), source.cut(tuple(region))
         if part is None or values is None:
             raise LayoutError(f"packed rows of shape {place.shape} do not fill whole bytes")
         yield from _slices(part, values, limit)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from interop.api.shards import Box, shape_of
+from interop.api.shards import Region, shape_of
 from interop.api.types import Buffer, DType, Tensor
 from interop.api.views import mark_lazy
 from interop.checkpoint import limits
@@ -86,10 +86,12 @@ class Stored:
         offset = self.offset + skipped * self.dtype.bits // 8
         return Stored(self.source, offset, self.dtype, shape, strides, self.encoding)
 
-    def cut(self, box: Box) -> "Stored | None":
-        """The elements in a box. None if they are packed, and not one run of whole bytes."""
-        skipped = sum(axis.start * stride for axis, stride in zip(box, self.strides, strict=True))
-        part = self.part(skipped if all(box) else 0, shape_of(box), self.strides)
+    def cut(self, region: Region) -> "Stored | None":
+        """The elements in a region. None if they are packed, and not one run of whole bytes."""
+        skipped = sum(
+            axis.start * stride for axis, stride in zip(region, self.strides, strict=True)
+        )
+        part = self.part(skipped if all(region) else 0, shape_of(region), self.strides)
         bits = self.dtype.bits
         if bits < 8 and (skipped * bits % 8 or math.prod(part.shape) * bits % 8):
             return None

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from interop.api import copy_many, empty, gpu_staging
-from interop.api.shards import Box, shape_of
+from interop.api.shards import Region, shape_of
 from interop.api.types import Buffer, Tensor
 from interop.checkpoint.cutting import Pair, Span, is_on_host, spans
 from interop.checkpoint.mapping import PageTrimmer
@@ -54,16 +54,16 @@ def _device_of(values: Tensor | Stored) -> object:
     return None if isinstance(values, Stored) else values.buffer.device
 
 
-def write_box(place: Stored, box: Box, tensor: Tensor, write: Write, meter: Meter) -> None:
+def write_region(place: Stored, region: Region, tensor: Tensor, write: Write, meter: Meter) -> None:
     """Writes part of a stored tensor. It is gathered densely, and each run goes to its place."""
-    shape, bits = shape_of(box), place.dtype.bits
+    shape, bits = shape_of(region), place.dtype.bits
     inner = max(axis for axis, size in enumerate(shape) if size != place.shape[axis])
-    run, first = math.prod(shape[inner:]) * bits, box[inner].start * place.strides[inner] * bits
+    run, first = math.prod(shape[inner:]) * bits, region[inner].start * place.strides[inner] * bits
     steps = [stride * bits for stride in place.strides[:inner]]
     if any(count % 8 for count in (run, first, *steps)):
         raise LayoutError(f"shards of packed {place.dtype} must start and end on whole bytes")
     run //= 8
-    rows = itertools.product(*([i * step for i in box[k]] for k, step in enumerate(steps)))
+    rows = itertools.product(*([i * step for i in region[k]] for k, step in enumerate(steps)))
     starts = (place.offset + (first + sum(row)) // 8 for row in rows)
     start = 0
 

@@ -13,9 +13,9 @@ from interop.routing.meta import TensorMeta
 from interop.routing.request import Request, is_placement
 from interop.routing.router import Pending
 from interop.routing.shards import (
-    Box,
     Piece,
     Placement,
+    Region,
     Shape,
     Sharded,
     covering,
@@ -33,7 +33,7 @@ class PendingShards(NamedTuple):
     placement: Placement
     shape: Shape
     parts: list[Any]  # For each local device: its tensor, or something pending that gives it.
-    regions: Mapping[Box, Pending]  # Each distinct local slice, if they are left to the caller.
+    regions: Mapping[Region, Pending]  # Each distinct local slice, if they are left to the caller.
 
     def deliver(self, request: Request) -> Any:
         parts = [
@@ -59,27 +59,29 @@ def reserve(request: Request, meta: TensorMeta) -> Pending | PendingShards:
     placement = placement_for(request, request.device_as_given) if request.has_placement else None
     if placement is None:
         return router.reserve_result(request, meta)
-    regions: dict[Box, Pending] = {}
+    regions: dict[Region, Pending] = {}
     replicas = []
-    for box, device in placement.local_boxes(meta.shape):
-        if box not in regions:
-            shard = TensorMeta(shape_of(box), meta.dtype, meta.device)
-            regions[box] = router.reserve_result(request.on(device), shard, as_source=True)
-        replicas.append(_Replica(regions[box], device))
+    for region, device in placement.local_regions(meta.shape):
+        if region not in regions:
+            shard = TensorMeta(shape_of(region), meta.dtype, meta.device)
+            regions[region] = router.reserve_result(request.on(device), shard, as_source=True)
+        replicas.append(_Replica(regions[region], device))
     return PendingShards(placement, meta.shape, replicas, regions)
 
 
 def pieces_of(source: Tensor | Sharded, load: Callable[[Any], Tensor], obj: object) -> list[Piece]:
     if isinstance(source, Tensor):
         return [Piece(whole(source.shape), source, obj)]
-    boxes = source.placement.local_boxes(source.shape)
+    regions = source.placement.local_regions(source.shape)
     pieces = [
-        Piece(box, load(part), part) for (box, _), part in zip(boxes, source.parts, strict=True)
+        Piece(region, load(part), part)
+        for (region, _), part in zip(regions, source.parts, strict=True)
     ]
-    for box, view, _ in pieces:
-        if view.shape != shape_of(box) and (view.size or all(box)):
+    for region, view, _ in pieces:
+        if view.shape != shape_of(region) and (view.size or all(region)):
             raise UnsupportedSourceError(
-                f"a local shard has shape {view.shape}, where its placement implies {shape_of(box)}"
+                f"a local shard has shape {view.shape}, where its placement implies "
+                f"{shape_of(region)}"
             )
     if not pieces:
         raise UnsupportedSourceError(f"this process holds no shard of it; {source.remedy}")
@@ -118,7 +120,7 @@ def placement_for(request: Request, device: object) -> Placement | None:
 
 
 class Source:
-    """One tensor, sharded or not, from which any box can be had."""
+    """One tensor, sharded or not, from which any region can be had."""
 
     def __init__(
         self, request: Request, framework: Framework | None, obj: Any, read: Tensor | Sharded
@@ -141,34 +143,34 @@ class Source:
         found = placement_for(request, device)
         if own and (device is None or found == own.placement):
             placement = own.placement
-            boxes = placement.local_boxes(self.shape)
-            parts = [self._box(request.on(there), box, step) for box, there in boxes]
+            regions = placement.local_regions(self.shape)
+            parts = [self._region(request.on(there), region, step) for region, there in regions]
             if all(part is piece.obj for part, piece in zip(parts, self.pieces, strict=True)):
                 return self._obj
         elif found:
             placement, parts = found, self._spread(found, step)
         else:
-            return self._box(request.on(device), whole(self.shape), step)
+            return self._region(request.on(device), whole(self.shape), step)
         if request.is_explaining:
             return _summary(parts)
         return PendingShards(placement, self.shape, parts, {})
 
     def _spread(self, placement: Placement, step: Step) -> list[object]:
-        boxes = placement.local_boxes(self.shape)
-        replicas: dict[Box, list[int]] = {}
-        for index, (box, _) in enumerate(boxes):
-            replicas.setdefault(box, []).append(index)
-        requests = [self._request.on(device, placement.needs_row_major) for _, device in boxes]
-        parts: list[object] = [None] * len(boxes)
-        for box, indices in replicas.items():
+        regions = placement.local_regions(self.shape)
+        replicas: dict[Region, list[int]] = {}
+        for index, (region, _) in enumerate(regions):
+            replicas.setdefault(region, []).append(index)
+        requests = [self._request.on(device, placement.needs_row_major) for _, device in regions]
+        parts: list[object] = [None] * len(regions)
+        for region, indices in replicas.items():
             first = requests[indices[0]]
             read_once = None
             if len(indices) > 1 and not first.is_explaining:
-                route = self._box(first.for_explaining(), box, router.explain_one)
-                read_once = self._gathered(first, box) if route.copies else None
+                route = self._region(first.for_explaining(), region, router.explain_one)
+                read_once = self._gathered(first, region) if route.copies else None
             for index in indices:
                 if read_once is None:
-                    parts[index] = self._box(requests[index], box, step)
+                    parts[index] = self._region(requests[index], region, step)
                 else:
                     parts[index] = step(requests[index].for_own_copy(), None, None, read_once)
         return parts
@@ -180,35 +182,35 @@ class Source:
 
         return sorted(self.pieces, key=distance) if len(self.pieces) > 1 else self.pieces
 
-    def _box(self, request: Request, box: Box, step: Step) -> Any:
+    def _region(self, request: Request, region: Region, step: Step) -> Any:
         pieces = self._nearest_first(request)
         for piece in pieces:
-            if piece.box == box and piece.view.shape == shape_of(box):
+            if piece.region == region and piece.view.shape == shape_of(region):
                 return step(request, self._framework, piece.obj, piece.view)
         if self._framework is request.target and any(needs_grad(piece.view) for piece in pieces):
             request.target.refuse_to_cut_gradient()
-        parts = covering(box, pieces, self._remedy)
+        parts = covering(region, pieces, self._remedy)
         if len(parts) == 1:
-            return step(request, None, None, parts[0][1].cut(box))
+            return step(request, None, None, parts[0][1].cut(region))
         reason = f"it is gathered from {len(parts)} shards"
         if parts and request.forbids_copies:
             raise CopyRequiredError(f"copy=False, but {reason}")
         if request.is_explaining:
-            router.check_reservable(request, self._meta(box))
+            router.check_reservable(request, self._meta(region))
             return Route(bool(parts), reason if parts else "it is empty")
-        return step(request.for_own_copy(), None, None, self._gathered(request, box))
+        return step(request.for_own_copy(), None, None, self._gathered(request, region))
 
-    def _meta(self, box: Box) -> TensorMeta:
+    def _meta(self, region: Region) -> TensorMeta:
         view = max((piece.view for piece in self.pieces), key=lambda view: view.size)
-        return TensorMeta(shape_of(box), view.dtype, view.device, view.is_packed)
+        return TensorMeta(shape_of(region), view.dtype, view.device, view.is_packed)
 
-    def _gathered(self, request: Request, box: Box) -> Tensor:
-        parts = covering(box, self._nearest_first(request), self._remedy)
-        reserved = router.reserve_result(request, self._meta(box), as_source=True)
+    def _gathered(self, request: Request, region: Region) -> Tensor:
+        parts = covering(region, self._nearest_first(request), self._remedy)
+        reserved = router.reserve_result(request, self._meta(region), as_source=True)
         result = reserved.result
         writer = Writer(reserved.stream, saturate=request.saturate, may_overlap=False)
         for part, piece in parts:
-            writer.add(cut(result, box, part), router.prepare_source(request, piece.cut(part)))
+            writer.add(cut(result, region, part), router.prepare_source(request, piece.cut(part)))
         writer.run()
         return mark_copied(result)
 
@@ -228,6 +230,6 @@ def pairs_between(
     pairs = []
     for written in local_pieces(dst, stream):
         near = [piece for piece in sources if piece.view.device is written.view.device]
-        for part, piece in covering(written.box, near + sources, remedy):
+        for part, piece in covering(written.region, near + sources, remedy):
             pairs.append((written.cut(part), piece.cut(part)))
     return pairs

@@ -1,4 +1,4 @@
-"""What an adapter says of a sharded tensor: which box of the whole lies on which local device."""
+"""What an adapter says of a sharded tensor: which region of it lies on which local device."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,7 +9,7 @@ from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
 
 Shape = tuple[int, ...]
-Box = tuple[range, ...]  # The indices along each axis, in steps of 1.
+Region = tuple[range, ...]  # The indices along each axis, in steps of 1.
 
 
 class Placement(ABC):
@@ -18,18 +18,18 @@ class Placement(ABC):
     needs_row_major = False
 
     @abstractmethod
-    def local_boxes(self, shape: Shape) -> list[tuple[Box, Any]]:
-        """The box that each device of this process holds, and that device."""
+    def local_regions(self, shape: Shape) -> list[tuple[Region, Any]]:
+        """The region that each device of this process holds, and that device."""
 
     @abstractmethod
     def assemble(self, shape: Shape, parts: list[Any]) -> Any:
-        """The sharded tensor over one of the framework's tensors for each local box."""
+        """The sharded tensor over one of the framework's tensors for each local region."""
 
 
 class Sharded(NamedTuple):
     shape: Shape
     placement: Placement
-    parts: list[Any]  # One for each of the placement's local boxes.
+    parts: list[Any]  # One for each of the placement's local regions.
     remedy: str  # How to get the values that other processes hold.
     begin_write: Callable[[], None] = lambda: None
 
@@ -42,44 +42,44 @@ def not_one_tensor() -> UnsupportedSourceError:
 
 
 class Piece(NamedTuple):
-    box: Box
+    region: Region
     view: Tensor
-    obj: Any = None  # The framework's own tensor of exactly this box, if there is one.
+    obj: Any = None  # The framework's own tensor of exactly this region, if there is one.
 
-    def cut(self, box: Box) -> Tensor:
-        """The view of a box that lies within this one."""
-        return cut(self.view, self.box, box)
+    def cut(self, region: Region) -> Tensor:
+        """The view of a region that lies within this one."""
+        return cut(self.view, self.region, region)
 
 
-def whole(shape: Sequence[int]) -> Box:
+def whole(shape: Sequence[int]) -> Region:
     return tuple(map(range, shape))
 
 
-def shape_of(box: Box) -> Shape:
-    return tuple(map(len, box))
+def shape_of(region: Region) -> Shape:
+    return tuple(map(len, region))
 
 
-def cut(tensor: Tensor, held: Box, box: Box) -> Tensor:
-    if box == held:
+def cut(tensor: Tensor, held: Region, region: Region) -> Tensor:
+    if region == held:
         return tensor
     starts = [
-        inner.start - outer.start if inner else 0 for inner, outer in zip(box, held, strict=True)
+        inner.start - outer.start if inner else 0 for inner, outer in zip(region, held, strict=True)
     ]
-    return tensor[tuple(slice(at, at + len(axis)) for at, axis in zip(starts, box, strict=True))]
+    return tensor[tuple(slice(at, at + len(axis)) for at, axis in zip(starts, region, strict=True))]
 
 
-def overlap(first: Box, second: Box) -> Box:
+def overlap(first: Region, second: Region) -> Region:
     pairs = zip(first, second, strict=True)
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
 
 
-def covering(box: Box, pieces: list[Piece], remedy: str) -> list[tuple[Box, Piece]]:
-    """Disjoint parts of a box, each with a piece that holds it. Earlier replicas come first."""
-    found: dict[Box, Piece] = {}
+def covering(region: Region, pieces: list[Piece], remedy: str) -> list[tuple[Region, Piece]]:
+    """Disjoint parts of a region, each with a piece that holds it. Earlier replicas come first."""
+    found: dict[Region, Piece] = {}
     for piece in pieces:
-        if all(part := overlap(box, piece.box)):
+        if all(part := overlap(region, piece.region)):
             found.setdefault(part, piece)
-    if sum(math.prod(shape_of(part)) for part in found) < math.prod(shape_of(box)):
+    if sum(math.prod(shape_of(part)) for part in found) < math.prod(shape_of(region)):
         raise UnsupportedSourceError(
             f"this tensor is sharded, and other processes hold values that are needed; {remedy}"
         )

@@ -8,7 +8,7 @@ import jax
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
 from interop.frameworks.jax.arrays import weakly_typed
 from interop.frameworks.jax.memory import outside_mesh
-from interop.routing.shards import Box, Placement, Shape, Sharded
+from interop.routing.shards import Placement, Region, Shape, Sharded
 
 _REMEDY = (
     "convert it to a matching sharding, or gather it first with "
@@ -20,7 +20,7 @@ _REMEDY = (
 class JaxPlacement(Placement):
     _sharding: Any
 
-    def local_boxes(self, shape: Shape) -> list[tuple[Box, Any]]:
+    def local_regions(self, shape: Shape) -> list[tuple[Region, Any]]:
         try:
             self._sharding.shard_shape(shape)
             slices = self._sharding.addressable_devices_indices_map(shape)

@@ -9,7 +9,7 @@ import torch
 
 from interop.errors import ArgumentError, LayoutError, UnsupportedSourceError
 from interop.probes import torch_offloaded_dtensor
-from interop.routing.shards import Box, Placement, Shape, Sharded
+from interop.routing.shards import Placement, Region, Shape, Sharded
 
 try:
     from torch.distributed.tensor import DTensor
@@ -109,7 +109,7 @@ class TorchPlacement(Placement):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TorchPlacement) and vars(self) == vars(other)
 
-    def local_boxes(self, shape: Shape) -> list[tuple[Box, Any]]:
+    def local_regions(self, shape: Shape) -> list[tuple[Region, Any]]:
         kind = "cpu" if self._is_offloaded else self._mesh.device_type
         coordinate = self._mesh.get_coordinate()
         device = f"cuda:{torch.cuda.current_device()}" if kind == "cuda" else kind
@@ -125,8 +125,8 @@ class TorchPlacement(Placement):
         axes = list(map(_local_runs, shape, cuts))
         if any(a.stop != b.start for runs in axes for a, b in itertools.pairwise(runs)):
             raise UnsupportedSourceError(f"{self._placements} gives this rank scattered slices")
-        box = tuple(range(runs[0].start, runs[-1].stop) if runs else range(0) for runs in axes)
-        return [(box, device)]
+        region = tuple(range(runs[0].start, runs[-1].stop) if runs else range(0) for runs in axes)
+        return [(region, device)]
 
     def assemble(self, shape: Shape, parts: list[Any]) -> Any:
         strides = torch.empty(shape, device="meta").stride()
