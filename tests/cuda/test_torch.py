@@ -139,10 +139,18 @@ def in_pinned_memory(values):
     return interop.asarray(values, device="pinned")
 
 
-# Each gives torch a view of pinned memory that only we own.
+def in_cupys_pool(values):
+    array = cupyx.empty_like_pinned(values)
+    array[...] = values
+    return array
+
+
+# Each gives torch a view of pinned memory that torch does not own.
 LENT_PINNED = {
     "shared": lambda values, *_: interop.convert(in_pinned_memory(values), "torch"),
     "from_dlpack": lambda values, *_: torch.from_dlpack(in_pinned_memory(values)),
+    "cupyx": lambda values, *_: interop.convert(in_cupys_pool(values), "torch"),
+    "cupyx, as a Tensor": lambda values, *_: torch.from_dlpack(pin(in_cupys_pool(values))),
     "numpy": lambda values, *_: torch.from_numpy(in_pinned_memory(values).numpy()),
     "allocator": lambda values, *_: interop.convert(values, "torch", copy=True, allocator="pinned"),
 }

@@ -19,6 +19,13 @@ class _Result(NamedTuple):
         self.array.block_until_ready()
 
 
+def _gpus() -> list[Any]:
+    try:
+        return jax.local_devices(backend="cuda")
+    except RuntimeError:  # It has no CUDA plug-in.
+        return []
+
+
 class _Jax:
     """It names one stream for an import, and computes on another that it does not name.
 
@@ -28,13 +35,13 @@ class _Jax:
     hides_streams = True
 
     def has_started(self) -> bool:
-        return True
+        return bool(_gpus())
 
     def fences(self, device: Device) -> Sequence[_Result]:
         with memory.keeping_device(device):
             return [
                 _Result(memory.new_array((1,), "uint8", gpu))
-                for gpu in jax.local_devices(backend="cuda")
+                for gpu in _gpus()
                 if device.type != "cuda" or gpu.local_hardware_id == device.index
             ]
 

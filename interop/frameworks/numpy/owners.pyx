@@ -1,19 +1,24 @@
 """Finds the owner of an array's memory, which the array's `base` does not always protect."""
 
 import array
+import contextlib
 import mmap
+import sys
 
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetPointer, PyCapsule_IsValid
 
 import numpy as np
 
+from interop.core.backend cimport backend_for
+from interop.core.device cimport as_device
 from interop.core.tensor cimport Tensor
+from interop.dlpack.consumers cimport borrower_named
 from interop.dlpack.exporting cimport exported_tensor
 from interop.dlpack.importing cimport reimport
 from interop.routing.framework cimport Framework, framework_of
 
-from interop.errors import ExchangeError
+from interop.errors import DeviceError, ExchangeError
 
 cdef object array_type = np.ndarray
 cdef tuple resizable_types = (bytearray, mmap.mmap, array.array)
@@ -45,7 +50,21 @@ cdef int hold_owner(Buffer buffer, object base) except -1:
         check_inside(buffer, <char*>PyMemoryView_GET_BUFFER(view).buf, view.nbytes, base)
     elif hasattr(type(base), "untyped_storage"):
         hold_torch_tensor(buffer, base)
+    elif type(base).__name__ == "PinnedMemoryPointer":
+        buffer.framework = cupys_pinned_pool
     return 0
+
+
+cdef class _CupysPinnedPool(Framework):
+    """It reuses a block at once, even while torch is uploading from it."""
+
+    cpdef note_export(self, Buffer buffer):
+        if "torch" in sys.modules:
+            with contextlib.suppress(DeviceError):  # After a fork, nothing can upload.
+                backend_for(as_device("pinned")).lend(buffer, borrower_named("torch"))
+
+
+cdef Framework cupys_pinned_pool = _CupysPinnedPool("CuPy's pinned pool")
 
 
 cdef object hold_export(Buffer buffer, object exporter):
