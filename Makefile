@@ -43,7 +43,8 @@ test-fallbacks: build
 
 test-models: build $(INSTALLED)/models $(INSTALLED)/cuda-frameworks
 	$(CUDA_PY) -m pytest tests/cuda/resnet.py
-	$(PY) -m pytest tests/checkpoint/libraries.py tests/checkpoint/models.py tests/sharding/examples.py
+	$(PY) -m pytest tests/checkpoint/libraries.py tests/checkpoint/models.py \
+		tests/checkpoint/runs.py tests/sharding/examples.py
 
 test-kernels-sanitized: build
 	$(PY) -m tests.cuda_kernels.sanitized
@@ -132,6 +133,7 @@ bench: build
 	$(PY) -m benchmarks.stacking
 	$(PY) -m benchmarks.formats
 	$(PY) -m benchmarks.checkpoint
+	$(PY) -m benchmarks.training_state
 	$(PY) -m benchmarks.transfer
 	$(PY) -m benchmarks.growth
 	$(PY) -m benchmarks.sharding

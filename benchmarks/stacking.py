@@ -57,6 +57,35 @@ def token_sequences() -> Case:
     return Case(functools.partial(interop.stack, rows, pad=0), peers)
 
 
+def left_padded_prompts() -> Case:
+    rows = [torch.randint(1, 50_000, (length,)) for length in RNG.integers(16, 500, BATCH)]
+
+    def peer() -> torch.Tensor:
+        batch = pad_sequence(rows, batch_first=True, padding_side="left")
+        return torch.nn.functional.pad(batch, (-batch.shape[1] % 64, 0))
+
+    ours = functools.partial(interop.stack, rows, pad=0, pad_multiple=64, pad_side="left")
+    return Case(ours, {"pad_sequence": peer})
+
+
+def arrow_rows(rows_in_chunk: int) -> Case:
+    offsets = np.cumsum([0, *RNG.integers(16, 513, 100_000)], dtype=np.int32)
+    whole = pa.ListArray.from_arrays(offsets, RNG.integers(1, 50_000, offsets[-1], np.int32))
+    starts = range(0, len(whole), rows_in_chunk)
+    column = pa.chunked_array([whole[at : at + rows_in_chunk] for at in starts])
+    index = RNG.integers(0, len(column), BATCH).tolist()
+
+    def by_views() -> np.ndarray:
+        rows = [column[i].values.to_numpy() for i in index]
+        batch = np.zeros((BATCH, max(map(len, rows))), np.int32)
+        for place, row in zip(batch, rows, strict=True):
+            place[: len(row)] = row
+        return batch
+
+    ours = functools.partial(interop.take, column, index, to="numpy", pad=0)
+    return Case(ours, {"a NumPy loop": by_views})
+
+
 def columns(dtype: str) -> Case:
     arrays = [RNG.random(1_000_000).astype(dtype) for _ in range(16)]
     frame = pd.DataFrame(dict(enumerate(arrays)), copy=False)
@@ -119,6 +148,9 @@ CASES: dict[str, Callable[[], Case]] = {
     "collate 256 dicts of torch tensors": lambda: small_dicts(torch.tensor),
     "collate 256 dicts of NumPy arrays": lambda: small_dicts(np.array),
     "pad 256 token sequences": token_sequences,
+    "pad 256 prompts on the left, to 64s": left_padded_prompts,
+    "take 256 ragged Arrow rows": lambda: arrow_rows(100_000),
+    "take 256 ragged Arrow rows, 100 chunks": lambda: arrow_rows(1000),
     "256 HWC images as normalised CHW bf16": normalised_images,
     "16 float32 columns of a million rows": lambda: columns("float32"),
     "16 float64 columns of a million rows": lambda: columns("float64"),

@@ -55,7 +55,7 @@ class Model(nnx.Module):
 def flax_name(name):
     """GPT-2's file has its matrices as Flax does, so only the names differ."""
     kind = "embedding" if name.startswith("w") else "scale" if "ln_" in name else "kernel"
-    return re.sub(r"(attn|mlp)\.", r"\1_", name).replace("weight", kind)
+    return re.sub(r"\b(attn|mlp)\.", r"\1_", name).replace("weight", kind)
 
 
 def main(text: Path, path: Path, steps: int) -> None:

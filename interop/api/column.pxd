@@ -10,6 +10,7 @@ cdef enum Form:
     ONE_PER_ITEM
     GATHERED        # One tensor, which has the result's shape already.
     SINGLE_NUMBERS  # One vector, with each item's number.
+    SPANS           # Runs of values, in which `spans` finds the items. See `Assembly`.
 
 
 @cython.final
@@ -20,6 +21,7 @@ cdef class Column:
     cdef Py_ssize_t first  # The index of the tensor that the result takes after, or -1.
     cdef Numbers numbers   # None if every value is a tensor.
     cdef dict chunks       # By index, the chunks of each value that is not in one piece.
+    cdef Tensor spans
     cdef list held         # Buffers that no thread may move until the copies are done.
 
     cdef list read_tensors(self, bint new_axis, int64_t axis, bint may_gather)
@@ -34,3 +36,4 @@ cdef class Column:
 
 cdef Column read_column(list values, bint new_axis, int64_t axis, bint may_gather, DType hint,
                         object pad)
+cdef Column read_spans(list values, Tensor spans)

@@ -42,6 +42,13 @@ cdef Column read_column(list values, bint new_axis, int64_t axis, bint may_gathe
     return column
 
 
+cdef Column read_spans(list values, Tensor spans):
+    cdef Column column = Column.__new__(Column)
+    column.values, column.form, column.spans, column.chunks = values, SPANS, spans, {}
+    column.parts = [source_for(each).load(each, None) for each in values]
+    return column
+
+
 @cython.final
 cdef class Column:
     """The value that each item has for one leaf, and the views that the result is copied from."""

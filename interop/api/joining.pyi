@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import final
 
+from interop.api.padding import Shaping
 from interop.core.device import Device
 from interop.core.dtype import DType
 from interop.core.tensor import Tensor
@@ -29,11 +30,13 @@ class Joiner:
     @property
     def casts(self) -> Request: ...
     def choose_target(self, tensor: object) -> Framework: ...
-    def read(self, values: list[object], pad: object, out: object) -> Output: ...
+    def read(self, values: list[object], pad: object, is_shaped: bool, out: object) -> Output: ...
+    def read_rows(self, values: list[object], spans: Tensor, out: object) -> Output: ...
     def prepare(
         self,
         output: Output,
         pad: object,
+        shaping: Shaping | None,
         allocate: Callable[[str, TensorMeta], tuple[object, Tensor] | None] | None,
         path: object,
     ) -> None: ...

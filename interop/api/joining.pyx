@@ -5,9 +5,9 @@ from itertools import accumulate
 cimport cython
 from libc.stdint cimport int64_t
 
-from interop.api.column cimport GATHERED, ONE_PER_ITEM, Column, read_column
+from interop.api.column cimport GATHERED, ONE_PER_ITEM, SPANS, Column, read_column, read_spans
 from interop.api.column_dtypes cimport check_items, common_dtype, normalise_bools, pad_value
-from interop.copying.assembly cimport Assembly, assemble, plan_assembly
+from interop.copying.assembly cimport Assembly, assemble, plan_assembly, plan_spans
 from interop.copying.checks cimport checked_source
 from interop.copying.writer cimport check_write
 from interop.core.device cimport CPU, Device
@@ -15,6 +15,7 @@ from interop.core.dtype cimport DType
 from interop.core.layout cimport Layout, as_int64, as_tuple, same_shape
 from interop.core.tensor cimport NEEDS_GRAD, PACKED, UNCLAIMED, Tensor, held
 from interop.dlpack.importing cimport claim
+from interop.routing.decision cimport names_dtype
 from interop.routing.framework cimport (
     HONOURED,
     ON_CPU,
@@ -29,7 +30,7 @@ from interop.routing.router cimport Pending, reserve_result
 
 from interop.errors import LayoutError, ReadOnlyError, locate
 from interop.routing import placing
-from interop.routing.trees import name_of
+from interop.routing.trees import locate_at, name_of
 
 cdef enum:
     SHORTEST_SPLIT = 1024  # In rows, on average. See `assemblies_for`.
@@ -42,6 +43,7 @@ cdef class Output:
     cdef Column column
     cdef Tensor destination  # A view of this leaf of `out=`, or None.
     cdef object result       # That leaf, or a Pending, or PendingShards.
+    cdef object path
     cdef list assemblies     # They say how to fill it.
     cdef list tracked        # Each item that needs a gradient, with its index in the result.
 
@@ -79,21 +81,31 @@ cdef class Joiner:
             self.request.target, self.has_target = framework_of(tensor).target_like(tensor), True
         return self.request.target
 
-    def read(self, list values not None, pad, out):
+    def read(self, list values not None, pad, bint is_shaped, out):
+        cdef Output output = self.new_output(out)
+        cdef Device device = output.destination.device if self.has_out else self.request.device
+        cdef DType hint = output.destination.dtype if self.has_out else self.casts.dtype
+        output.column = read_column(values, self.new_axis, self.axis,
+                                    not is_shaped and self.may_gather(device), hint, pad)
+        if output.column.first >= 0:
+            self.choose_target(values[output.column.first])
+        return output
+
+    def read_rows(self, list values not None, Tensor spans not None, out):
+        """In place of `read`, for items that lie within `values`, where `spans` says."""
+        cdef Output output = self.new_output(out)
+        output.column = read_spans(values, spans)
+        return output
+
+    cdef Output new_output(self, object out):
         cdef Output output = Output.__new__(Output)
-        cdef Device device = self.request.device
-        cdef DType hint = self.casts.dtype
         if self.has_out:
             try:
                 output.destination = held(source_for(out).read_destination(out, None))
             except Exception as error:
                 locate(error, "out")
                 raise
-            output.result, device, hint = out, output.destination.device, output.destination.dtype
-        output.column = read_column(values, self.new_axis, self.axis, self.may_gather(device), hint,
-                                    pad)
-        if output.column.first >= 0:
-            self.choose_target(values[output.column.first])
+            output.result = out
         self.outputs.append(output)
         return output
 
@@ -105,10 +117,14 @@ cdef class Joiner:
         return (self.choose_device is None and self.request.device_given is None
                 and self.request.target.accepts.devices & ON_CPU)
 
-    def prepare(self, Output output not None, pad, allocate, path):
+    def prepare(self, Output output not None, pad, shaping, allocate, path):
         """Lays the items out, makes every check that is left, and finds the result's memory."""
         cdef Column column = output.column
         cdef Assembly assembly = self.lay_out(column, pad is not None)
+        if shaping is not None and column.form in (ONE_PER_ITEM, SPANS):
+            shaped = shaping.apply(assembly.largest_item(), -1 if self.new_axis else assembly.axis)
+            if shaped is not None:
+                assembly.pad_items_to(shaped[1], shaped[0] if shaping.is_left else -1)
         cdef DType dtype = (output.destination.dtype if self.has_out
                             else common_dtype(column, self.casts, self.request.target))
         check_items(column, dtype, None if self.has_out else self.request.target)
@@ -123,6 +139,8 @@ cdef class Joiner:
     cdef Assembly lay_out(self, Column column, bint may_pad):
         if column.form == ONE_PER_ITEM:
             return plan_assembly(column.parts, self.new_axis, self.axis, may_pad)
+        if column.form == SPANS:
+            return plan_spans(column.parts, column.spans)
         # Single numbers make a vector. In a tree, the axis is meant for the other leaves.
         axis = 0 if column.form == GATHERED or self.casts.in_tree else self.axis
         return plan_assembly(column.parts, False, axis, False)
@@ -135,6 +153,9 @@ cdef class Joiner:
         cdef TensorMeta meta = new_meta(&assembly.shape.layout, dtype, first.device,
                                         first.flags & PACKED and dtype is first.dtype)
         cdef Pending pending
+        output.path = path
+        if dtype.bits == 64 and names_dtype(self.casts, dtype):
+            request.target.check(meta, dtype, CPU)  # `request` would let the target narrow it.
         if self.choose_device is not None:
             request = request.on(self.choose_device(name_of(path), meta.zeros()))
         if dtype.kind == "bool" and request.target.accepts.readonly != HONOURED:
@@ -178,20 +199,26 @@ cdef class Joiner:
     cdef object deliver(self, Output output):
         if self.has_out:
             return output.result
-        result = output.result.deliver(self.request)
+        try:
+            result = output.result.deliver(self.request)
+        except Exception as error:
+            locate_at(error, output.path)
+            raise
         return self.request.target.link_parts(result, output.tracked) if output.tracked else result
 
 
 # Items that are stored in chunks are copied straight from those, by splitting the work wherever a
 # chunk ends. They are first copied into one piece if the result is packed, since two splits could
-# share a byte, or if the items' chunks end at so many rows that the splits would be tiny.
+# share a byte, if padding moves or follows the rows, or if the items' chunks end at so many rows
+# that the splits would be tiny.
 cdef list assemblies_for(Column column, Assembly assembly, Tensor whole):
     assembly.whole = whole
     if not column.chunks:
         return [assembly]
     ends = {end for views in column.chunks.values() for end in accumulate(map(len, views))}
     is_split = assembly.new_axis or assembly.axis
-    if whole.dtype.bits < 8 or (is_split and len(ends) * SHORTEST_SPLIT > max(ends)):
+    if whole.dtype.bits < 8 or (
+            is_split and (assembly.is_shaped or len(ends) * SHORTEST_SPLIT > max(ends))):
         column.combine_chunks()
         return [assembly]
     return assembly.split_at_chunks(column.chunks)

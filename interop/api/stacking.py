@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import reprlib
 import sys
-from collections.abc import Callable, Iterable, Mapping, Set
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from collections.abc import Callable, Iterable, Mapping, Set, Sized
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from interop.api import rows
 from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
 from interop.api.joining import Joiner, Output
 from interop.api.leaf_kinds import holds_numbers, is_plain_list
-from interop.api.padding import check_pad_keys, pad_at
+from interop.api.padding import Padding, PadOptions, Shaping, padding_of
+from interop.api.taking import take
 from interop.core.allocator import Allocator
 from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError
+from interop.frameworks.pyarrow.lists import is_list_column, is_table
 from interop.routing import labels
 from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, target_named
@@ -24,7 +26,7 @@ from interop.routing.placing import target_for
 from interop.routing.request import is_placement, request_for_new
 from interop.routing.slots import Slots
 from interop.routing.tree_conversion import check_kinds
-from interop.routing.trees import Leaf, flatten, keys_of, locate_at
+from interop.routing.trees import Leaf, flatten, locate_at
 
 if TYPE_CHECKING:
     import jax
@@ -37,9 +39,8 @@ WorkerAllocate = Callable[[str, Any], tuple[object, Tensor] | None]
 _load_worker_allocate: Callable[[], WorkerAllocate] | None = None
 
 
-class _Options(ResultOptions, total=False):
+class _Options(ResultOptions, PadOptions, total=False):
     axis: int
-    pad: object
 
 
 @overload
@@ -85,6 +86,9 @@ def stack(
     device: object = None,
     allocator: Allocator | str | None = None,
     pad: object = None,
+    pad_to: object = None,
+    pad_multiple: object = None,
+    pad_side: object = "right",
     out: object = None,
 ) -> Any:
     """Join tensors, or trees of them, along a new axis.
@@ -96,7 +100,8 @@ def stack(
     Parameters
     ----------
     items : iterable
-        Tensors of any frameworks, layouts and devices, or trees that have the same keys.
+        Tensors of any frameworks, layouts and devices, or trees that have the same keys. Or an
+        Arrow table or column of lists, whose rows are the items.
     axis : int
         Where the new axis goes in each result.
     to : str, optional
@@ -112,6 +117,13 @@ def stack(
         The value that fills ragged items out to the largest shape, at the end of each axis. A
         mapping gives a value for each key of the tree, and may have no other keys. With `pad`, a
         list of numbers is one tensor.
+    pad_to : int, shape or mapping, optional
+        The size of an item's first axis once it is padded, or its whole shape, in which None stands
+        for the largest size. A larger item is refused.
+    pad_multiple : int or mapping, optional
+        Rounds the size of the first axis up to a multiple, so that batches have few shapes.
+    pad_side : "right", "left" or mapping
+        Whether the padding along the first axis comes after an item's values, or before them.
     out : tensor or tree, optional
         Where to write, in place of `to`, `dtype`, `device` and `allocator`.
 
@@ -134,7 +146,22 @@ def stack(
     >>> batch["ids"].tolist(), batch["label"].tolist(), batch["file"]
     ([[5, 6, 7], [8, 0, 0]], [1, 0], ['a.txt', 'b.txt'])
     """
-    return _join(items, True, axis, to, dtype, device, allocator, pad, out)
+    padding = padding_of(pad, pad_to, pad_multiple, pad_side)
+    if type(items) is list or not (is_list_column(items) or is_table(items)):
+        return _join(items, True, axis, to, dtype, device, allocator, padding, out)
+    if axis != 0:
+        raise ArgumentError("Arrow's rows are stacked only along axis 0; transpose the result")
+    every_row = np.arange(len(cast(Sized, items)))
+    return take(
+        items,
+        every_row,
+        to=to,
+        dtype=dtype,
+        device=device,
+        allocator=allocator,
+        out=out,
+        **(padding.options if padding else {}),
+    )
 
 
 @overload
@@ -180,6 +207,9 @@ def concat(
     device: object = None,
     allocator: Allocator | str | None = None,
     pad: object = None,
+    pad_to: object = None,
+    pad_multiple: object = None,
+    pad_side: object = "right",
     out: object = None,
 ) -> Any:
     """Join tensors, or trees of them, along an axis that they have.
@@ -197,6 +227,8 @@ def concat(
         As for `stack`.
     pad : number or mapping, optional
         The value that fills the other axes out to the largest item's size.
+    pad_to, pad_multiple, pad_side : optional
+        As for `stack`, for the first of the other axes. In a whole shape, put None at `axis`.
 
     Returns
     -------
@@ -214,7 +246,8 @@ def concat(
     >>> interop.concat([np.ones((1, 2), "int8"), np.full((2, 1), 7, "int8")], pad=-1).tolist()
     [[1, 1], [7, -1], [7, -1]]
     """
-    return _join(items, False, axis, to, dtype, device, allocator, pad, out)
+    padding = padding_of(pad, pad_to, pad_multiple, pad_side)
+    return _join(items, False, axis, to, dtype, device, allocator, padding, out)
 
 
 def declare_worker_memory(load: Callable[[], WorkerAllocate]) -> None:
@@ -231,7 +264,7 @@ def _join(
     dtype: object,
     device: object,
     allocator: object,
-    pad: object,
+    padding: Padding | None,
     out: object,
 ) -> Any:
     items = _listed(items)
@@ -244,14 +277,16 @@ def _join(
 
     def is_leaf(node: object) -> bool:
         if new_axis:
-            return (pad is not None and is_plain_list(node)) or labels.is_non_tensor_data(node)
+            return (padding is not None and is_plain_list(node)) or labels.is_non_tensor_data(node)
         # An item that is itself a tuple or a list may be a record, with a field in each place.
         return _is_batch(node) or (node is not first and _is_batch_of_labels(node))
 
     leaves, structure = flatten(first, expand=True, is_leaf=is_leaf)
-    if isinstance(pad, Mapping):
-        check_pad_keys(pad, [keys_of(leaf.path) for leaf in leaves], ())
-    fills = [None] * len(leaves) if pad is None else [pad_at(pad, leaf.path) for leaf in leaves]
+    fills: list[object] = [None] * len(leaves)
+    shapings: list[Shaping | None] = [None] * len(leaves)
+    if padding is not None:
+        padding.check_keys(paths := [leaf.path for leaf in leaves])
+        fills, shapings = [*map(padding.value_at, paths)], [*map(padding.shaping_at, paths)]
     columns = structure.columns(items, "items[{}]")
     outs = [None] * len(leaves) if out is None else [c[0] for c in structure.columns([out], "out")]
     in_tree = not leaves or leaves[0].path is not None
@@ -279,16 +314,16 @@ def _join(
             if framework and in_tree and out is None and _text_in(column) is not None:
                 texts.append(index)
             elif holds_numbers(column) and not _is_empty_text(column, fill):
-                outputs[index] = joiner.read(column, fill, outs[index])
+                outputs[index] = joiner.read(column, fill, shapings[index] is not None, outs[index])
             else:
                 results[index] = _as_list(column, new_axis)
                 lists.append(index)
         # Now the numbers have chosen the framework, which may have no tensor for text.
         for index in texts:
-            column, fill = columns[index], fills[index]
+            column, own = columns[index], padding and padding.of_leaf(leaves[index].path)
             target = joiner.choose_target(text := _text_in(column))
             name = target.name if labels.holds_strings(target) else _own_target(text)
-            results[index] = _join(column, new_axis, axis, name, None, None, None, fill, None)
+            results[index] = _join(column, new_axis, axis, name, None, None, None, own, None)
         if out is not None:
             slots = Slots(out)
             for index in lists:
@@ -303,10 +338,12 @@ def _join(
     allocate = _worker_allocate()
     try:
         for index, output in outputs.items():
-            joiner.prepare(output, fills[index], allocate, leaves[index].path)
+            joiner.prepare(output, fills[index], shapings[index], allocate, leaves[index].path)
     except Exception as error:
         locate_at(error, leaves[index].path)
         raise
+    if padding is not None:
+        padding.check_used()
     for index, result in zip(outputs, joiner.finish(), strict=True):
         results[index] = result
     if out is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
@@ -13,6 +13,8 @@ from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike
 from interop.api.functions import convert
 from interop.api.indexing import IndexedWrite
 from interop.api.leaf_kinds import holds_numbers
+from interop.api.list_columns import ListColumns, is_padded
+from interop.api.padding import Padding, PadOptions, padding_of
 from interop.core.allocator import Allocator
 from interop.errors import (
     ArgumentError,
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
     from interop.core.tensor import Tensor
 
 
-class _Options(ResultOptions, total=False):
+class _Options(ResultOptions, PadOptions, total=False):
     axis: int
 
 
@@ -87,6 +89,10 @@ def take(
     dtype: object = None,
     device: object = None,
     allocator: Allocator | str | None = None,
+    pad: object = None,
+    pad_to: object = None,
+    pad_multiple: object = None,
+    pad_side: object = "right",
     out: object = None,
 ) -> Any:
     """The positions `index` along an axis, picked, cast and moved in one pass.
@@ -104,6 +110,8 @@ def take(
         The result's framework. The default is that of the first tensor.
     dtype, device, allocator : optional
         As in `convert`.
+    pad, pad_to, pad_multiple, pad_side : optional
+        As in `stack`, for the rows of Arrow's columns of lists, which may then differ in length.
     out : tensor or tree, optional
         What to write into, in place of `to`, `dtype`, `device` and `allocator`.
 
@@ -136,11 +144,13 @@ def take(
     leaves, structure = flatten(obj, expand=True, is_leaf=_is_whole)
     if not any(leaf.framework or _has_labels(leaf) for leaf in leaves):
         raise ArgumentTypeError(f"a {type(obj).__name__} is not a tensor, and holds none")
-    taking = _Taking(leaves, index, axis)
+    padding = padding_of(pad, pad_to, pad_multiple, pad_side)
+    taking = _Taking(leaves, index, axis, padding)
     if out is not None:
         taking.fill(out)
         return out
-    first = next(iter(taking.tensors.values()), None)
+    numeric = taking.tensors | taking.lists
+    first = numeric[min(numeric)] if numeric else None
     target: Framework | None
     if to is not None:
         target = target_named(to)
@@ -152,9 +162,14 @@ def take(
     request.in_tree = leaves[0].path is not None
     if request.has_placement:
         name = request.target.name
-        taken = take(obj, taking.positions(), axis=axis, to=name, dtype=dtype)
+        pads = padding.options if padding else {}
+        taken = take(obj, taking.positions(), axis=axis, to=name, dtype=dtype, **pads)
         return convert(taken, name, device=device, allocator=allocator)
-    return structure.rebuild(taking.make(request, target))
+    lists = None
+    if padding is not None:
+        uncast = request_for_new(request.target, None, device, allocator, label="take")
+        lists = ListColumns(padding, uncast, dtype, request.in_tree, False)
+    return structure.rebuild(taking.make(request, target, lists))
 
 
 def _is_whole(node: object) -> bool:
@@ -179,17 +194,22 @@ def _at(path: Path | None) -> Iterator[None]:
 class _Taking:
     """One call. Every leaf is checked before the first is written."""
 
-    def __init__(self, leaves: list[Leaf], index: object, axis: int) -> None:
-        self._leaves, self._axis = leaves, axis
+    def __init__(
+        self, leaves: list[Leaf], index: object, axis: int, padding: Padding | None
+    ) -> None:
+        self._leaves, self._axis, self._padding = leaves, axis, padding
         self._writes = [IndexedWrite(None, index, axis, src_name="index")]
         self._index = cast("Positions", self._writes[0].src_index)
         self._sizes: dict[int, Path | None] = {}  # Along the axis, and a tensor that has each.
         self._vectors: list[tuple[int, Path | None]] = []
         self.tensors: dict[int, Leaf] = {}
+        self.lists: dict[int, Leaf] = {}
         self._columns: dict[int, Leaf] = {}
         for place, leaf in enumerate(leaves):
             try:
-                if rows.is_column(leaf) and not _is_lone_string_tensor(leaf):
+                if padding is not None and is_padded(leaf, padding):
+                    self.lists[place] = leaf
+                elif rows.is_column(leaf) and not _is_lone_string_tensor(leaf):
                     self._columns[place] = leaf
                 elif leaf.framework:
                     self.tensors[place] = leaf
@@ -198,11 +218,17 @@ class _Taking:
             except Exception as error:
                 locate_at(error, leaf.path)
                 raise
+        if padding is not None:
+            padding.check_keys([leaf.path for leaf in leaves])
+            if self.lists and axis != 0:
+                raise IndexingError("the rows of a column of lists are along axis 0")
 
     def positions(self) -> NDArray[np.int64]:
         return np.array(self._index.flat, np.int64).reshape(self._index.shape)
 
-    def make(self, request: Request, target: Framework | None) -> list[object]:
+    def make(
+        self, request: Request, target: Framework | None, lists: ListColumns | None
+    ) -> list[object]:
         """The result for each leaf. Without a target, each column stays in its own framework."""
         reserved, dtypes = {}, []
         for place, (value, framework, path) in self.tensors.items():
@@ -222,6 +248,9 @@ class _Taking:
             is_tracked = framework is target and needs_grad(source) and framework.is_tracked(value)
             reserved[place] = pending, axis if is_tracked else None
             dtypes.append(source.dtype)
+        if lists is not None:
+            self._add_lists(lists, dict.fromkeys(self.lists))
+            dtypes += lists.source_dtypes()
         check_kinds(dtypes, request)
         results = [leaf.value for leaf in self._leaves]
         for place, taken in self._take_columns().items():
@@ -229,8 +258,14 @@ class _Taking:
                 results[place] = _for_target(taken, self._leaves[place], request, target)
         for write in self._writes:
             write.run()
+        for place, result in lists.finish().items() if lists else ():
+            results[place] = result
         for place, (pending, tracked_axis) in reserved.items():
-            result = pending.deliver(request)
+            try:
+                result = pending.deliver(request)
+            except Exception as error:
+                locate_at(error, self._leaves[place].path)
+                raise
             if tracked_axis is not None:
                 flat = self._index.flat
                 result = request.target.link_taken(result, results[place], flat, tracked_axis)
@@ -242,10 +277,17 @@ class _Taking:
         outs = {keys_of(leaf.path): leaf for leaf in found[0]}
         for value, framework, path in self.tensors.values():
             with _at(path):
-                partner = outs.pop(keys_of(path), None)
-                if partner is None or partner.framework is None or framework is None:
-                    raise ArgumentError("out has no tensor for this one")
+                partner = _partner(outs, path)
+                assert framework is not None and partner.framework is not None
                 self._add_pair(partner.framework, partner.value, framework, value, path)
+        lists = None
+        if self._padding is not None:
+            request = request_for_new(target_named("interop"), None, None, None, label="take")
+            lists, partners = ListColumns(self._padding, request, None, True, True), {}
+            for place, (_, _, path) in self.lists.items():
+                with _at(path):
+                    partners[place] = _partner(outs, path).value
+            self._add_lists(lists, partners)
         slots, puts = Slots(out), []
         for place, taken in self._take_columns().items():
             with _at(path := self._leaves[place].path):
@@ -256,8 +298,22 @@ class _Taking:
                     raise ArgumentError("out has a tensor that the result lacks")
         for write in self._writes:
             write.run()
+        if lists is not None:
+            lists.finish()
         for put in puts:
             put()
+
+    def _add_lists(self, lists: ListColumns, outs: dict[int, Any]) -> None:
+        for place, (column, _, path) in self.lists.items():
+            with _at(path):
+                self._check_size(size := len(column))
+                self._sizes.setdefault(size, path)
+                self._index.check_range(0, size)
+                lists.add(
+                    place, column, path, np.asarray(self.positions() % max(size, 1)), outs[place]
+                )
+        assert self._padding is not None
+        self._padding.check_used()
 
     def _add_pair(
         self, target: Framework, out: object, framework: Framework, value: object, path: Path | None
@@ -315,6 +371,13 @@ class _Taking:
                     f"it has {size} rows, but {name_of(path)!r} has {other} along axis "
                     f"{self._axis}; leave out of the tree what has no value for each row"
                 )
+
+
+def _partner(outs: dict[tuple[Hashable, ...], Leaf], path: Path | None) -> Leaf:
+    partner = outs.pop(keys_of(path), None)
+    if partner is None or partner.framework is None:
+        raise ArgumentError("out has no tensor for this one")
+    return partner
 
 
 def _is_empty(node: object) -> bool:

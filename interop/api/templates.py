@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from interop.api.batches import copy_many
-from interop.api.functions import source_or_shards
+from interop.api.functions import convert, source_or_shards
 from interop.api.plain_values import is_blank, is_plain_value
 from interop.api.states import generator_kind, is_numpy_state, tie_of, unique_names
 from interop.api.ties import Fill, find_conflicts
@@ -108,8 +108,17 @@ def forms_of(leaves: dict[str, Leaf], device: object) -> dict[str, Form]:
             locate(error, f"at {name!r}")
             raise
         if form is not None:
-            forms[name] = form
+            forms[name] = form if form.default_device is None else _on_default_device(form)
     return forms
+
+
+def _on_default_device(form: Form) -> Form:
+    """Naming the device to JAX would commit the result, which jit could not mix with a mesh."""
+    return form._replace(
+        to="interop",
+        device=form.default_device,
+        finish=lambda tensor: form.finish(convert(tensor, form.to)),
+    )
 
 
 def are_equal(first: object, second: object) -> bool:

@@ -155,11 +155,18 @@ def _load(
     finally:
         contents.release()
     loader.fills.clear()  # Where a target takes a type only by copying, each tensor goes in turn.
-    delivered = (slot.deliver() for slot in slots)
-    return map_leaves(
-        contents.tree,
-        lambda steps, leaf: revived(steps, leaf, next(delivered) if is_entry(leaf) else leaf),
-    )
+    waiting = iter(slots)
+
+    def result_for(steps: Steps, leaf: object) -> object:
+        try:
+            loaded = next(waiting).deliver() if is_entry(leaf) else leaf
+        except InteropError as error:
+            if steps:
+                locate(error, f"tensor {name_of(steps)!r}")
+            raise
+        return revived(steps, leaf, loaded)
+
+    return map_leaves(contents.tree, result_for)
 
 
 class Wanted(NamedTuple):
@@ -240,7 +247,8 @@ class _Loader:
                 )
             if file not in self._maps:
                 self._maps[file] = map_file(file, writable=True)
-            view, dtype = stored.view(self._maps[file]), self._results.dtype_for(stored.dtype)
+            view, cast = stored.view(self._maps[file]), self._results.dtype_for(stored.dtype)
+            dtype = None if cast is stored.dtype else cast  # The target may have to narrow it.
             return _Slot(convert(view, self._results.to, dtype=dtype, device=device, copy=False))
         except CopyRequiredError:
             if self._copy is None:

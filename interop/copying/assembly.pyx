@@ -18,6 +18,7 @@ from interop.core.layout cimport (
     Layout,
     add_overflows,
     append_axis,
+    as_tuple,
     count_elements,
     draft_from,
     start_draft,
@@ -36,6 +37,42 @@ cdef enum:
 cdef class Assembly:
     """The place of each part in a whole. Its user sets `whole`, and `pad` if it is ragged."""
 
+    cdef Py_ssize_t count(self) noexcept:
+        return len(self.parts) if self.spans is None else self.spans.layout.shape[0]
+
+    # With `spans`, the view is good only until the next call.
+    cdef Tensor item(self, Py_ssize_t i):
+        if self.spans is None:
+            return <Tensor>self.parts[i]
+        if self.cursors is None:
+            self.cursors = [held(each) for each in self.parts]
+        cdef const int64_t* span = <int64_t*>self.spans.data + 3 * i
+        cdef Tensor part = <Tensor>self.parts[span[0]], cursor = <Tensor>self.cursors[span[0]]
+        cursor.data = part.data + span[1] * byte_stride(part, 0)
+        cursor.layout.shape[0] = span[2]
+        cursor.layout.size = span[2] and part.layout.size // part.layout.shape[0] * span[2]
+        return cursor
+
+    # Without a new axis, the size along the joined one is the total.
+    cdef tuple largest_item(self):
+        cdef tuple shape = as_tuple(self.shape.shape, self.shape.layout.ndim)
+        return shape[:self.axis] + shape[self.axis + 1:] if self.new_axis else shape
+
+    cdef int pad_items_to(self, list shape, int left_axis) except -1:
+        cdef Py_ssize_t i
+        cdef int k
+        for k, largest in enumerate(self.largest_item()):
+            if shape[k] < largest:
+                for i in range(self.count()):
+                    if self.item(i).layout.shape[k] > shape[k]:
+                        raise LayoutError(f"items[{i}] has shape {self.item(i).shape}, but pad_to "
+                                          f"is {shape[k]} along axis {k}")
+            self.is_ragged |= shape[k] != largest
+            self.shape.shape[k + (self.new_axis and k >= self.axis)] = shape[k]
+        count_elements(&self.shape.layout, 1)
+        self.left_axis, self.is_shaped = left_axis, True
+        return 0
+
     # The assembly that fills `shard`, which is one region of the whole: a range for each axis.
     cdef Assembly cut(self, tuple region, Tensor shard):
         cdef Assembly other = self.with_parts([], shard)
@@ -43,13 +80,19 @@ cdef class Assembly:
         cdef int64_t start = 0, length
         cdef int64_t first = region[self.axis].start, end = region[self.axis].stop
         cdef list index = [slice(axis.start, axis.stop) for axis in region]
+        cdef int left = self.left_axis
         if self.new_axis:
             del index[self.axis]
+        if left >= 0:
+            padded, wanted = self.largest_item()[left], index[left]
         for part in self.parts:
             length = 1 if self.new_axis else part.layout.shape[self.axis]
             if start < end and start + length > first:
                 if not self.new_axis:
                     index[self.axis] = slice(max(first - start, 0), end - start)
+                if left >= 0:
+                    before = padded - part.layout.shape[left]
+                    index[left] = slice(max(wanted.start - before, 0), max(wanted.stop - before, 0))
                 other.parts.append(part[tuple(index)])
             start += length
         return other
@@ -77,11 +120,15 @@ cdef class Assembly:
         other.parts, other.whole = parts, whole
         other.new_axis, other.axis = self.new_axis, self.axis
         other.is_ragged, other.pad = self.is_ragged, self.pad
+        other.left_axis, other.spans = self.left_axis, self.spans
         return other
 
     # The index of a part that begins at `start` along the axis.
     cdef tuple region_of(self, Py_ssize_t i, Py_ssize_t start):
         cdef list index = [slice(0, size) for size in (<Tensor>self.parts[i]).shape]
+        if self.left_axis >= 0:
+            padded = self.largest_item()[self.left_axis]
+            index[self.left_axis] = slice(padded - index[self.left_axis].stop, padded)
         if self.new_axis:
             index.insert(self.axis, start)
         else:
@@ -101,6 +148,7 @@ cdef Assembly plan_assembly(list parts, bint new_axis, object axis, bint may_pad
     if not -ndim <= axis < ndim:
         raise LayoutError(f"axis {axis} is out of range for a result of {ndim} axes")
     assembly.parts, assembly.new_axis, assembly.axis = parts, new_axis, axis % ndim
+    assembly.left_axis = -1
     cdef int summed = -1 if new_axis else assembly.axis
     for i in range(1, len(parts)):
         part = &(<Tensor>parts[i]).layout
@@ -121,6 +169,18 @@ cdef Assembly plan_assembly(list parts, bint new_axis, object axis, bint may_pad
             whole.shape[k] = whole.shape[k - 1]
         whole.shape[assembly.axis] = len(parts)
     count_elements(whole, 1)
+    return assembly
+
+
+# The items go along a new first axis. The caller has checked that each lies within its part.
+cdef Assembly plan_spans(list parts, Tensor spans):
+    cdef Assembly assembly = plan_assembly(parts, True, 0, True)
+    cdef int64_t i, longest = 0
+    for i in range(spans.layout.shape[0]):
+        longest = max(longest, (<int64_t*>spans.data)[3 * i + 2])
+    assembly.spans, assembly.is_ragged = spans, True
+    assembly.shape.shape[0], assembly.shape.shape[1] = spans.layout.shape[0], longest
+    count_elements(&assembly.shape.layout, 1)
     return assembly
 
 
@@ -164,6 +224,7 @@ cdef bint set_sources_apart(list assemblies, object stream_for) except -1:
                 assembly.parts[i] = duplicate(
                     part, scratch_dtype(part, assembly.whole.dtype), device,
                     part.flags & PACKED, stream_for(device, device), False, False)
+        assembly.cursors = None
         k += len(assembly.parts)
     return True in overlaps[:len(wholes)]
 
@@ -193,21 +254,30 @@ cdef Assembly without_packing(Assembly assembly, object stream_for, list packing
 
 
 cdef int add_parts(Writer writer, Assembly assembly) except -1:
-    cdef Tensor part, slot = first_slot(assembly)
+    cdef Tensor part, slot = first_slot(assembly), place = held(slot)
     cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
+    cdef Py_ssize_t i
     cdef int k
-    for part in assembly.parts:
-        for k in range(part.layout.ndim):
-            slot.layout.shape[k] = part.layout.shape[k]
-        slot.layout.size = part.layout.size
+    for i in range(assembly.count()):
+        part = assembly.item(i)
         if part.layout.size:
-            check_repack(part, slot.dtype, False)
-            writer.add(slot, part)
+            place.data = slot.data + padding_before(assembly, slot, part)
+            for k in range(part.layout.ndim):
+                place.layout.shape[k] = part.layout.shape[k]
+            place.layout.size = part.layout.size
+            check_repack(part, place.dtype, False)
+            writer.add(place, part)
         slot.data += step if assembly.new_axis else step * part.layout.shape[assembly.axis]
     return 0
 
 
-# A slot's padding is one block for each axis: past the part along that axis, within the part
+# In bytes, from the start of the slot.
+cdef inline int64_t padding_before(Assembly assembly, Tensor slot, Tensor part) noexcept:
+    cdef int k = assembly.left_axis
+    return 0 if k < 0 else (slot.layout.shape[k] - part.layout.shape[k]) * byte_stride(slot, k)
+
+
+# A slot's padding is one block for each axis: beside the part along that axis, within the part
 # along those before it, and the whole slot along those after it.
 cdef int add_padding(Writer writer, Assembly assembly) except -1:
     cdef Tensor part, slot = first_slot(assembly), gap = held(slot)
@@ -215,11 +285,17 @@ cdef int add_padding(Writer writer, Assembly assembly) except -1:
     cdef Tensor values = new_view(run, run.data, run.dtype, &slot.layout, 0)
     cdef int64_t step = byte_stride(assembly.whole, assembly.axis)
     cdef int ndim = slot.layout.ndim, k, j
-    for part in assembly.parts:
+    cdef Py_ssize_t i
+    for i in range(assembly.count()):
+        part = assembly.item(i)
         if not assembly.new_axis:
             slot.layout.shape[assembly.axis] = part.layout.shape[assembly.axis]
         for k in range(ndim):
-            gap.data = slot.data + part.layout.shape[k] * byte_stride(slot, k)
+            gap.data = slot.data
+            if k != assembly.left_axis:
+                gap.data += part.layout.shape[k] * byte_stride(slot, k)
+            if k > assembly.left_axis:
+                gap.data += padding_before(assembly, slot, part)
             gap.layout.size = 1
             for j in reversed(range(ndim)):
                 gap.layout.shape[j] = values.layout.shape[j] = (

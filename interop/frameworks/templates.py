@@ -22,6 +22,7 @@ class Form(NamedTuple):
     tie: Hashable | None = None  # Equal for two names of one variable.
     finish: Callable[[Any], Any] = lambda result: result
     is_placed: bool = True  # Whether the template named the device.
+    default_device: Device | None = None  # Where it goes with no `device`, if not to the host.
 
 
 def described_form(value: Any, framework: Framework | None, device: object) -> Form | None:
@@ -64,12 +65,7 @@ def _jax_form(jax: Any, value: Any, device: object) -> Form:
     if default is None or isinstance(default, str):
         default = jax.local_devices(backend=default)[0]
     if form.device is None and default.platform != "cpu":
-        # Naming the device would commit the result, and jit could not then mix it with a mesh.
-        return form._replace(
-            to="interop",
-            device=Device(default),
-            finish=lambda tensor: form.finish(tensor.jax(copy=True)),
-        )
+        return form._replace(default_device=Device(default))
     return form
 
 

@@ -1,5 +1,7 @@
 from cpython.object cimport PyObject
 
+from interop.core.device cimport Device
+from interop.core.dtype cimport DType
 from interop.core.tensor cimport Tensor
 from interop.routing.meta cimport TensorMeta
 from interop.routing.request cimport Request
@@ -40,3 +42,5 @@ cdef int decide(Request request, Tensor tensor, bint native, Decision* decision)
 cdef int decide_new(Request request, TensorMeta meta, bint unpacked, Decision* decision) except -1
 cdef str in_words(Request request, Tensor tensor, const Decision* decision)
 cdef bint normalises_bools(Request request, Tensor tensor) noexcept
+cdef bint names_dtype(Request request, DType dtype) except -1
+cdef DType narrowed(Request request, DType source, Device origin)

@@ -27,6 +27,7 @@ from interop.core.tensor cimport (
     READONLY,
     SCALED,
     SWAPPED,
+    UNCLAIMED,
     UNWRITABLE,
 )
 from interop.core.views cimport rescale
@@ -51,13 +52,14 @@ from interop.routing.framework cimport (
 from interop.errors import CopyRequiredError, DeviceError, DTypeError
 from interop.routing import mapped_files
 
-cdef DType boolean = as_dtype("bool")
+cdef DType boolean = as_dtype("bool"), int64 = as_dtype("int64"), uint64 = as_dtype("uint64")
 cdef dict file_maps = mapped_files.maps
 
 
 cdef int decide(Request request, Tensor tensor, bint native, Decision* decision) except -1:
     cdef Framework target = request.target
-    choose_result(request, tensor, tensor.dtype, tensor.device, tensor.flags & PACKED != 0,
+    cdef DType narrow = narrowed(request, tensor.dtype, tensor.device)
+    choose_result(request, tensor, tensor.dtype, narrow, tensor.device, tensor.flags & PACKED != 0,
                   decision)
     cdef DType dtype = <DType>decision.dtype
     cdef Device device = <Device>decision.device
@@ -78,12 +80,16 @@ cdef int decide(Request request, Tensor tensor, bint native, Decision* decision)
         if is_opaque(tensor.device) or is_opaque(device):
             raise DeviceError(f"memory on {tensor.device} cannot be copied to {device}, and "
                               f"{in_words(request, tensor, decision)}")
+    # Reading a capsule's values would use it up.
+    if narrow is not None and not (request.explaining and tensor.flags & UNCLAIMED):
+        check_fits(request, tensor, narrow)
     return 0
 
 
 # As `decide`, for a result that is always new, because its values are not in one tensor yet.
 cdef int decide_new(Request request, TensorMeta meta, bint unpacked, Decision* decision) except -1:
-    choose_result(request, meta, meta.dtype, meta.device, meta.is_packed, decision)
+    cdef DType narrow = narrowed(request, meta.dtype, meta.device)
+    choose_result(request, meta, meta.dtype, narrow, meta.device, meta.is_packed, decision)
     cdef DType dtype = <DType>decision.dtype
     cdef Device device = <Device>decision.device
     decision.reason = ASKED
@@ -97,12 +103,42 @@ cdef int decide_new(Request request, TensorMeta meta, bint unpacked, Decision* d
     return 0
 
 
-# Sets the result's type, packing and device. `like` is the source or its TensorMeta, and the next
-# three arguments are its attributes.
-cdef inline int choose_result(Request request, object like, DType source, Device origin,
-                              bint is_packed, Decision* decision) except -1:
+# The type that integers of 64 bits take in a target that has none that wide. None if they keep
+# theirs, as they do if the caller names it, or if checking their values would wait for a device.
+cdef DType narrowed(Request request, DType source, Device origin):
+    if (source is not int64 and source is not uint64) or not request.target.accepts.immutable:
+        return None
+    if request.dtype_for(source) is not source or names_dtype(request, source):
+        return None
+    is_on_host = origin is CPU or origin.dl.device_type == kDLCUDAHost
+    return request.target.narrower_integer(source) if is_on_host else None
+
+
+cdef bint names_dtype(Request request, DType dtype) except -1:
+    return request.dtype is dtype or (
+        request.dtype_map is not None and dtype in request.dtype_map.values())
+
+
+cdef int check_fits(Request request, Tensor tensor, DType narrow) except -1:
+    if not tensor.layout.size:
+        return 0
+    cdef int64_t least = -(<int64_t>1 << 31) if tensor.dtype is int64 else 0
+    values = tensor.numpy()
+    for value in (int(values.max()), int(values.min())):
+        if not least <= value < least + (<int64_t>1 << 32):
+            try:
+                request.target.check(tensor, tensor.dtype, CPU)
+            except DTypeError as error:  # It has the target's own advice.
+                raise DTypeError(f"{value} does not fit in {narrow}, and {error}") from None
+    return 0
+
+
+# Sets the result's type, packing and device. `like` is the source or its TensorMeta, and `source`,
+# `origin` and `is_packed` are its attributes. `narrow` is what `narrowed` gave.
+cdef inline int choose_result(Request request, object like, DType source, DType narrow,
+                              Device origin, bint is_packed, Decision* decision) except -1:
     cdef Framework target = request.target
-    cdef DType dtype = request.dtype_for(source)
+    cdef DType dtype = request.dtype_for(source) if narrow is None else narrow
     if dtype is not source:
         check_cast(source, dtype)
     if not dtype.mask & target.accepts.dtypes:

@@ -244,6 +244,12 @@ cdef class Framework(WriteObserver):
         """`obj`, read as `tensor`, if it is already what `wrap` makes. Otherwise None."""
         return obj
 
+    def narrower_integer(self, DType dtype):
+        """For int64 or uint64: the type that holds their values here, if they cannot be had now.
+
+        Only an immutable target is asked.
+        """
+
     cpdef check(self, object like, DType dtype, Device device):
         """Raise if, for a reason that data cannot state, such a result is impossible now.
 

@@ -16,6 +16,7 @@ cdef class Pending:
     cdef object native           # The target's own tensor, if the target allocated the memory.
     cdef Device label
     cdef object traits
+    cdef Request narrowing       # If `result` has wide integers: the request that narrows them.
 
     cpdef object deliver(self, Request request)
 

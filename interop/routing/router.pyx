@@ -26,6 +26,7 @@ from interop.routing.decision cimport (
     decide,
     decide_new,
     in_words,
+    narrowed,
     normalises_bools,
 )
 from interop.routing.framework cimport HONOURED, framework_of, note_export, target_named, tensors
@@ -88,6 +89,10 @@ cdef class Pending:
     cpdef object deliver(self, Request request):
         """The target's tensor."""
         cdef Tensor tensor = self.result
+        cdef Decision decision
+        if self.narrowing is not None:
+            decide(self.narrowing, tensor, False, &decision)
+            return carry_out(self.narrowing, tensor, None, self.traits, &decision)
         if self.native is not None:
             if tensor.device.has_streams:  # Nothing else orders the framework's work after ours.
                 tensor.synchronize()
@@ -119,6 +124,11 @@ cpdef Pending reserve_result(Request request, TensorMeta meta, object model=None
     cdef Device device = <Device>decision.device
     cdef Pending pending = new_pending(
         request, meta.device, traits_of(request, framework_of(model), model), &decision)
+    if narrowed(request, meta.dtype, meta.device) is not None:
+        # Whether the values fit can be seen only once they are here.
+        pending.narrowing, pending.stream = request, None
+        pending.result = allocate_tensor(&meta.draft.layout, meta.dtype, CPU, False, None)
+        return pending
     allocated = None
     if not as_source and target_may_allocate(request, &decision):
         if allocate is not None and device is CPU and meta.draft.layout.size and (

@@ -18,7 +18,8 @@ from tests.support import run_script
 CONVERT = """obj, to=None, *, like=None, dtype=None, device=None, order=None, copy=None,
     stream=None, non_blocking=False, allocator=None, saturate=False, ignore_readonly=False"""
 ALLOCATE = "shape, dtype, *, like=None, device=None, allocator=None, stream=None, label=None"
-JOIN = "items, *, axis=0, to=None, dtype=None, device=None, allocator=None, pad=None, out=None"
+JOIN = """items, *, axis=0, to=None, dtype=None, device=None, allocator=None, pad=None,
+    pad_to=None, pad_multiple=None, pad_side='right', out=None"""
 COPY = "dst_index=None, src_index=None, axis=0, stream=None, non_blocking=False, saturate=False"
 SIGNATURES = {
     "convert": CONVERT,
@@ -29,7 +30,8 @@ SIGNATURES = {
     "zeros": ALLOCATE,
     "copy": f"dst, src, *, strict=True, {COPY}",
     "copy_many": f"dsts, srcs, *, {COPY}",
-    "take": "obj, index, *, axis=0, to=None, dtype=None, device=None, allocator=None, out=None",
+    "take": """obj, index, *, axis=0, to=None, dtype=None, device=None, allocator=None, pad=None,
+        pad_to=None, pad_multiple=None, pad_side='right', out=None""",
     "scaled": "values, scale=None, offset=None, *, block=None, dtype='float32'",
     "stack": JOIN,
     "concat": JOIN,

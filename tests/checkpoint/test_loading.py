@@ -161,9 +161,9 @@ def test_what_the_target_refuses_is_named_before_any_data_is_read(path, monkeypa
     support.write_safetensors(path, weights())
     with (
         recorded_reads(monkeypatch) as reads,
-        pytest.raises(errors.DTypeError, match=r"'steps'.*x64"),
+        pytest.raises(errors.DTypeError, match=r"'layer.0.weight'.*x64"),
     ):
-        checkpoint.load(path, "jax", dtype="float32")
+        checkpoint.load(path, "jax")
     assert max(offset for offset, _ in reads) == 8
     with pytest.raises(errors.DTypeError, match="casts only complex"):
         checkpoint.load(path, dtype="complex128")

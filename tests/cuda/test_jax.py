@@ -252,3 +252,25 @@ def test_a_matmul_runs_beside_a_prefetch():
     step = jax.jit(lambda x: jax.nn.relu(jax.nn.relu(x @ x.T) @ x + 1).max())
     results = [step(batch) for batch in prefetch(batches(200, (64, 64)), "jax", device="cuda")]
     np.testing.assert_allclose(results, [4096 * i**3 + 1 for i in range(200)], rtol=1e-2)
+
+
+def test_wide_integers_are_narrowed_only_from_the_host():
+    labels = np.array([3, -4])
+    for result in (
+        interop.convert(labels, "jax", device="cuda"),
+        interop.take(labels, [0, 1], to="jax", device="cuda"),
+        interop.concat([labels[:1], labels[1:]], to="jax", device="cuda"),
+        next(prefetch([labels], "jax", device="cuda")),
+    ):
+        assert result.dtype == "int32" and interop.asarray(result).device.type == "cuda"
+        assert interop.convert(result, "numpy").tolist() == [3, -4]
+    with pytest.raises(TypeError, match=r"x64.*cast it to int32 first"):
+        interop.convert(cupy.asarray(labels), "jax")
+
+
+def test_restore_leaves_an_abstract_tensor_uncommitted_on_the_default_gpu(tmp_path):
+    interop.checkpoint.save(tmp_path, {"w": ONES})
+    template = {"w": jax.ShapeDtypeStruct(ONES.shape, ONES.dtype)}
+    result = interop.checkpoint.restore(template, tmp_path)["w"]
+    assert not result.committed and result.devices() == {jax.devices()[0]}
+    assert interop.convert(result, "numpy").tolist() == ONES.tolist()

@@ -3,6 +3,7 @@
 import cupy
 import cupyx
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import interop
@@ -35,6 +36,13 @@ def test_items_from_anywhere_agree_with_numpy(device):
         result = (stack if new_axis else concat)(items, to="interop", device=device, **options)
         assert result.device.type == device
         assert_same(result.numpy(), wanted)
+
+
+def test_padding_on_the_left_from_the_device_and_from_arrow():
+    rows = [[5, 6, 7], [], [8]]
+    for items in ([cupy.asarray(np.array(row, "i8")) for row in rows], pa.array(rows)):
+        batch = stack(items, to="cupy", pad=-1, pad_to=4, pad_side="left")
+        assert batch.get().tolist() == [[-1] * (4 - len(row)) + row for row in rows]
 
 
 def test_a_tree_of_host_samples_takes_one_transfer_and_one_launch():

@@ -5,6 +5,7 @@ import types
 import jax
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
 import safetensors.numpy
 from jax.sharding import Mesh, NamedSharding
@@ -262,6 +263,19 @@ def check_bad_placements(world):
     ]:
         with pytest.raises(interop.InteropError, match=message):
             action()
+
+
+def check_padding_on_the_left_and_arrows_rows(world):
+    rows = [list(range(1, 2 * i)) for i in range(8)]
+    expected = np.array([[0] * (16 - len(row)) + row for row in rows], "int32")
+    options = {"pad": 0, "pad_multiple": 8, "pad_side": "left"}
+    for spec in SPECS:
+        for items in (rows, [np.array(row, "int64") for row in rows], pa.array(rows)):
+            batch = interop.stack(items, to="jax", device=world.on(spec), **options)
+            assert_placed(batch, expected, world.on(spec))
+        halves = [expected[:4, 8:], expected[4:]]
+        batch = interop.concat(halves, device=world.on(spec), **options)
+        assert_placed(batch, expected, world.on(spec))
 
 
 def check_sharded_items_stack_with_no_device_given(world):

@@ -162,15 +162,11 @@ def _put(array: Any, device: Any, copy: bool) -> Any:
 
 
 def _narrowing_error(tensor: Tensor | TensorMeta, dtype: DType) -> DTypeError:
-    narrow = _NARROWED[dtype.name]
-    advice = f"turn on jax_enable_x64, or pass dtype={ {tensor.dtype.name: narrow} }"
-    if dtype.kind == "integer":
-        advice += " if all such values fit"
-        is_quick_to_scan = tensor.device == "cpu" and 0 < tensor.size <= 1 << 24
-        if isinstance(tensor, Tensor) and tensor.dtype is dtype and is_quick_to_scan:
-            values, limits = tensor.numpy(), np.iinfo(narrow)
-            if values.min() < limits.min or values.max() > limits.max:
-                advice = f"turn on jax_enable_x64, as a cast by dtype= to {narrow} would change it"
+    advice = "turn on jax_enable_x64"
+    if dtype.kind != "integer":  # A cast would wrap an integer that does not fit.
+        advice += f", or pass dtype={ {tensor.dtype.name: _NARROWED[dtype.name]} }"
+    elif tensor.device.type not in ("cpu", "pinned"):
+        advice += f", or cast it to {_NARROWED[dtype.name]} first if you know that every value fits"
     return DTypeError(f"JAX would narrow {dtype} silently while its x64 mode is off; {advice}")
 
 
@@ -202,6 +198,9 @@ class Jax(Framework):
         if obj.dtype.isbuiltin != 1 and obj.dtype.name in _NOT_EXPORTED:
             return _read_through_numpy(obj, stream)
         return _EXPORTS.recognise(super().read(obj, stream))
+
+    def narrower_integer(self, dtype: DType) -> DType | None:
+        return None if jax.config.jax_enable_x64 else DType(_NARROWED[dtype.name])  # type: ignore[attr-defined]
 
     def check(self, like: Tensor | TensorMeta, dtype: DType, device: Device) -> None:
         if dtype.name in _NARROWED and not jax.config.jax_enable_x64:  # type: ignore[attr-defined]

@@ -55,7 +55,7 @@ def _row_length(lists: Any) -> int:
     if (odd := np.flatnonzero(lengths != lengths[0])).size:
         raise UnsupportedSourceError(
             f"the Arrow lists are ragged: list 0 has {lengths[0]} values, and list {odd[0]} has "
-            f"{lengths[odd[0]]}"
+            f"{lengths[odd[0]]}; with pad=, take and stack fill out the rows of a column"
         )
     return int(lengths[0])
 

@@ -15,7 +15,7 @@ from tests.support import aligned, run_script
 
 def test_64_bit_data_is_refused_while_x64_is_off():
     source = torch.tensor([2**40 + 5])
-    with pytest.raises(TypeError, match=r"x64.*dtype="):
+    with pytest.raises(TypeError, match=r"1099511627781 does not fit.*x64"):
         interop.convert(source, "jax")
     assert interop.convert(source, "jax", dtype="float32").tolist() == [2**40]
     with jax.enable_x64():
@@ -117,12 +117,12 @@ def test_a_constant_can_be_converted_inside_jit():
 
 
 def test_the_advice_for_64_bit_data_is_safe_to_follow():
-    tree = {"ids": np.arange(3), "w": np.float32([0.5])}
+    tree = {"ids": np.arange(3), "w": np.float64([0.5])}
     with pytest.raises(TypeError, match=r"dtype=(\{.*\})") as caught:
         interop.convert(tree, "jax")
     advice = ast.literal_eval(re.search(r"dtype=(\{.*\})", str(caught.value))[1])
     assert interop.convert(tree, "jax", dtype=advice)["w"].tolist() == [0.5]
-    with pytest.raises(TypeError, match="would change it"):
+    with pytest.raises(TypeError, match=r"does not fit .* jax_enable_x64$"):
         interop.convert(np.array([2**40 + 5]), "jax")
 
 
