@@ -34,19 +34,29 @@ def _launch(call: Call, tensors: list[Tensor], count: int, stream: Any) -> None:
     call.run(outputs, tensors[count:], stream)
 
 
-def run(call: Call, outputs: Sequence[Any], inputs: Sequence[Any], stream: Any = None) -> None:
-    """For arrays that can be kept alive. `stream` is CuPy's current one, or None on the host."""
-    loans: list[AbstractContextManager[Tensor]] = [
-        borrow(each, write=True, copy=False, stream=stream) for each in outputs
-    ]
+def run(
+    call: Call,
+    outputs: Sequence[Any],
+    inputs: Sequence[Any],
+    stream: Any = None,
+    *,
+    lend_outputs: bool = True,
+) -> None:
+    """For arrays that can be kept alive. `stream` is CuPy's current one, or None on the host.
+
+    Outputs need no loan if they are host Tensors that may stay writable.
+    """
+    loans: list[AbstractContextManager[Tensor]] = []
+    if lend_outputs:
+        loans = [borrow(each, write=True, copy=False, stream=stream) for each in outputs]
     loans += [borrow(each, order="C", stream=stream) for each in inputs]
-    tensors: list[Tensor] = []
+    lent: list[Tensor] = []
     try:
         for loan in loans:
-            tensors.append(loan.__enter__())
-        _launch(call, tensors, len(outputs), stream)
+            lent.append(loan.__enter__())
+        _launch(call, lent if lend_outputs else [*outputs, *lent], len(outputs), stream)
     finally:
-        for loan in loans[: len(tensors)]:  # An ExitStack would add a fifth to a small call.
+        for loan in loans[: len(lent)]:  # An ExitStack would add a fifth to a small call.
             loan.__exit__(None, None, None)
 
 

@@ -90,7 +90,8 @@ def test_a_kept_tensor_is_whole_or_raises(mode):
             with pytest.raises(errors.MoveError, match="lent to a kernel that has returned"):
                 tensor.tolist()
         else:
-            assert tensor.readonly
+            is_torchs_result = tensor is seen["kept"][0] and mode.array is torch.tensor
+            assert tensor.readonly != is_torchs_result
             assert_close(tensor.numpy(), X + 1)
 
 

@@ -70,7 +70,7 @@ def _new_results(
     return [
         convert(empty(spec.shape, spec.dtype, label=call.name), "torch")
         if may_pool and spec.size * spec.dtype.itemsize >= _POOLED_FROM
-        else torch.empty(spec.shape, dtype=torch_dtype(spec.dtype), device=device)
+        else torch.empty(size=spec.shape, dtype=torch_dtype(spec.dtype), device=device)
         for spec in specs
     ]
 
@@ -95,7 +95,7 @@ def _run(
     call: Call, results: list[torch.Tensor], outputs: list[Tensor], inputs: list[Tensor]
 ) -> list[torch.Tensor]:
     if results[0].is_cpu:
-        lending.run(call, outputs, inputs)
+        lending.run(call, outputs, inputs, lend_outputs=False)
     elif (device := outputs[0].device).type == "cuda":
         with torch.cuda.device(device.index):
             handle = torch.cuda.current_stream().cuda_stream
