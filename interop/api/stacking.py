@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import reprlib
-import sys
-from collections.abc import Callable, Iterable, Mapping, Set, Sized
+from collections.abc import Iterable, Mapping, Set, Sized
 from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
 import numpy as np
 
-from interop.api import rows
+from interop.api import rows, worker_memory
 from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
 from interop.api.joining import Joiner, Output
 from interop.api.leaf_kinds import holds_numbers, is_plain_list
@@ -32,11 +31,6 @@ if TYPE_CHECKING:
     import jax
     import torch
     from numpy.typing import NDArray
-
-# Takes the target's name and a tensor to imitate. Gives the result and a view of it, or None.
-WorkerAllocate = Callable[[str, Any], tuple[object, Tensor] | None]
-
-_load_worker_allocate: Callable[[], WorkerAllocate] | None = None
 
 
 class _Options(ResultOptions, PadOptions, total=False):
@@ -250,12 +244,6 @@ def concat(
     return _join(items, False, axis, to, dtype, device, allocator, padding, out)
 
 
-def declare_worker_memory(load: Callable[[], WorkerAllocate]) -> None:
-    """`load()` gives what allocates results in a DataLoader's worker. It is called only there."""
-    global _load_worker_allocate
-    _load_worker_allocate = load
-
-
 def _join(
     items: Iterable[object],
     new_axis: bool,
@@ -335,7 +323,7 @@ def _join(
         raise
     if dtype is not None:
         check_kinds([output.source_dtype for output in outputs.values()], joiner.casts)
-    allocate = _worker_allocate()
+    allocate = worker_memory.allocate if worker_memory.is_in_worker() else None
     try:
         for index, output in outputs.items():
             joiner.prepare(output, fills[index], shapings[index], allocate, leaves[index].path)
@@ -440,10 +428,3 @@ def _rows_in(value: object) -> object:
     if labels.is_foreign_column(value):
         return labels.as_python_list(value)
     return list(value) if isinstance(value, tuple | range) and rows.is_rows(value) else value
-
-
-def _worker_allocate() -> WorkerAllocate | None:
-    get_worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
-    if get_worker_info is None or get_worker_info() is None or _load_worker_allocate is None:
-        return None
-    return _load_worker_allocate()

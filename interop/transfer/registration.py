@@ -4,7 +4,6 @@ import os
 import threading
 from importlib import import_module
 
-from interop.api.stacking import declare_worker_memory
 from interop.core.allocator import declare_allocator
 from interop.core.methods import declare_serializer
 
@@ -22,5 +21,4 @@ def _finish_imports() -> None:
 
 declare_serializer(lambda: import_module(_PICKLING))
 declare_allocator("shared", lambda: import_module(_HANDLES).allocator())
-declare_worker_memory(lambda: import_module("interop.transfer.loader_workers").allocate)
 os.register_at_fork(before=_finish_imports)

@@ -23,6 +23,8 @@ from interop.routing.framework import Framework, is_copy, mark_copied
 from interop.routing.meta import TensorMeta
 from interop.routing.shards import Placement, Sharded, not_one_tensor
 
+# Looked up once, since every read needs them.
+_Tracer, _OnOneDevice = jax.core.Tracer, jax.sharding.SingleDeviceSharding
 _NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
 _LEGACY_STREAM = 1
@@ -172,17 +174,17 @@ def _narrowing_error(tensor: Tensor | TensorMeta, dtype: DType) -> DTypeError:
 
 class Jax(Framework):
     def shards_of(self, obj: Any) -> Sharded | None:
-        if isinstance(obj, jax.core.Tracer) or len(obj.sharding.device_set) == 1:
+        if isinstance(obj, _Tracer) or type(obj.sharding) is _OnOneDevice:
             return None
         is_readable = isinstance(obj.dtype, np.dtype) and not obj.is_deleted()
-        return sharding.shards_of(obj) if is_readable else None
+        return sharding.shards_of(obj) if is_readable and len(obj.sharding.device_set) > 1 else None
 
     def read(self, obj: Any, stream: object) -> Tensor:
-        if isinstance(obj, jax.core.Tracer):
+        if isinstance(obj, _Tracer):
             raise UnsupportedSourceError("a JAX tracer has no data; convert outside jit and grad")
-        if not isinstance(obj.dtype, np.dtype):
+        if not isinstance(dtype := obj.dtype, np.dtype):
             raise UnsupportedSourceError(
-                f"{obj.dtype} is not a tensor type; for a random key, call jax.random.key_data"
+                f"{dtype} is not a tensor type; for a random key, call jax.random.key_data"
             )
         if obj.is_deleted():
             raise UnsupportedSourceError("this JAX array has been deleted or donated")
@@ -190,12 +192,12 @@ class Jax(Framework):
         if others:
             raise not_one_tensor()
         if home.platform != "gpu":
-            return self._read_local(obj, stream)
+            return self._read_local(obj, dtype, stream)
         with memory.keeping_device(Device(home)):
-            return self._read_local(obj, stream)
+            return self._read_local(obj, dtype, stream)
 
-    def _read_local(self, obj: Any, stream: object) -> Tensor:
-        if obj.dtype.isbuiltin != 1 and obj.dtype.name in _NOT_EXPORTED:
+    def _read_local(self, obj: Any, dtype: np.dtype[Any], stream: object) -> Tensor:
+        if dtype.isbuiltin != 1 and dtype.name in _NOT_EXPORTED:
             return _read_through_numpy(obj, stream)
         return _EXPORTS.recognise(super().read(obj, stream))
 

@@ -1,19 +1,26 @@
 """Memory for the batches that a DataLoader's worker makes, which then cross without a copy."""
 
-from multiprocessing.reduction import ForkingPickler
+import sys
 from typing import Any
 
 import numpy as np
 
-from interop.api import asarray, empty
+from interop.api.creation import empty
+from interop.api.functions import asarray
 from interop.core.tensor import Tensor
 from interop.errors import OutOfMemoryError
 from interop.probes import torch_shared_storage
+from interop.routing.meta import TensorMeta
 
 _LABEL = "worker batch"
 
 
-def allocate(target: str, like: Tensor) -> tuple[object, Tensor] | None:
+def is_in_worker() -> bool:
+    get_worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return get_worker_info is not None and get_worker_info() is not None
+
+
+def allocate(target: str, like: TensorMeta) -> tuple[object, Tensor] | None:
     """The target's tensor in shared memory, and a view of it. None if it would be sent by value."""
     if target == "torch":
         return _allocate_in_torch(like)
@@ -22,11 +29,13 @@ def allocate(target: str, like: Tensor) -> tuple[object, Tensor] | None:
     tensor = empty(like.shape, like.dtype, allocator="shared", label=_LABEL)
     if target == "interop":
         return tensor, tensor
+    from multiprocessing.reduction import ForkingPickler  # Only a worker pays for this import.
+
     ForkingPickler.register(np.ndarray, _reduce_array)
     return tensor.numpy(), tensor
 
 
-def _allocate_in_torch(like: Tensor) -> tuple[object, Tensor]:
+def _allocate_in_torch(like: TensorMeta) -> tuple[object, Tensor]:
     """torch would copy any shared memory but its own, which its `default_collate` gets this way."""
     import torch
 
