@@ -163,7 +163,7 @@ cdef class Joiner:
         output.tracked = tracked_items(column, assembly, request.target)
         if request.has_placement:
             if output.tracked:
-                request.target.refuse_to_cut_gradient()
+                request.target.autograd.refuse_to_cut_gradient()
             column.combine_chunks()
             output.result = placing.reserve(request, meta)
             output.assemblies = [assembly.cut(region, shard.result)
@@ -204,7 +204,9 @@ cdef class Joiner:
         except Exception as error:
             locate_at(error, output.path)
             raise
-        return self.request.target.link_parts(result, output.tracked) if output.tracked else result
+        if not output.tracked:
+            return result
+        return self.request.target.autograd.link_parts(result, output.tracked)
 
 
 # Items that are stored in chunks are copied straight from those, by splitting the work wherever a
@@ -232,7 +234,7 @@ cdef list tracked_items(Column column, Assembly assembly, Framework framework):
     for i in range(len(column.parts)):
         part = <Tensor>column.parts[i]
         if (part.flags & NEEDS_GRAD and framework_of(column.values[i]) is framework
-                and framework.is_tracked(column.values[i])):
+                and framework.autograd.is_tracked(column.values[i])):
             tracked.append((column.values[i], assembly.region_of(i, start)))
         start += 1 if assembly.new_axis else part.layout.shape[assembly.axis]
     return tracked

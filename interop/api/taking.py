@@ -245,7 +245,9 @@ class _Taking:
             except Exception as error:
                 locate_at(error, path)
                 raise
-            is_tracked = framework is target and needs_grad(source) and framework.is_tracked(value)
+            is_tracked = (
+                framework is target and needs_grad(source) and framework.autograd.is_tracked(value)
+            )
             reserved[place] = pending, axis if is_tracked else None
             dtypes.append(source.dtype)
         if lists is not None:
@@ -268,7 +270,9 @@ class _Taking:
                 raise
             if tracked_axis is not None:
                 flat = self._index.flat
-                result = request.target.link_taken(result, results[place], flat, tracked_axis)
+                result = request.target.autograd.link_taken(
+                    result, results[place], flat, tracked_axis
+                )
             results[place] = result
         return results
 
@@ -323,7 +327,7 @@ class _Taking:
         write, _ = self._write_for(source, path)
         if destination.shape != (shape := write.taken_from(source).shape):
             raise LayoutError(f"out has shape {destination.shape}, but the result has {shape}")
-        if framework is target and needs_grad(source) and target.is_tracked(value):
+        if framework is target and needs_grad(source) and target.autograd.is_tracked(value):
             raise ReadOnlyError(
                 "gradients cannot flow through out=, and the source requires grad; leave out= out, "
                 "or call this under torch.no_grad()"

@@ -124,7 +124,7 @@ def _destinations_in(
 
 def _locate_in_destination(error: Exception, name: str, leaf: Leaf) -> None:
     # An error about gradients has better advice of its own.
-    is_tracked = leaf.framework is not None and leaf.framework.is_tracked(leaf.value)
+    is_tracked = leaf.framework is not None and leaf.framework.autograd.is_tracked(leaf.value)
     is_stuck = has_no_memory(leaf.value) or (isinstance(error, ReadOnlyError) and not is_tracked)
     if is_stuck and isinstance(error, InteropError):
         error.args = (f"{error}. For a new tree with these values, use checkpoint.restore",)

@@ -12,6 +12,7 @@ from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy.adapter import ADAPTER as NUMPY
 from interop.frameworks.numpy.adapter import read_array
 from interop.probes import tensorflow_tapes
+from interop.routing.autograd import Autograd
 from interop.routing.exports import Exports
 from interop.routing.framework import Framework, mark_tracked
 
@@ -61,7 +62,36 @@ def _is_recorded(tensor: Any) -> bool:
     return kept() is not None or bool(calls)
 
 
+class _Tapes(Autograd):
+    advice = "pass tf.stop_gradient(x), or call this outside the GradientTape"
+
+    def is_tracked(self, obj: Any) -> bool:
+        """Whether a tape, or a forward accumulator, is watching it."""
+        if not (isinstance(obj, tf.Tensor | tf.Variable) and _is_inexact(obj)):
+            return False
+        tensor, are_watched = tf.convert_to_tensor(obj), tensorflow_tapes()
+        return bool(are_watched([tensor])) if are_watched else _is_recorded(tensor)
+
+    def link_parts(self, result: Any, parts: list[tuple[Any, Any]]) -> Any:
+        if not _is_inexact(result):
+            return result
+        sources = [tf.convert_to_tensor(source) for source, _ in parts]
+
+        def backward(gradient: Any) -> list[Any]:
+            dense = tf.convert_to_tensor(gradient)
+            return [tf.cast(dense[index], source.dtype) for source, index in parts]
+
+        return tf.custom_gradient(lambda *_: (result, backward))(*sources)
+
+    def link_taken(self, result: Any, obj: Any, index: Tensor, axis: int) -> Any:
+        positions = index.numpy().astype(np.int64) % max(obj.shape[axis], 1)
+        taken = tf.reshape(tf.gather(obj, positions, axis=axis), result.shape)
+        return self.link_parts(result, [(taken, ...)])
+
+
 class TensorFlow(Framework):
+    autograd = _Tapes()
+
     def read(self, obj: Any, stream: object) -> Tensor:
         for kind, refusal in _NOT_DENSE.items():
             if isinstance(obj, kind):
@@ -69,7 +99,7 @@ class TensorFlow(Framework):
         if isinstance(obj, tf.Variable):
             obj = tf.convert_to_tensor(obj)
         tensor = self._read_values(obj, stream)
-        return mark_tracked(tensor) if self.is_tracked(obj) else tensor
+        return mark_tracked(tensor) if self.autograd.is_tracked(obj) else tensor
 
     def _read_values(self, obj: Any, stream: object) -> Tensor:
         if tf.is_symbolic_tensor(obj):
@@ -98,39 +128,15 @@ class TensorFlow(Framework):
         producer = obj if hasattr(obj, "__dlpack__") else _Exported(obj)
         return _EXPORTS.recognise(super().read(producer, stream))
 
-    def is_tracked(self, obj: Any) -> bool:
-        """Whether a tape, or a forward accumulator, is watching it."""
-        if not (isinstance(obj, tf.Tensor | tf.Variable) and _is_inexact(obj)):
-            return False
-        tensor, are_watched = tf.convert_to_tensor(obj), tensorflow_tapes()
-        return bool(are_watched([tensor])) if are_watched else _is_recorded(tensor)
-
-    def gradient_advice(self) -> str:
-        return "pass tf.stop_gradient(x), or call this outside the GradientTape"
-
     def traits(self, obj: Any, device: Any) -> Any:
         """The tensor that gradients must flow back to."""
-        return obj.ref() if obj is not None and self.is_tracked(obj) else None
+        return obj.ref() if obj is not None and self.autograd.is_tracked(obj) else None
 
     def wrap_with(self, tensor: Tensor, traits: Any) -> Any:
         result = self.wrap(tensor)
-        return result if traits is None else self.link_parts(result, [(traits.deref(), ...)])
-
-    def link_parts(self, result: Any, parts: list[tuple[Any, Any]]) -> Any:
-        if not _is_inexact(result):
+        if traits is None:
             return result
-        sources = [tf.convert_to_tensor(source) for source, _ in parts]
-
-        def backward(gradient: Any) -> list[Any]:
-            dense = tf.convert_to_tensor(gradient)
-            return [tf.cast(dense[index], source.dtype) for source, index in parts]
-
-        return tf.custom_gradient(lambda *_: (result, backward))(*sources)
-
-    def link_taken(self, result: Any, obj: Any, index: Tensor, axis: int) -> Any:
-        positions = index.numpy().astype(np.int64) % max(obj.shape[axis], 1)
-        taken = tf.reshape(tf.gather(obj, positions, axis=axis), result.shape)
-        return self.link_parts(result, [(taken, ...)])
+        return self.autograd.link_parts(result, [(traits.deref(), ...)])
 
     def keep(self, obj: Any, device: Any, copy: bool) -> Any:
         return obj if device is None and not copy and not isinstance(obj, tf.Variable) else None

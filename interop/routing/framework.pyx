@@ -31,6 +31,7 @@ from interop.errors import (
     MissingFrameworkError,
     UnsupportedSourceError,
 )
+from interop.routing.autograd import Autograd
 
 # In the order of the enums.
 _STRIDES = ("any", "non-negative", "dense", "row-major")
@@ -70,6 +71,8 @@ cdef class Framework(WriteObserver):
     has_traits: whether it defines `traits`, and so `wrap_with` and `allocate` are called.
     devices: of "cpu", "cuda", "pinned", "managed" and "other".
     """
+
+    autograd = Autograd()  # An adapter whose framework differentiates has its own.
 
     def __init__(self, str name, types=(), *, dtypes=(), packed=(), copied=(), item_aligned=(),
                  alignment=1, strides="row-major", readonly="ignored", devices=("cpu",),
@@ -191,9 +194,6 @@ cdef class Framework(WriteObserver):
         """The Placement for a `device=` that spreads a tensor, if that is this framework's."""
         return None
 
-    def refuse_to_cut_gradient(self):
-        """Raise if a result that is cut or gathered from its tensors would need their gradients."""
-
     cpdef object wrap(self, Tensor tensor):
         """The framework's own tensor over memory that it accepts."""
         return tensor
@@ -215,22 +215,6 @@ cdef class Framework(WriteObserver):
         `like` is a Tensor or a TensorMeta. None leaves the memory to our allocators.
         """
         return None
-
-    def is_tracked(self, obj):
-        """For its own `obj`, which `read` said needs grad: whether it now records what uses it."""
-        return False
-
-    def gradient_advice(self):
-        """How to get the values of a tracked object, for the end of an error's message."""
-        return "detach it first"
-
-    def link_parts(self, result, list parts):
-        """`result`, with gradients that flow to each `(tracked object, its index in result)`."""
-        return result
-
-    def link_taken(self, result, obj, Tensor index, axis):
-        """`result`, with gradients that flow to the tracked `obj`, from which `index` took it."""
-        return result
 
     cpdef object keep(self, object obj, object device, bint copy):
         """The result for its own `obj`, which `read` refuses, and needs no cast. None to refuse."""
@@ -483,10 +467,10 @@ def refuse_tracked(Framework source not None, obj, str receiver):
     if not source.accepts.dtypes:
         obj = source.unwrap(obj)
         source = source_for(obj)
-    if source.is_tracked(obj):
+    if source.autograd.is_tracked(obj):
         raise UnsupportedSourceError(
             f"this {source.name} tensor requires grad, and no gradient flows through {receiver}; "
-            f"{source.gradient_advice()}")
+            f"{source.autograd.advice}")
 
 
 def watch_writes(Buffer buffer, Framework framework, source):

@@ -188,7 +188,7 @@ class Source:
             if piece.region == region and piece.view.shape == shape_of(region):
                 return step(request, self._framework, piece.obj, piece.view)
         if self._framework is request.target and any(needs_grad(piece.view) for piece in pieces):
-            request.target.refuse_to_cut_gradient()
+            request.target.autograd.refuse_to_cut_gradient()
         parts = covering(region, pieces, self._remedy)
         if len(parts) == 1:
             return step(request, None, None, parts[0][1].cut(region))

@@ -60,11 +60,7 @@ from interop.routing.framework cimport MAY_MOVE, Framework, mark_copied
 from interop.backends.cuda.allocators import Torch as TorchAllocator
 from interop.backends.cuda.allocators import TorchBlock
 from interop.errors import DeviceError, LayoutError, UnsupportedSourceError
-from interop.frameworks.torch.gradients import (
-    with_gradient,
-    with_part_gradients,
-    with_taken_gradient,
-)
+from interop.frameworks.torch.gradients import TorchAutograd, with_gradient
 from interop.frameworks.torch.unusual import is_dtensor, is_zero_tensor, refusal
 from interop.probes import torch_raw_stream
 from interop.routing.shards import not_one_tensor
@@ -94,6 +90,8 @@ cdef bint has_started_cuda = False
 @cython.final
 @cython.internal
 cdef class Torch(Framework):
+    autograd = TorchAutograd(lambda tensor: has_tangent(tensor))
+
     cpdef object shards_of(self, object obj):
         if type(obj) is plain_type or type(obj) is parameter_type or not is_dtensor(obj):
             return None
@@ -204,29 +202,11 @@ cdef class Torch(Framework):
         result = self.wrap(tensor)
         return result if traits is None else with_gradient(traits[0], result)
 
-    def is_tracked(self, obj):
-        return (obj.requires_grad and torch.is_grad_enabled()) or has_tangent(obj)
-
-    def gradient_advice(self):
-        return "pass its .detach(), or call this under torch.no_grad()"
-
-    def link_parts(self, result, list parts):
-        return with_part_gradients(result, parts)
-
-    def link_taken(self, result, obj, Tensor index, axis):
-        return with_taken_gradient(result, obj, torch.tensor(index.numpy()), axis)
-
     def device_of(self, obj):
         return sharding().device_of(obj) if is_dtensor(obj) else obj.device
 
     def placement(self, device):
         return sharding().TorchPlacement(*device) if isinstance(device, tuple) else None
-
-    def refuse_to_cut_gradient(self):
-        if torch.is_grad_enabled():
-            raise UnsupportedSourceError(
-                "this tensor requires grad, and its gradient would have to cross ranks; .detach() "
-                "it, or use torch's distribute_tensor or redistribute")
 
     cpdef object keep(self, object obj, object device, bint copy):
         if isinstance(device, tuple):

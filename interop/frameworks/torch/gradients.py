@@ -5,7 +5,32 @@ from typing import Any
 
 import torch
 
+from interop.core.tensor import Tensor
 from interop.errors import UnsupportedSourceError
+from interop.routing.autograd import Autograd
+
+
+class TorchAutograd(Autograd):
+    advice = "pass its .detach(), or call this under torch.no_grad()"
+
+    def __init__(self, has_tangent: Callable[[torch.Tensor], bool]) -> None:
+        self._has_tangent = has_tangent  # It is Cython, since every read asks it too.
+
+    def is_tracked(self, obj: torch.Tensor) -> bool:
+        return (obj.requires_grad and torch.is_grad_enabled()) or self._has_tangent(obj)
+
+    def link_parts(self, result: Any, parts: list[tuple[Any, Any]]) -> Any:
+        return with_part_gradients(result, parts)
+
+    def link_taken(self, result: Any, obj: Any, index: Tensor, axis: int) -> Any:
+        return with_taken_gradient(result, obj, torch.tensor(index.numpy()), axis)
+
+    def refuse_to_cut_gradient(self) -> None:
+        if torch.is_grad_enabled():
+            raise UnsupportedSourceError(
+                "this tensor requires grad, and its gradient would have to cross ranks; .detach() "
+                "it, or use torch's distribute_tensor or redistribute"
+            )
 
 
 def with_gradient(source: torch.Tensor, result: torch.Tensor) -> torch.Tensor:

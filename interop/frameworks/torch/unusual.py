@@ -22,7 +22,7 @@ def is_zero_tensor(tensor: torch.Tensor) -> bool:
 
 def refusal(obj: Any, known_dtypes: Collection[torch.dtype]) -> UnsupportedSourceError:
     name = type(obj).__name__
-    if isinstance(obj, torch.nn.parameter.UninitializedTensorMixin):
+    if isinstance(obj, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
         why = f"an {name} has no data until its module has run once"
     elif obj.is_nested:
         why = "a nested tensor has no single shape; call .to_padded_tensor() first"
