@@ -130,6 +130,7 @@ def test_ctrl_c_never_parts_a_write_from_its_version(many):
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
         for value in range(1, 6):
+            before = float(destination[0]), destination._version  # The signal may come at once.
             with pytest.raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
                 while True:
