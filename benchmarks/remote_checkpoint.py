@@ -148,7 +148,7 @@ def prepare(bucket: Path, context: Any) -> None:
     gpt2 = checkpoint.load("hf://openai-community/gpt2", "torch")
     for name, tensors in {"gpt2": gpt2, "small": {"w": torch.ones(300, 300)}}.items():
         checkpoint.save(bucket / f"{name}.safetensors", tensors)
-        copies = {f"{i}.{key}": tensor for i in range(4) for key, tensor in tensors.items()}
+        copies = {f"{i}.{key}": t.clone() for i in range(4) for key, t in tensors.items()}
         checkpoint.save(bucket / f"{name}-times-4.safetensors", copies)
         torch.save(tensors, bucket / f"{name}.pt")
     with context.Pool(WRITING_RANKS) as pool:

@@ -1,7 +1,9 @@
-"""Writes tensors that are still in another checkpoint, through one buffer of a fixed size."""
+"""Writes tensors that are still in another checkpoint, through two buffers of a fixed size."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from interop.api import empty
 from interop.checkpoint.progress import Meter
@@ -12,7 +14,7 @@ from interop.errors import LayoutError
 _Move = tuple[Stored, Stored]  # A place in the new file, and where its values are.
 
 BUFFER_BYTES = 16 << 20
-_REMOTE_BUFFER_BYTES = 96 << 20  # What is being downloaded at once.
+_REMOTE_BUFFER_BYTES = 64 << 20  # What is being downloaded at once.
 
 
 def write_stored(
@@ -21,14 +23,20 @@ def write_stored(
     """The places are in the file's order. A wrong checksum may be found only at the end."""
     is_remote = any(stored.source.is_remote for _, stored in moves)
     limit = _REMOTE_BUFFER_BYTES if is_remote else BUFFER_BYTES
-    buffer = empty(min(limit, sum(p.nbytes for p, _ in moves)), "uint8", allocator="aligned").buffer
-    reading = Reading(source for _, source in moves)
-    for batch in _batches(moves, limit):
-        start, nbytes = batch[0][0].offset, sum(place.nbytes for place, _ in batch)
-        fills = [Fill(source, place.view(buffer, start)) for place, source in batch]
-        reading.fill(fills, Meter(None, 0))
-        write(memoryview(buffer)[:nbytes], start)
-        meter.add(nbytes)
+    size = min(limit, sum(place.nbytes for place, _ in moves))
+    buffers = itertools.cycle([empty(size, "uint8", allocator="aligned").buffer for _ in range(2)])
+    reading, last_write = Reading(source for _, source in moves), None
+    with ThreadPoolExecutor(1) as writer:  # One buffer is written while the other is filled.
+        for batch, buffer in zip(_batches(moves, limit), buffers, strict=False):
+            start, nbytes = batch[0][0].offset, sum(place.nbytes for place, _ in batch)
+            fills = [Fill(source, place.view(buffer, start)) for place, source in batch]
+            reading.fill(fills, Meter(None, 0))
+            if last_write is not None:
+                last_write.result()
+            last_write = writer.submit(write, memoryview(buffer)[:nbytes], start)
+            meter.add(nbytes)
+    if last_write is not None:
+        last_write.result()
     reading.finish()
 
 
