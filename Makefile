@@ -132,6 +132,7 @@ bench: build
 	$(PY) -m benchmarks.batches
 	$(PY) -m benchmarks.stacking
 	$(PY) -m benchmarks.formats
+	$(PY) -m benchmarks.ops
 	$(PY) -m benchmarks.checkpoint
 	$(PY) -m benchmarks.training_state
 	$(PY) -m benchmarks.transfer

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 import tensorflow as tf
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import interop
 from interop import Spec, errors
@@ -240,6 +241,19 @@ def test_a_mistake_is_named(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
     assert isinstance(caught.value, errors.InteropError)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda convert: torch.vmap(convert)(torch.ones(2, 2)),
+        lambda convert: make_fx(convert)(torch.ones(2)),
+        lambda convert: MODES["tf.function"].run(convert, X),
+    ],
+)
+def test_where_convert_cannot_go_it_points_here(call):
+    with pytest.raises(Exception, match=r"use interop\.bridge or interop\.custom_op"):
+        call(lambda x: interop.convert(x, "numpy"))
 
 
 def test_an_op_is_copied_and_pickled_as_a_function_is():
