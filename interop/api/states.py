@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
-from interop.api.functions import source_or_shards
-from interop.core.dtype import DType
 from interop.core.host_memory import register_cache
 from interop.core.tensor import Tensor, view_key
 from interop.frameworks.random_state import (
@@ -22,16 +20,16 @@ from interop.routing.containers import container_of
 from interop.routing.framework import framework_of, target_named
 from interop.routing.placing import local_pieces
 from interop.routing.request import request_for_new
+from interop.routing.shards import Sharded
 from interop.routing.trees import Leaf, Path, Unnamed, flatten, keys_of, leaves_by_name, name_of
 
 __all__ = [
-    "DType",
     "Leaf",
     "Path",
-    "Tensor",
     "Unnamed",
     "as_keys",
     "children_of",
+    "container_of",
     "flatten",
     "framework_of",
     "generator_kind",
@@ -48,6 +46,8 @@ __all__ = [
     "unique_names",
     "view_key",
 ]
+
+_TO_TENSORS = request_for_new(target_named("interop"), None, None, None, label="tie")
 
 
 def children_of(node: object, path: Path | None) -> list[Leaf] | None:
@@ -71,9 +71,10 @@ def unique_names(paths: Iterable[Path | None]) -> list[str]:
     ]
 
 
-def tie_of(tensor: object) -> Hashable | None:
-    """Equal for two names of one variable. None for a tensor that nothing can write."""
-    source = source_or_shards(tensor)
+def tie_of(source: Tensor | Sharded) -> Hashable | None:
+    """Equal for two names of one variable. None for a tensor that nothing can write.
+
+    It is made of an address, so the caller must hold `source` for as long as it compares ties.
+    """
     view = source if isinstance(source, Tensor) else local_pieces(source)[0].view
-    request = request_for_new(target_named("interop"), None, None, None, label="tie")
-    return (source.shape, view_key(view)) if view.size and request.keeps_tied(view) else None
+    return (source.shape, view_key(view)) if view.size and _TO_TENSORS.keeps_tied(view) else None

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection
 
+from interop.api import plain_values
 from interop.api.batches import copy_many
 from interop.api.functions import convert, source_or_shards
-from interop.api.plain_values import is_blank, is_plain_value
+from interop.api.plain_values import is_plain_value
 from interop.api.states import generator_kind, is_numpy_state, tie_of, unique_names
 from interop.api.ties import Fill, find_conflicts
 from interop.core.tensor import Tensor
@@ -27,6 +28,7 @@ __all__ = [
     "as_one_variable",
     "forms_of",
     "is_blank",
+    "is_empty_dict",
     "is_value",
     "without_gradient",
 ]
@@ -34,7 +36,16 @@ __all__ = [
 
 def is_value(value: object) -> bool:
     """Whether it is replaced whole, as a number, a list of them or a random state is."""
-    return is_plain_value(value) or is_numpy_state(value) or generator_kind(value) is not None
+    is_random_state = is_numpy_state(value) or generator_kind(value) is not None
+    return is_plain_value(value) or is_random_state or is_empty_dict(value)
+
+
+def is_empty_dict(value: object) -> bool:
+    return type(value) is dict and not value
+
+
+def is_blank(leaf: Leaf) -> bool:
+    return plain_values.is_blank(leaf) or is_empty_dict(leaf.value)
 
 
 class NamedTree:
@@ -94,16 +105,16 @@ def _under(parent: Path | None, path: Path | None) -> Path | None:
 
 def forms_of(leaves: dict[str, Leaf], device: object) -> dict[str, Form]:
     """The form of each leaf that is a tensor, or stands for one."""
-    forms = {}
+    forms, held = {}, []
     for name, (value, framework, _) in leaves.items():
         try:
             form = described_form(value, framework, None if callable(device) else device)
             if form and not form.is_placed and callable(device):
                 form = described_form(value, framework, device(name, value))
             if form is None and framework is not None and not is_plain_value(value):
-                source = source_or_shards(value)
+                held.append(source := source_or_shards(value))
                 to, dtype = framework.target_like(value).name, local_pieces(source)[0].view.dtype
-                form = Form(to, dtype, source.shape, framework.device_of(value), tie=tie_of(value))
+                form = Form(to, dtype, source.shape, framework.device_of(value), tie=tie_of(source))
         except Exception as error:
             locate(error, f"at {name!r}")
             raise

@@ -10,9 +10,10 @@ import numpy as np
 
 from interop.api import asarray, convert, states, templates
 from interop.api.functions import source_or_shards
-from interop.api.states import DType, Leaf, Tensor
+from interop.api.states import Leaf
 from interop.api.templates import Form
 from interop.api.tree_copy import mismatch_error
+from interop.api.types import DType, Tensor
 from interop.checkpoint.contents import first_few, is_entry
 from interop.checkpoint.loading import Wanted, load_each, readable
 from interop.checkpoint.mapping import stored_under
@@ -49,7 +50,11 @@ class Matching:
         self._obstacles: dict[str, str] = {}
         for name in leaves:
             try:
-                if name in offered and not (name in forms and templates.is_blank(offered[name])):
+                if templates.is_empty_dict(leaves[name].value) and any(
+                    other.startswith(f"{name}.") for other in offered
+                ):  # As in a new optimizer, whose moments would be lost.
+                    self._obstacles[name] = "it is empty, and the source's is not; use load for it"
+                elif name in offered and not (name in forms and templates.is_blank(offered[name])):
                     self._match(name, leaves[name].value, offered[name])
             except Exception as error:
                 locate(error, f"at {name!r}")
@@ -111,7 +116,7 @@ class Matching:
                 "built; build that part again, off the meta device, before restore"
             )
         elif self._obstacles:
-            advice = "Pass an object's state_dict(), use register_container, or leave these out"
+            advice = "Change these in the template, or leave them out, or pass a state_dict()"
         elif empty:
             advice = "An abstract tensor has no values to keep; add its name to the source"
         elif self._misfits:

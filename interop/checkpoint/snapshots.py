@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from interop.api import copy_many, empty, states
-from interop.api.states import DType, Tensor
+from interop.api.types import DType, Tensor
 from interop.checkpoint.cutting import is_on_host
 from interop.checkpoint.mapping import PageTrimmer
 

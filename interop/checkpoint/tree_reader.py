@@ -88,7 +88,8 @@ class Outline:
         def bind(_: Steps, leaf: object) -> object:
             if type(leaf) is not _Reference:
                 return leaf
-            stored = tensors[leaf.name]
+            if type(stored := tensors[leaf.name]) is not Stored:
+                return stored  # A shard in another format may have anything under that name.
             if leaf.algorithm is not None:
                 keys = StoredKeys(stored.source, stored.offset, stored.dtype, stored.shape)
                 keys.algorithm = leaf.algorithm

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interop.api import states
+from interop.api.functions import source_or_shards
 from interop.api.states import Leaf, Path
+from interop.api.types import Tensor
 from interop.checkpoint import limits
 from interop.checkpoint.tree_reader import VERSION
 from interop.checkpoint.unpickling import checked_keys
@@ -31,7 +33,7 @@ class SplitTree(NamedTuple):
 
 
 def split_tree(tree: object) -> SplitTree:
-    if states.children_of(tree, None) is None:
+    if states.container_of(tree) is None:
         advice = "its state_dict()" if hasattr(tree, "state_dict") else "a dict"
         raise ArgumentTypeError(f"a {type(tree).__name__} is not a container; pass {advice}")
     writer = _Writer()
@@ -40,8 +42,9 @@ def split_tree(tree: object) -> SplitTree:
     is_flat = type(tree) is dict and all(
         node == {"type": "tensor", "name": key} for key, node in root["items"]
     )
-    text = json.dumps({"version": VERSION, "tree": root}, separators=(",", ":"))
-    return SplitTree(tensors, None if is_flat else text, writer.checksums)
+    document = {"version": VERSION, "tree": root}
+    text = None if is_flat else json.dumps(document, separators=(",", ":"))
+    return SplitTree(tensors, text, writer.checksums)
 
 
 class _Writer:
@@ -59,11 +62,12 @@ class _Writer:
             try:
                 if name in tensors:
                     raise ArgumentTypeError("two tensors have this name; change one of the keys")
-                tie = states.tie_of(tensor) if node["type"] == "tensor" else None
+                source = source_or_shards(tensor)  # Only once, since reading may be the work.
+                tie = states.tie_of(source) if node["type"] == "tensor" else None
             except Exception as error:
                 locate(error, f"at {name!r}")
                 raise
-            node["name"], tensors[name] = name, tensor
+            node["name"], tensors[name] = name, source if isinstance(source, Tensor) else tensor
             if tie is not None and (first := first_names.setdefault(tie, name)) != name:
                 node["tied_to"] = first
         return tensors

@@ -38,7 +38,7 @@ def described_form(value: Any, framework: Framework | None, device: object) -> F
 def has_no_memory(value: Any) -> bool:
     """Whether it is abstract, or an array of JAX's keys, whose words cannot be reached."""
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
-    if isinstance(value, getattr(torch, "Tensor", ())):
+    if torch and isinstance(value, torch.Tensor):
         return bool(value.is_meta)
     return isinstance(value, getattr(jax, "ShapeDtypeStruct", ())) or random_state.is_key(value)
 

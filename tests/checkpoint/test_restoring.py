@@ -211,6 +211,18 @@ def test_names_that_clash_are_told_apart_in_any_order(tmp_path):
     assert (result["a"]["b"][0], result["a.b"][0]) == (1, 2)
 
 
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_new_optimizer_does_not_lose_its_moments(strict, tmp_path):
+    (weight := torch.ones(2, requires_grad=True)).sum().backward()
+    new = torch.optim.Adam([weight]).state_dict()
+    checkpoint.save(tmp_path, new)
+    assert checkpoint.restore(new, tmp_path, strict=strict) == new
+    (optimizer := torch.optim.Adam([weight])).step()
+    checkpoint.save(tmp_path, optimizer.state_dict())
+    with pytest.raises(errors.MismatchError, match=r"state, as it is empty.*use load"):
+        checkpoint.restore(new, tmp_path, strict=strict)
+
+
 def test_without_strict_a_value_is_kept_but_nothing_abstract(tmp_path):
     checkpoint.save(tmp_path, {"a": ONE, "extra": ONE})
     kept = np.zeros(2)

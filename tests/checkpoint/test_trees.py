@@ -182,6 +182,32 @@ def test_equal_values_that_cannot_be_written_are_not_tied(tmp_path):
     assert len({each.data_ptr() for each in checkpoint.load(tmp_path, "torch")}) == 4
 
 
+def test_a_source_is_read_once_and_memory_that_is_reused_is_no_tie(tmp_path):
+    class Lazy:
+        def __init__(self, value):
+            self.value, self.reads = value, 0
+
+        def __array__(self, dtype=None, copy=None):
+            self.reads += 1
+            return np.full(4, self.value)
+
+    class Fresh:
+        def __init__(self, value):
+            self.value = value
+
+        def __dlpack__(self, **options):
+            return np.full(4, self.value).__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    interop.convert([once := Lazy(0)], "numpy")
+    tree = [Lazy(0), *map(Fresh, range(1, 5)), np.full(4, 5).__dlpack__()]
+    checkpoint.save(tmp_path, tree)
+    assert [each[0] for each in checkpoint.load(tmp_path, "numpy")] == list(range(6))
+    assert tree[0].reads <= once.reads
+
+
 def holding_itself():
     (outer := []).append([outer])
     return outer
@@ -287,3 +313,24 @@ def test_a_damaged_description_is_named_and_the_tensors_still_open(document, why
     with pytest.raises(errors.FormatError, match=why):
         checkpoint.load(path)
     assert interop.asarray(checkpoint.open(path)["w"]).tolist() == [7]
+
+
+def test_a_mutated_description_loads_or_is_called_damaged(tmp_path):
+    rng, path = random.Random(0), tmp_path / "w.safetensors"
+    for sample in ("tree-v1", "random-v1") * 150:
+        data = (SAMPLES / f"{sample}.safetensors").read_bytes()
+        end = 8 + int.from_bytes(data[:8], "little")
+        header = json.loads(data[8:end])
+        document = json.loads(header["__metadata__"]["interop.tree"])
+        places = [(document, "tree")]
+        for holder, key in places:
+            if isinstance(node := holder[key], list | dict):
+                places += [(node, k) for k in (node if type(node) is dict else range(len(node)))]
+        (holder, key), (other, other_key) = rng.sample(places, 2)
+        holder[key] = json.loads(json.dumps(rng.choice([other[other_key], None, -1, [], {}])))
+        header["__metadata__"]["interop.tree"] = json.dumps(document)
+        path.write_bytes(raw_safetensors(header, data[end:], b" " * 64))
+        try:
+            assert isinstance(checkpoint.load(path, "jax"), dict | list | tuple)
+        except errors.FormatError as error:
+            assert "w.safetensors" in str(error) or "random state" in str(error)

@@ -34,7 +34,8 @@ def list_rows(column: Any, positions: NDArray[np.int64]) -> ListRows:
     owners = np.searchsorted(starts, positions, "right") - 1
     order = np.argsort(owners, kind="stable")
     used, firsts = np.unique(owners[order], return_index=True)
-    values, spans = [], np.empty((len(positions), 3), np.int64)
+    values: list[Any] = []
+    spans = np.empty((len(positions), 3), np.int64)
     for number, places in zip(used.tolist(), np.split(order, firsts[1:]), strict=False):
         chunk, rows = chunks[number], positions[places] - starts[number]
         if not _can_be_viewed(pa, chunk):
