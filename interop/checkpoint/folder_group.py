@@ -65,12 +65,10 @@ class FolderGroup(Group):
     def _gather(self, text: str) -> list[str]:
         self._round += 1
         name_of = f"step-{self._round}-{{}}".format
-        texts: list[str]
         if self.rank:
             self._post(name_of(self.rank), text)
             self._await(name_of, [0])
-            texts = json.loads((self._folder / name_of(0)).read_text())
-            return texts
+            return list(json.loads((self._folder / name_of(0)).read_text()))
         self._is_whole = False
         self._await(name_of, others := range(1, self.size))
         texts = [text, *((self._folder / name_of(rank)).read_text() for rank in others)]

@@ -69,7 +69,7 @@ class Matching:
         is_tensor = is_entry(new) or leaf.framework is not None
         if form is None and is_tensor and isinstance(old, Number | np.generic):
             source = self._sources[name] = _source_of(new)
-            as_number = np.ndarray.item if type(old) in (bool, int, float, complex) else _as_scalar
+            as_number = _as_scalar if isinstance(old, np.generic) else _as_python_number
             form = self._forms[name] = Form("numpy", source.dtype, (), "cpu", finish=as_number)
         elif form is None:
             if (why := _obstacle_between(old, new)) is None:
@@ -191,6 +191,10 @@ class Matching:
 
 def _as_scalar(array: Any) -> object:
     return array[()]
+
+
+def _as_python_number(array: Any) -> object:
+    return array.item()
 
 
 def _a(value: object) -> str:

@@ -138,7 +138,11 @@ def save(
     is_for_numpy = group is None and suffix_of(file_for(path)[0]) != SAFETENSORS
     with _naming_errors(path):
         if wait:
-            return _save_for_numpy(plan()) if is_for_numpy else save_jointly(ranks, plan)
+            if is_for_numpy:
+                _save_for_numpy(plan())
+            else:
+                save_jointly(ranks, plan)
+            return None
 
         def begin() -> Writing:
             writing = _begin_for_numpy(plan()) if is_for_numpy else begin_jointly(ranks, plan)

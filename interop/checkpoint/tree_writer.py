@@ -21,7 +21,7 @@ from interop.checkpoint.unpickling import checked_keys
 from interop.errors import ArgumentTypeError, FormatError, locate
 
 _LARGEST_PLAIN_INTEGER = 1 << 53  # Most readers of JSON would round a larger one.
-_MAPPINGS = {dict: "dict", OrderedDict: "ordered_dict", Counter: "counter"}
+_MAPPINGS: dict[type, str] = {dict: "dict", OrderedDict: "ordered_dict", Counter: "counter"}
 Node = dict[str, Any]
 
 
