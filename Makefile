@@ -121,7 +121,7 @@ docs:
 hooks: $(INSTALLED)/hooks
 	$(VENV)/bin/pre-commit install
 
-bench: build
+bench: build $(INSTALLED)/streamer
 	$(PY) -m benchmarks.exchange
 	$(PY) -m benchmarks.allocation
 	$(PY) -m benchmarks.cpu_copy
@@ -134,6 +134,7 @@ bench: build
 	$(PY) -m benchmarks.formats
 	$(PY) -m benchmarks.ops
 	$(PY) -m benchmarks.checkpoint
+	$(PY) -m benchmarks.remote_checkpoint
 	$(PY) -m benchmarks.training_state
 	$(PY) -m benchmarks.transfer
 	$(PY) -m benchmarks.growth
