@@ -246,6 +246,7 @@ def test_a_mistake_is_named(call, error, message):
 @pytest.mark.parametrize(
     "call",
     [
+        lambda convert: MODES["jax.jit"].run(convert, X),
         lambda convert: torch.vmap(convert)(torch.ones(2, 2)),
         lambda convert: make_fx(convert)(torch.ones(2)),
         lambda convert: MODES["tf.function"].run(convert, X),

@@ -181,7 +181,10 @@ class Jax(Framework):
 
     def read(self, obj: Any, stream: object) -> Tensor:
         if isinstance(obj, _Tracer):
-            raise UnsupportedSourceError("a JAX tracer has no data; convert outside jit and grad")
+            raise UnsupportedSourceError(
+                "a JAX tracer has no data; convert outside jit and grad, or use interop.bridge or "
+                "interop.custom_op"
+            )
         if not isinstance(dtype := obj.dtype, np.dtype):
             raise UnsupportedSourceError(
                 f"{dtype} is not a tensor type; for a random key, call jax.random.key_data"
