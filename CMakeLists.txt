@@ -49,7 +49,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x8
   set(quick_memset -mstringop-strategy=libcall)
 endif()
 
-# interop/core/tensor.pyx becomes the target interop_core_tensor.
+file(GLOB_RECURSE declarations CONFIGURE_DEPENDS interop/*.pxd)
+
+# interop/core/native.pyx becomes the target interop_core_native.
 function(interop_cython_module source)
   file(RELATIVE_PATH relative "${PROJECT_SOURCE_DIR}" "${source}")
   get_filename_component(folder "${relative}" DIRECTORY)
@@ -57,14 +59,15 @@ function(interop_cython_module source)
   string(REPLACE "/" "_" target "${folder}/${name}")
   set(generated "${PROJECT_BINARY_DIR}/${folder}/${name}.cpp")
   file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
+  file(GLOB included CONFIGURE_DEPENDS "${folder}/*.pxi")
+  # From the top of the sources, so that tracebacks name each included file from there.
   add_custom_command(
     OUTPUT "${generated}"
     COMMAND ${Python_EXECUTABLE} ${cython} --cplus -3 --depfile -I "${PROJECT_SOURCE_DIR}"
             -X binding=False,auto_pickle=False,embedsignature=True,embedsignature.format=clinic
             "${source}" -o "${generated}"
-    DEPENDS "${source}"
-    DEPFILE "${generated}.dep"
-    WORKING_DIRECTORY "${PROJECT_BINARY_DIR}"
+    DEPENDS "${source}" ${included} ${declarations}
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     VERBATIM)
   python_add_library(${target} MODULE WITH_SOABI "${generated}")
   set_target_properties(${target} PROPERTIES
@@ -77,6 +80,18 @@ function(interop_cython_module source)
   # The linker takes from these only what the module calls.
   target_link_libraries(${target} PRIVATE interop_cuda_launches interop_plan)
   install(TARGETS ${target} DESTINATION "${folder}")
+
+  set(stub "${folder}/${name}.pyi")
+  if(EXISTS "${PROJECT_SOURCE_DIR}/${stub}")
+    set(writer "${PROJECT_SOURCE_DIR}/tools/documented_stub.py")
+    add_custom_command(
+      OUTPUT "${PROJECT_BINARY_DIR}/${stub}"
+      COMMAND ${Python_EXECUTABLE} "${writer}" "${source}" "${PROJECT_BINARY_DIR}/${stub}"
+      DEPENDS "${source}" ${included} "${PROJECT_SOURCE_DIR}/${stub}" "${writer}"
+      VERBATIM)
+    target_sources(${target} PRIVATE "${PROJECT_BINARY_DIR}/${stub}")
+    install(FILES "${PROJECT_BINARY_DIR}/${stub}" DESTINATION "${folder}")
+  endif()
 endfunction()
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS interop/*.pyx)
@@ -85,7 +100,7 @@ foreach(module ${modules})
 endforeach()
 
 # It holds the thread pool, so only one module may link it.
-target_link_libraries(interop_backends_cpu_engine PRIVATE interop_cpu)
-target_link_libraries(interop_frameworks_numpy_adapter PRIVATE Python::NumPy)
+target_link_libraries(interop_backends_cpu_native PRIVATE interop_cpu)
+target_link_libraries(interop_frameworks_numpy_native PRIVATE Python::NumPy)
 target_sources(interop_transfer_shared_memory PRIVATE interop/transfer/arena.cpp
                interop/transfer/references.cpp)

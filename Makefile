@@ -16,7 +16,7 @@ INSTALLED := $(VENV)/installed
 # Compiles the project while these groups download: $(call set_up,GROUP...).
 set_up = +@$(MAKE) --silent --jobs 2 $(INSTALLED)/interop $(addprefix $(INSTALLED)/,$(1))
 
-NATIVE := $(shell find interop kernels -type f -regex '.*\.\(pyx\|pxd\|h\|cpp\|cu\|txt\)')
+NATIVE := $(shell find interop kernels -type f -regex '.*\.\(pyx\|pxi\|pxd\|h\|cpp\|cu\|txt\)')
 C_SOURCES = $(shell find interop kernels tests tools examples -type f -regex '.*\.\(h\|c\|cpp\|cu\)')
 
 .PHONY: demo test test-host test-cuda test-fallbacks test-install test-versions test-aarch64 gpu-check lint bench \

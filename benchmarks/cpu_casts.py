@@ -9,7 +9,7 @@ import torch
 import interop
 from benchmarks.cpu_copy import verdict
 from benchmarks.timing import times_apart
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from interop.bench.command import describe_cpu
 
 TYPES = (
@@ -51,10 +51,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--counts", type=int, nargs="+", default=(1 << 14, 1 << 18, 1 << 23))
     parser.add_argument("--types", nargs="+", default=TYPES.split())
-    parser.add_argument("--instruction-set", choices=engine.instruction_sets())
+    parser.add_argument("--instruction-set", choices=native.instruction_sets())
     options = parser.parse_args()
-    engine.select_instruction_set(options.instruction_set or engine.instruction_set())
-    torch.set_num_threads(engine.num_threads())
+    native.select_instruction_set(options.instruction_set or native.instruction_set())
+    torch.set_num_threads(native.num_threads())
     print(describe_cpu())
     for count in options.counts:
         ratios = leads(count, options.types)

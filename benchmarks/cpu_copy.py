@@ -18,7 +18,7 @@ import interop
 from benchmarks.cpu_cases import EVERYDAY
 from benchmarks.cpu_peers import PEERS, with_interop
 from benchmarks.timing import best_times
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from interop.bench.cases import COMMON, Case, filled
 from interop.bench.command import describe_cpu
 from interop.bench.report import size_label
@@ -51,7 +51,7 @@ def race(case: Case, peers: list[str], rounds: int, repeats: int = 1) -> list[Sp
     # NumPy can be a hundred times slower, and one thread varies little.
     numpy = best_times({"NumPy": calls.pop("NumPy")}, 1) if "NumPy" in calls else {}
     runs = []
-    with ThreadPoolExecutor(engine.num_threads()) as executor:
+    with ThreadPoolExecutor(native.num_threads()) as executor:
         roofs = host_roofs(moved, executor)
         for _ in range(repeats):
             seconds = numpy | best_times({**roofs, **calls}, rounds, pause=PAUSE)
@@ -160,11 +160,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
-    parser.add_argument("--instruction-set", choices=engine.instruction_sets())
+    parser.add_argument("--instruction-set", choices=native.instruction_sets())
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the common cases")
     options = parser.parse_args()
-    engine.select_instruction_set(options.instruction_set or engine.instruction_set())
-    torch.set_num_threads(engine.num_threads())
+    native.select_instruction_set(options.instruction_set or native.instruction_set())
+    torch.set_num_threads(native.num_threads())
     print(describe_cpu())
     for part in options.only or parts:
         print()

@@ -14,7 +14,7 @@ import torch
 import interop
 from benchmarks.cpu_copy import verdict
 from benchmarks.timing import nanoseconds, times_apart
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from interop.bench.command import describe_cpu
 from interop.bench.report import size_label
 
@@ -60,7 +60,7 @@ def count_copies(barrier: Barrier, counts: Any) -> None:
 def among_processes() -> None:
     context = multiprocessing.get_context("fork")
     for factor in (1, 2, 4):
-        count = factor * engine.num_threads()
+        count = factor * native.num_threads()
         barrier, counts = context.Barrier(count), context.Array("q", 2)
         processes = [
             context.Process(target=count_copies, args=(barrier, counts)) for _ in range(count)
@@ -109,7 +109,7 @@ def main() -> None:
     print(describe_cpu())
     among_processes()  # Before torch has threads, which a fork would lose.
     beside_a_busy_thread()
-    torch.set_num_threads(engine.num_threads())
+    torch.set_num_threads(native.num_threads())
     alone()
 
 

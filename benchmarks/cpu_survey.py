@@ -15,7 +15,7 @@ import torch
 from benchmarks.cpu_cases import random_case
 from benchmarks.cpu_copy import Speeds, judge_layouts, race, verdict
 from benchmarks.cpu_peers import PEERS
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from interop.bench.command import describe_cpu
 from interop.bench.report import size_label
 
@@ -51,10 +51,10 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--worst", type=int, default=10, help="how many to list")
-    parser.add_argument("--instruction-set", choices=engine.instruction_sets())
+    parser.add_argument("--instruction-set", choices=native.instruction_sets())
     options = parser.parse_args()
-    engine.select_instruction_set(options.instruction_set or engine.instruction_set())
-    torch.set_num_threads(engine.num_threads())
+    native.select_instruction_set(options.instruction_set or native.instruction_set())
+    torch.set_num_threads(native.num_threads())
     print(describe_cpu())
     results, large = {}, {}
     for seed in range(*options.seeds):

@@ -52,12 +52,9 @@ from interop.api import (
     warm_up,
     zeros,
 )
-from interop.backends.cpu.engine import set_num_threads
-from interop.core.buffer import Buffer
-from interop.core.device import Device
-from interop.core.dtype import DType
+from interop.backends.cpu.native import set_num_threads
+from interop.core.native import Buffer, Device, DType, Tensor
 from interop.core.route import Route
-from interop.core.tensor import Tensor
 from interop.errors import CopyRequiredError, InteropError
 from interop.ops import Spec, bridge, custom_op
 

@@ -1,17 +1,20 @@
 """Every public name says what it takes, and has an example that is true."""
 
+import ast
 import inspect
 import re
 import subprocess
+import sys
 
 import pytest
 
 import interop
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from tests import docstrings
 from tests.docstrings import NEEDS_A_GPU, PUBLIC, docstring_of, names_under
 from tests.formats.models import pass_through_file
 from tests.support import ROOT
+from tools.documented_stub import documented_stub
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -43,7 +46,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("name", [name for name in PUBLIC if NEEDS_A_GPU not in docstring_of(name)])
 def test_an_example_is_true(name, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    threads = engine.num_threads()
+    threads = native.num_threads()
     try:
         docstrings.run_examples(name)
     finally:
@@ -53,3 +56,19 @@ def test_an_example_is_true(name, folder, monkeypatch):
 def test_the_reference_has_a_page_for_each_public_module():
     pages = {page.stem for page in (ROOT / "docs/api").glob("*.rst")}
     assert pages == {module.__name__ for module in docstrings.public_modules()}
+
+
+def test_the_installed_stubs_have_the_compiled_docstrings():
+    checked = 0
+    for module in {getattr(value, "__module__", None) or "" for value in PUBLIC.values()}:
+        source = ROOT / f"{module.replace('.', '/')}.pyx"
+        for node in ast.parse(documented_stub(source)).body if source.exists() else ():
+            value = vars(sys.modules[module]).get(getattr(node, "name", None))
+            members = node.body if isinstance(node, ast.ClassDef) else []
+            for each in [node, *members] if any(value is v for v in PUBLIC.values()) else ():
+                name = getattr(each, "name", "_")
+                compiled = value if each is node else getattr(value, name, None)
+                if not name.startswith("_") and "Examples" in (compiled.__doc__ or ""):
+                    assert ast.get_docstring(each) == inspect.getdoc(compiled), name
+                    checked += 1
+    assert checked > 50

@@ -31,16 +31,10 @@ def read_depfile(depfile: Path, root: Path) -> set[str]:
     return {str(file.relative_to(root)) for file in files if file.is_relative_to(root / "interop")}
 
 
-def write_depfile(depfile: Path, output: Path, files: list[Path]) -> None:
-    target, *sources = (str(file).replace(" ", "\\ ") for file in (output, *files))
-    depfile.write_text(f"{target}: {' '.join(sources)}\n")
-
-
 def main() -> None:
     *options, source_name, _, output_name = sys.argv[1:]
     root = Path(options.pop(options.index("-I") + 1)).resolve()
     source, output = Path(source_name).resolve().relative_to(root), Path(output_name)
-    depfile = Path(f"{output}.dep")
     folder = Path(os.environ["INTEROP_CYTHON_CACHE"], source.with_suffix(""))
 
     entries = sorted(folder.glob("*.json"), key=os.path.getmtime, reverse=True)
@@ -48,15 +42,14 @@ def main() -> None:
         entry = json.loads(stored.read_text())
         if stored.stem == digest(root, options, entry["dependencies"]):
             output.write_text(entry["code"], "utf-8")
-            files = [root / name for name in entry["dependencies"]]
-            write_depfile(depfile, output, list(filter(Path.exists, files)))
             stored.touch()
             return
 
     gc.disable()  # The process is short, and nearly all that Cython makes stays alive.
     runpy.run_module("cython", run_name="__main__")  # It exits if it fails.
     # A module's own .pxd counts even while it is absent, since Cython would read a new one unasked.
-    dependencies = sorted(read_depfile(depfile, root) | {str(source.with_suffix(".pxd"))})
+    read = read_depfile(Path(f"{output}.dep"), root)
+    dependencies = sorted(read | {str(source.with_suffix(".pxd"))})
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / str(os.getpid())
     entry = {"dependencies": dependencies, "code": output.read_text("utf-8")}

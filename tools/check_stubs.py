@@ -20,14 +20,8 @@ def main() -> int:
         re.escape(".".join(path.with_suffix("").parts)) + r"\..*"
         for path in Path("interop").rglob("*.py")
     ]
-    # Modules that only other Cython modules call have nothing to declare.
-    without_python = [
-        re.escape(".".join(path.with_suffix("").parts))
-        for path in Path("interop").rglob("*.pyx")
-        if not re.search(r"^(def|cpdef) [a-zA-Z]", path.read_text(), re.MULTILINE)
-    ]
     with tempfile.NamedTemporaryFile("w") as allowed:
-        print(*UNCHECKABLE, *python_members, *without_python, sep="\n", file=allowed, flush=True)
+        print(*UNCHECKABLE, *python_members, sep="\n", file=allowed, flush=True)
         options = ["--allowlist", allowed.name, "--ignore-unused-allowlist", "--concise"]
         options += ["--mypy-config-file", "pyproject.toml", "interop"]
         return stubtest.test_stubs(stubtest.parse_options(options))

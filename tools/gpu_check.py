@@ -75,10 +75,10 @@ class Finder(PathFinder):
 sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 """
 INFO = """
-import sys, interop.core.tensor
+import sys, interop.core.native
 from interop.api.info import report
 print(report())
-assert interop.core.tensor.__file__.startswith(sys.argv[1]), "another install hides this build"
+assert interop.core.native.__file__.startswith(sys.argv[1]), "another install hides this build"
 interop.zeros(1, "uint8", device="cuda").synchronize()
 """
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from interop.core.dtype import all_dtypes
-from interop.routing.framework import target_named
+from interop.core.native import all_dtypes
+from interop.routing.native import target_named
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/exchange.md"
 TARGETS = ("numpy", "cupy", "torch", "jax", "tensorflow", "pyarrow", "onnxruntime")

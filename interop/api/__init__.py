@@ -1,13 +1,19 @@
 """The public functions, which the features above use as any program would."""
 
-from interop.api.batches import copy_many
-from interop.api.borrowing import borrow
-from interop.api.copies import copy
-from interop.api.creation import empty, zeros
-from interop.api.functions import asarray, convert, explain, from_dlpack
 from interop.api.likeness import framework_of
+from interop.api.native import (
+    asarray,
+    borrow,
+    convert,
+    copy,
+    copy_many,
+    empty,
+    explain,
+    from_dlpack,
+    scaled,
+    zeros,
+)
 from interop.api.registration import register_container, register_framework
-from interop.api.scaling import scaled
 from interop.api.stacking import concat, stack
 from interop.api.taking import take
 from interop.api.warming import warm_up

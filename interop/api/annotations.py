@@ -7,8 +7,8 @@ one that is not installed is `Any`, and an overload that took it would match eve
 from collections.abc import Mapping
 from typing import Any, Protocol, TypeAlias, TypedDict
 
-from interop.api.scaling import Scaled
-from interop.core.allocator import Allocator
+from interop.api.native import Scaled
+from interop.core.native import Allocator
 
 
 class SupportsDLPack(Protocol):

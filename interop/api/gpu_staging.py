@@ -6,8 +6,7 @@ The CUDA backend is imported at first use, since it needs a driver.
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from interop.core.buffer import Buffer
-from interop.core.tensor import Tensor
+from interop.core.native import Buffer, Tensor
 
 _Piece = TypeVar("_Piece")
 _OnChunk = Callable[[_Piece, Buffer], object]
@@ -28,17 +27,16 @@ def most_threads() -> int:
 
 def work_stream(tensor: Tensor, named: object) -> Any:
     """The stream for copies with this tensor. Each thread has its own current streams."""
-    from interop.backends.cuda import side_streams
+    from interop.backends.cuda import native
 
-    return side_streams.work_stream(tensor, named)
+    return native.work_stream(tensor, named)
 
 
 def upload(
     piece: _Piece, stream: Any, fill: _OnChunk[_Piece], queue: _OnChunk[_Piece], is_new_thread: bool
 ) -> None:
     """`fill` writes a chunk, and `queue` queues the copies from it. It does not wait for them."""
-    from interop.backends.cuda.side_streams import use_device
-    from interop.backends.cuda.staging import run_ring
+    from interop.backends.cuda.native import run_ring, use_device
 
     if is_new_thread:
         use_device(stream.ordinal)  # Or it would start CUDA on the first GPU.
@@ -49,6 +47,6 @@ def download(
     pieces: Iterable[_Piece], stream: Any, queue: _OnChunk[_Piece], drain: _OnChunk[_Piece]
 ) -> None:
     """For each piece, `queue` queues the copies into a chunk, and `drain` reads it afterwards."""
-    from interop.backends.cuda.staging import run_ring
+    from interop.backends.cuda.native import run_ring
 
     run_ring(pieces, stream, None, queue, drain)

@@ -6,8 +6,8 @@ from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
 
-from interop.api.creation import empty
-from interop.backends.cpu import engine
+from interop.api.native import empty
+from interop.backends.cpu import native
 from interop.errors import DeviceError
 from interop.frameworks import PACKAGES
 from interop.frameworks.versions import OLDEST, is_too_old
@@ -20,10 +20,10 @@ def facts() -> dict[str, Any]:
         "python": platform.python_version(),
         "cpu": {
             "architecture": platform.machine(),
-            "threads": engine.num_threads(),
-            "instruction_set": engine.instruction_set(),
-            "instruction_sets": list(engine.instruction_sets()),
-            "tuning": engine.tuning(),
+            "threads": native.num_threads(),
+            "instruction_set": native.instruction_set(),
+            "instruction_sets": list(native.instruction_sets()),
+            "tuning": native.tuning(),
         },
         "cuda": _cuda(),
         "frameworks": dict(_frameworks()),

@@ -4,9 +4,8 @@ from typing import Any
 
 import ml_dtypes
 
-from interop.api.functions import asarray
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.api.native import asarray
+from interop.core.native import DType, Tensor
 from interop.errors import ArgumentError
 
 _limits_of: Any = ml_dtypes.iinfo

@@ -3,7 +3,7 @@
 from typing import Any
 
 from interop.errors import ArgumentTypeError
-from interop.routing.framework import Framework
+from interop.routing.native import Framework
 from interop.routing.trees import flatten
 
 

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from interop.api.functions import asarray
-from interop.api.joining import Joiner, Output
+from interop.api.native import Joiner, Output, asarray
 from interop.api.padding import Padding
-from interop.core.dtype import DType
+from interop.core.native import DType
 from interop.errors import IndexingError
 from interop.frameworks.pyarrow.lists import is_list_column, list_rows
 from interop.routing import labels
-from interop.routing.request import Request
+from interop.routing.native import Request
 from interop.routing.trees import Leaf, Path
 
 

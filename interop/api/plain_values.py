@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from interop.api.functions import convert, source_view
-from interop.core.dtype import DType
+from interop.api.native import convert, source_view
+from interop.core.native import DType
 from interop.routing import labels
 from interop.routing.slots import Slots
 from interop.routing.trees import Leaf, Path, leaves_by_name

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Literal
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError
 from interop.routing.cloning import SCALARS, Children
 from interop.routing.containers import Container, add_container
-from interop.routing.framework import Framework, declare_container, declare_framework, reread
+from interop.routing.native import Framework, declare_container, declare_framework, reread
 
 
 class _Registered(Framework):

@@ -3,13 +3,17 @@
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from interop.core.dtype import DType
+from interop.core.native import DType
 from interop.routing import placing
-from interop.routing.framework import target_named
-from interop.routing.meta import TensorMeta
+from interop.routing.native import (
+    Pending,
+    TensorMeta,
+    cast_for,
+    is_placement,
+    request_for_new,
+    target_named,
+)
 from interop.routing.placing import PendingShards
-from interop.routing.request import cast_for, is_placement, request_for_new
-from interop.routing.router import Pending
 from interop.routing.tree_conversion import check_kinds
 
 __all__ = ["Pending", "PendingShards", "Results", "TensorMeta"]

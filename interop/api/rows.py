@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from interop.api.batches import check_copy
-from interop.api.copies import copy
-from interop.api.functions import asarray
-from interop.core.tensor import Tensor
+from interop.api.native import asarray, check_copy, copy
+from interop.core.native import Tensor
 from interop.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -23,7 +21,7 @@ from interop.errors import (
 from interop.routing import labels
 from interop.routing.cloning import SCALARS
 from interop.routing.containers import container_of
-from interop.routing.framework import framework_of
+from interop.routing.native import framework_of
 from interop.routing.slots import Slots
 from interop.routing.trees import Leaf, flatten
 

@@ -10,19 +10,16 @@ import numpy as np
 
 from interop.api import rows, worker_memory
 from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
-from interop.api.joining import Joiner, Output
-from interop.api.leaf_kinds import holds_numbers, is_plain_list
+from interop.api.native import Joiner, Output, holds_numbers, is_plain_list
 from interop.api.padding import Padding, PadOptions, Shaping, padding_of
 from interop.api.taking import take
-from interop.core.allocator import Allocator
-from interop.core.tensor import Tensor
+from interop.core.native import Allocator, Tensor
 from interop.errors import ArgumentError, ArgumentTypeError
 from interop.frameworks.pyarrow.lists import is_list_column, is_table
 from interop.routing import labels
 from interop.routing.containers import container_of
-from interop.routing.framework import framework_of, target_named
+from interop.routing.native import framework_of, is_placement, request_for_new, target_named
 from interop.routing.placing import target_for
-from interop.routing.request import is_placement, request_for_new
 from interop.routing.slots import Slots
 from interop.routing.tree_conversion import check_kinds
 from interop.routing.trees import Leaf, flatten, locate_at

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from interop.core.host_memory import register_cache
-from interop.core.tensor import Tensor, view_key
+from interop.core.native import Tensor, view_key
 from interop.frameworks.random_state import (
     as_keys,
     generator_kind,
@@ -17,9 +17,8 @@ from interop.frameworks.random_state import (
 )
 from interop.routing import labels
 from interop.routing.containers import container_of
-from interop.routing.framework import framework_of, target_named
+from interop.routing.native import framework_of, request_for_new, target_named
 from interop.routing.placing import local_pieces
-from interop.routing.request import request_for_new
 from interop.routing.shards import Sharded
 from interop.routing.trees import Leaf, Path, Unnamed, flatten, keys_of, leaves_by_name, name_of
 

@@ -10,12 +10,10 @@ import numpy as np
 
 from interop.api import rows
 from interop.api.annotations import JaxLike, OneTensor, ResultOptions, TorchLike, Tree
-from interop.api.functions import convert
-from interop.api.indexing import IndexedWrite
-from interop.api.leaf_kinds import holds_numbers
 from interop.api.list_columns import ListColumns, is_padded
+from interop.api.native import IndexedWrite, convert, holds_numbers
 from interop.api.padding import Padding, PadOptions, padding_of
-from interop.core.allocator import Allocator
+from interop.core.native import Allocator
 from interop.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -23,9 +21,15 @@ from interop.errors import (
     LayoutError,
     ReadOnlyError,
 )
-from interop.routing import labels, router
-from interop.routing.framework import Framework, framework_of, needs_grad, target_named
-from interop.routing.request import Request, request_for_new
+from interop.routing import labels, native
+from interop.routing.native import (
+    Framework,
+    Request,
+    framework_of,
+    needs_grad,
+    request_for_new,
+    target_named,
+)
 from interop.routing.slots import Slots
 from interop.routing.tree_conversion import check_kinds
 from interop.routing.trees import Leaf, Path, flatten, keys_of, locate_at, name_of
@@ -35,8 +39,8 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
 
-    from interop.api.indexing import Positions
-    from interop.core.tensor import Tensor
+    from interop.api.native import Positions
+    from interop.core.native import Tensor
 
 
 class _Options(ResultOptions, PadOptions, total=False):
@@ -238,9 +242,9 @@ class _Taking:
                 write, axis = self._write_for(source, path)
                 # A source's traits include the gradient of a plain copy, which is not this one's.
                 model = None if needs_grad(source) else value
-                pending = router.reserve_result(request, write.taken_from(source), model)
+                pending = native.reserve_result(request, write.taken_from(source), model)
                 write.stream = pending.stream
-                to_read = source if source.is_packed else router.prepare_source(request, source)
+                to_read = source if source.is_packed else native.prepare_source(request, source)
                 write.add(pending.result, to_read)
             except Exception as error:
                 locate_at(error, path)

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Collection
 
 from interop.api import plain_values
-from interop.api.batches import copy_many
-from interop.api.functions import convert, source_or_shards
+from interop.api.native import convert, copy_many, source_or_shards
 from interop.api.plain_values import is_plain_value
 from interop.api.states import generator_kind, is_numpy_state, tie_of, unique_names
 from interop.api.ties import Fill, find_conflicts
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import locate
 from interop.frameworks.templates import (
     Form,

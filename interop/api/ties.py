@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from interop.api.creation import empty
-from interop.core.tensor import Tensor
-from interop.routing.framework import is_plain
+from interop.api.native import empty
+from interop.core.native import Tensor
+from interop.routing.native import is_plain
 
 Write = Callable[[list[tuple[Tensor, Tensor]]], None]
 _COMPARED_BYTES = 8 << 20  # At a time, so that a tied embedding is never in memory twice.

@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interop.api.batches import check_copy, copy_many
-from interop.api.functions import asarray, source_or_shards
+from interop.api.native import asarray, check_copy, copy_many, source_or_shards
 from interop.api.plain_values import PlainFill, is_blank, is_plain_value, named_leaves, split_like
 from interop.api.ties import Fill, find_conflicts, memory_of
-from interop.copying.overlap import find_overlaps
-from interop.copying.writer import writing_to
-from interop.core.tensor import Tensor
+from interop.copying.native import find_overlaps, writing_to
+from interop.core.native import Tensor
 from interop.errors import ArgumentTypeError, InteropError, MismatchError, ReadOnlyError, locate
 from interop.frameworks.templates import has_no_memory
 from interop.routing import mapped_files
 from interop.routing.containers import container_of
-from interop.routing.framework import framework_of, is_plain
+from interop.routing.native import framework_of, is_plain
 from interop.routing.placing import local_pieces, pairs_between
 from interop.routing.shards import Sharded
 from interop.routing.trees import Leaf

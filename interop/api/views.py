@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-from interop.backends.cpu.engine import num_threads
-from interop.copying.checks import as_true_bools, check_cast
-from interop.copying.writer import Writer
-from interop.core.tensor import Tensor
-from interop.routing.framework import is_plain, mark_immutable, mark_lazy, mark_readonly
+from interop.backends.cpu.native import num_threads
+from interop.copying.native import Writer, as_true_bools, check_cast
+from interop.core.native import Tensor
 from interop.routing.mapped_files import Reader, file_under, note_map
+from interop.routing.native import is_plain, mark_immutable, mark_lazy, mark_readonly
 
 __all__ = [
     "Reader",

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from interop.api.copies import copy
-from interop.api.creation import empty
-from interop.core.device import Device
-from interop.core.dtype import DType
+from interop.api.native import copy, empty
+from interop.core.native import Device, DType
 from interop.errors import ArgumentError
 
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from interop.api.creation import empty
-from interop.api.functions import asarray
-from interop.core.tensor import Tensor
+from interop.api.native import asarray, empty
+from interop.core.native import Tensor
 from interop.errors import OutOfMemoryError
 from interop.probes import torch_shared_storage
-from interop.routing.meta import TensorMeta
+from interop.routing.native import TensorMeta
 
 _LABEL = "worker batch"
 

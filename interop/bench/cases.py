@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from interop.api import empty
-from interop.api.copies import copy
-from interop.api.functions import asarray
-from interop.core.dtype import as_dtype
-from interop.core.tensor import Tensor
+from interop.api.native import asarray, copy
+from interop.core.native import Tensor, as_dtype
 
 MOST_CHANNELS = 4
 

@@ -11,12 +11,12 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from interop.api import empty
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from interop.bench import own_case, report
 from interop.bench.cases import Case
 from interop.bench.results import Run, Sample, Speed
 from interop.bench.trials import BUFFERS_A_TRIAL, Trial, built_in_trials, find_gpus, trials_of
-from interop.core.device import Device
+from interop.core.native import Device
 from interop.errors import ArgumentError, InteropError
 
 DEFAULT_SIZES = "64K,1M,16M,256M"
@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> None:
         print(report.comparison(*map(Run.read, options.compare)))
         return
     if options.threads is not None:
-        engine.set_num_threads(options.threads)
+        native.set_num_threads(options.threads)
     devices = _chosen_devices(options.device)
     trials = _chosen_trials(list(devices), options.case or [""], options.sizes)
     used = {trial.device: devices[trial.device] for trial in trials}
@@ -140,7 +140,7 @@ def _versions(devices: Sequence[str]) -> dict[str, str]:
 def describe_cpu() -> str:
     model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     name = model[1] if model else platform.machine()
-    return f"{name}, {engine.instruction_set()}, threads: {engine.num_threads()}"
+    return f"{name}, {native.instruction_set()}, threads: {native.num_threads()}"
 
 
 def _sizes(text: str) -> list[int]:

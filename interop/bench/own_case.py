@@ -4,7 +4,7 @@ import re
 
 from interop.api import copy, empty
 from interop.bench.cases import Case
-from interop.core.dtype import DType
+from interop.core.native import DType
 from interop.errors import ArgumentError
 
 HELP = """\

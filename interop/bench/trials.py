@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from interop.api import empty
-from interop.api.copies import copy
-from interop.backends.cpu import engine
+from interop.api.native import copy
+from interop.backends.cpu import native
 from interop.bench.cases import COMMON, INDEXED, PLAIN, Case, filled
 from interop.bench.results import Sample
 from interop.bench.timing import Call, sample_times
 from interop.checkpoint import load, save
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import DeviceError
 
 ROUNDS = 3
@@ -80,7 +80,7 @@ def host_roofs(moved: int, executor: ThreadPoolExecutor) -> dict[str, Call]:
     """Plain copies that read and write `moved` bytes in all: the engine's, and libc's memcpy."""
     dst, src = (filled((moved // 2,), "uint8", "cpu") for _ in range(2))
     whole = dst.numpy(), src.numpy()
-    parts = zip(*(np.array_split(a, engine.num_threads()) for a in whole), strict=True)
+    parts = zip(*(np.array_split(a, native.num_threads()) for a in whole), strict=True)
     return {
         "engine": partial(copy, dst, src),
         "memcpy": partial(np.copyto, *whole),
@@ -100,7 +100,7 @@ def _within(device: str, case: Case) -> Sample:
     moved = min(dst.size, src.size) * (dst.dtype.itemsize + src.dtype.itemsize)
     ours = partial(copy, dst, src, **indices)
     if device == "cpu":
-        with ThreadPoolExecutor(engine.num_threads()) as executor:
+        with ThreadPoolExecutor(native.num_threads()) as executor:
             return _race(ours, [host_roofs(moved, executor)], moved)
     plain = [filled((moved // 2,), "uint8", device) for _ in range(2)]
     with _on_gpu(device) as (stream, finish):
@@ -122,7 +122,7 @@ def _load(device: str, dtype: str | None, size: int) -> Sample:
     values = filled((TENSORS_A_FILE, size // TENSORS_A_FILE // 4), "float32", "cpu")
     with (
         tempfile.TemporaryDirectory() as folder,
-        ThreadPoolExecutor(engine.num_threads()) as executor,
+        ThreadPoolExecutor(native.num_threads()) as executor,
     ):
         path = Path(folder, "bench.safetensors")
         save(path, list(values), fsync=True)  # Or the disk would be written during the timing.
@@ -144,7 +144,7 @@ def _file_roofs(descriptor: int, into: Tensor, executor: ThreadPoolExecutor) -> 
         while start < end:  # One call reads under 2 GiB.
             start += os.preadv(descriptor, [memory[start:end]], start)
 
-    threads = engine.num_threads()
+    threads = native.num_threads()
     parts = [
         partial(read, len(memory) * part // threads, len(memory) * (part + 1) // threads)
         for part in range(threads)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interop.api import asarray, convert, states, templates
-from interop.api.functions import source_or_shards
+from interop.api.native import source_or_shards
 from interop.api.states import Leaf
 from interop.api.templates import Form
 from interop.api.tree_copy import mismatch_error

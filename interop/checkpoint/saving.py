@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, Literal, TypedDict, Unpack, cast, overload
 
-from interop.api.functions import source_or_shards, source_view
+from interop.api.native import source_or_shards, source_view
 from interop.api.results import Results
 from interop.api.shards import Piece, Sharded, local_pieces, whole
 from interop.api.states import framework_of, leaves_by_name

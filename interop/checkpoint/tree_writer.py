@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interop.api import states
-from interop.api.functions import source_or_shards
+from interop.api.native import source_or_shards
 from interop.api.states import Leaf, Path
 from interop.api.types import Tensor
 from interop.checkpoint import limits

@@ -1,9 +1,9 @@
 # Inline, so that only the modules that plan a copy link the planner.
+
 from libc.stdint cimport int64_t
 
 from interop.core.kernel_abi cimport CopyPlan, CopyRequest, make_plan
-from interop.core.layout cimport MAX_AXES
-from interop.core.tensor cimport BYTE_STRIDES, CONJUGATE, NEGATE, SWAPPED, Tensor
+from interop.core.native cimport BYTE_STRIDES, CONJUGATE, MAX_AXES, NEGATE, SWAPPED, Tensor
 
 
 # The tensors have one shape, neither is packed, and `copying` has checked the pair.

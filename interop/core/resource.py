@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from interop.core.dtype import DType
+from interop.core.native import DType
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,8 +1,7 @@
 """A tensor mirrored between the host and a GPU."""
 
 from interop.api import copy, empty
-from interop.core.device import as_device
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor, as_device
 from interop.delegates.delegate import Delegate
 from interop.errors import ArgumentError, DelegateError
 

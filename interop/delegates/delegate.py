@@ -3,7 +3,7 @@
 import enum
 from typing import Any
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import DelegateError
 
 

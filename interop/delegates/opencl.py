@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.delegates.delegate import Delegate
 from interop.errors import DelegateError, MissingFrameworkError
 

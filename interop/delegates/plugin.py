@@ -8,8 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from interop.core.buffer import Buffer
-from interop.core.tensor import Tensor
+from interop.core.native import Buffer, Tensor
 from interop.delegates.delegate import Delegate, Flags, missing
 from interop.errors import ArgumentError, ArgumentTypeError, DelegateError
 

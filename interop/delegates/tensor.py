@@ -8,13 +8,10 @@ from numbers import Integral
 from typing import Any
 
 from interop.api import asarray, copy, empty, zeros
-from interop.core.buffer import Buffer
-from interop.core.device import Device
-from interop.core.dtype import DType, as_dtype
-from interop.core.tensor import Tensor
+from interop.core.native import Buffer, Device, DType, Tensor, as_dtype
 from interop.delegates.delegate import Delegate, Flags
 from interop.errors import ArgumentError, ArgumentTypeError, DelegateError, DTypeError, InteropError
-from interop.routing.framework import (
+from interop.routing.native import (
     Framework,
     declare_framework,
     mark_readonly,

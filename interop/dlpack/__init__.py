@@ -1,3 +1,3 @@
 """The DLPack protocol, in and out: capsules and the C exchange table."""
 
-from interop.dlpack import exchange_table, exporting  # noqa: F401 (they fill in Tensor's exports)
+from interop.dlpack import native  # noqa: F401 (it fills in Tensor's exports)

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.core.native import DType, Tensor
 from interop.errors import DTypeError, FormatError
-from interop.formats import partial, wire
+from interop.formats import native, partial
 from interop.formats.raw import INT32_MAX, checked_int
 from interop.formats.type_numbers import TfDataType
 from interop.formats.variants import as_sequence, as_tensor, register_variant
@@ -115,11 +114,11 @@ def _encode_list(value: TensorList) -> tuple[bytes, list[Tensor]]:
     # `interop.convert` walks into a list, and may have replaced its elements.
     tensors = [as_tensor(element) for element in value.elements if element is not None]
     _one_dtype(tensors, value.element_dtype)
-    return b"".join(map(wire.varint, numbers)) + shape, tensors
+    return b"".join(map(native.varint, numbers)) + shape, tensors
 
 
 def _decode_list(metadata: bytes, tensors: tuple[Tensor, ...]) -> TensorList:
-    cursor = wire.Cursor(metadata)
+    cursor = native.Cursor(metadata)
     hole_count = cursor.read_varint()
     elements: list[Tensor | None] = []
     placed = 0

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from interop.core.buffer import Buffer
 from interop.core.host_memory import with_room
+from interop.core.native import Buffer
 from interop.errors import ArgumentTypeError
-from interop.formats import raw, wire
+from interop.formats import native, raw
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
 from interop.formats.raw import byte_view, checked_int
 
@@ -35,8 +35,8 @@ def encode_list(items: Iterable[object]) -> Buffer:
     if not isinstance(items, Iterable) or isinstance(items, str | bytes):
         raise ArgumentTypeError(f"expected a list of bytes, not a {type(items).__name__}")
     payloads = [item if type(item) is bytes else byte_view(item).tobytes() for item in items]
-    buffer = raw.allocate(wire.list_size(payloads))
-    wire.write_list(buffer, payloads)
+    buffer = raw.allocate(native.list_size(payloads))
+    native.write_list(buffer, payloads)
     return buffer
 
 
@@ -71,6 +71,6 @@ def decode_list(data: object, count: int, *, limits: Limits = DEFAULT_LIMITS) ->
 
 
 def read_items(data: memoryview, count: int, budget: Budget) -> list[bytes]:
-    payload_size, needed = wire.measure_list(data, count)
+    payload_size, needed = native.measure_list(data, count)
     budget.charge_bytes(needed)
-    return with_room(f"{count:,} strings", wire.read_list, data, count, payload_size)
+    return with_room(f"{count:,} strings", native.read_list, data, count, payload_size)

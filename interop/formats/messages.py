@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from interop.core.buffer import Buffer
 from interop.core.host_memory import with_room
+from interop.core.native import Buffer
 from interop.errors import ArgumentTypeError, FormatError, LimitError
 from interop.formats import schema
 from interop.formats.raw import INT32_MAX, byte_view

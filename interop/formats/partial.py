@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from interop.core.dtype import DType
+from interop.core.native import DType
 from interop.errors import DTypeError, FormatError
 from interop.formats import schema
-from interop.formats.fields import Message
+from interop.formats.native import Message
 from interop.formats.type_numbers import TfDataType
 
 PartialShape: TypeAlias = tuple[int | None, ...] | None

@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 
 from interop.api import copy
-from interop.core.dtype import DType
 from interop.core.host_memory import with_room
-from interop.core.objects import adopt_list
+from interop.core.native import DType, Tensor, adopt_list
 from interop.core.resource import ResourceHandle
-from interop.core.tensor import Tensor
 from interop.errors import ArgumentTypeError, FormatError
-from interop.formats import messages, partial, raw, variants, wire
+from interop.formats import messages, native, partial, raw, variants
 from interop.formats.builtin_variants import decoding_bytes
-from interop.formats.fields import Message
 from interop.formats.limits import DEFAULT_LIMITS, TENSOR_BYTES, VARIANT_BYTES, Budget, Limits
 from interop.formats.lists import read_items
+from interop.formats.native import Message
 from interop.formats.raw import Shape, byte_view, check_size, checked_shape, view_values
 from interop.formats.resources import read_resource
 
@@ -123,14 +121,14 @@ class _Reader:
         if content:
             return read_items(content, count, self._budget)
         given = min(proto.count("string_val"), count)
-        needed, last = wire.measure_string_fields(data, given)
+        needed, last = native.measure_string_fields(data, given)
         self._budget.charge_bytes(needed + last * (count - given))
-        return wire.read_string_fields(data, given, count)
+        return native.read_string_fields(data, given, count)
 
     def _objects(self, proto: Message, content: memoryview, dtype: DType, count: int) -> list[Any]:
         payloads: Iterator[memoryview]
         if content:
-            payloads = wire.view_list(content, count, wire.measure_list(content, count)[0])
+            payloads = native.view_list(content, count, native.measure_list(content, count)[0])
         else:
             payloads = itertools.islice(proto.entries(_MESSAGE_FIELDS[dtype.name][0]), count)
         is_variant = dtype.name == "variant"

@@ -3,12 +3,10 @@
 import sys
 from typing import Any
 
-from interop.api.functions import source_view
-from interop.core.buffer import Buffer
-from interop.core.objects import elements_of
-from interop.core.tensor import Tensor
+from interop.api.native import source_view
+from interop.core.native import Buffer, Tensor, elements_of
 from interop.errors import UnsupportedSourceError
-from interop.formats import partial, raw, schema, wire
+from interop.formats import native, partial, raw, schema
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
 from interop.formats.messages import check_message_size
 from interop.formats.raw import byte_view, dense_size, store_values
@@ -88,8 +86,8 @@ def _write(tensor: Tensor, stream: object, budget: Budget) -> Buffer:
     check_message_size(tensor.size * (2 if dtype.name == "string" else 1), what)
     elements = elements_of(tensor)
     if dtype.name == "string":
-        buffer, body = _framed(header, wire.list_size(elements) + len(elements), what)
-        wire.write_string_fields(body, elements)
+        buffer, body = _framed(header, native.list_size(elements) + len(elements), what)
+        native.write_string_fields(body, elements)
         return buffer
     payloads, total = [], 0
     for element in elements:
@@ -98,8 +96,8 @@ def _write(tensor: Tensor, stream: object, budget: Budget) -> Buffer:
         payloads.append(payload)
         total += len(payload)
         check_message_size(total, what)
-    buffer, content = _with_content(header, wire.list_size(payloads), what)
-    wire.write_list(content, payloads)
+    buffer, content = _with_content(header, native.list_size(payloads), what)
+    native.write_list(content, payloads)
     return buffer
 
 
@@ -111,7 +109,7 @@ def _write_variant(obj: object, stream: object, budget: Budget) -> bytes:
         tensors, total = [], len(variant.metadata)
         for tensor in variant.tensors:
             tensors.append(bytes(_write(source_view(tensor, stream), stream, budget)))
-            total += len(tensors[-1]) + len(wire.varint(len(tensors[-1]))) + 1
+            total += len(tensors[-1]) + len(native.varint(len(tensors[-1]))) + 1
             check_message_size(total, f"a {variant.type_name!r} variant")
     check_message_size(total + len(variant.type_name.encode()) + 12, "a variant")
     return schema.serialise(
@@ -120,7 +118,7 @@ def _write_variant(obj: object, stream: object, budget: Budget) -> bytes:
 
 
 def _with_content(header: bytes, nbytes: int, what: str) -> tuple[Buffer, memoryview]:
-    return _framed(header + _CONTENT_TAG + wire.varint(nbytes), nbytes, what)
+    return _framed(header + _CONTENT_TAG + native.varint(nbytes), nbytes, what)
 
 
 def _framed(prefix: bytes, nbytes: int, what: str) -> tuple[Buffer, memoryview]:

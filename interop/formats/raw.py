@@ -8,11 +8,9 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from interop.api import asarray, copy, empty
-from interop.core.buffer import Buffer
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.core.native import Buffer, DType, Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, FormatError
-from interop.routing.framework import framework_of
+from interop.routing.native import framework_of
 
 Shape: TypeAlias = tuple[int, ...]
 

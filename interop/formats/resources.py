@@ -1,11 +1,11 @@
 """A ResourceHandle to and from its message."""
 
-from interop.core.dtype import DType
+from interop.core.native import DType
 from interop.core.resource import ResourceHandle
 from interop.errors import FormatError
 from interop.formats import partial, schema
-from interop.formats.fields import Message
 from interop.formats.limits import AXIS_BYTES, RESOURCE_BYTES, SHAPE_BYTES, Budget
+from interop.formats.native import Message
 
 _TEXT_FIELDS = ("device", "container", "name", "maybe_type_name")
 

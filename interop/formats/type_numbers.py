@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NoReturn, Self
 
-from interop.core.dtype import DType, as_dtype
+from interop.core.native import DType, as_dtype
 from interop.errors import DTypeError
 
 _DTYPE_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}

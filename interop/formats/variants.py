@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from interop.api.functions import values_of
-from interop.core.tensor import Tensor
+from interop.api.native import values_of
+from interop.core.native import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, FormatError
-from interop.routing.framework import framework_of
+from interop.routing.native import framework_of
 
 T = TypeVar("T")
 

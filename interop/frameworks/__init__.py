@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from interop.dlpack.consumers import declare_borrower
+from interop.dlpack.native import declare_borrower
 from interop.frameworks.arrow_interface import ArrowInterface
 from interop.frameworks.containers import find_container
 from interop.frameworks.cuda_array_interface import CudaArrayInterface
 from interop.frameworks.protocols import ArrayInterface, ArrayMethod, BufferProtocol, Sparse
 from interop.frameworks.versions import check_version
 from interop.routing.containers import add_finder
-from interop.routing.framework import (
+from interop.routing.labels import declare_columns
+from interop.routing.native import (
     DLPACK_PRODUCERS,
     Framework,
     declare_framework,
     declare_protocol,
 )
-from interop.routing.labels import declare_columns
 
 # Each adapter, and the packages whose classes it reads.
 PACKAGES = {
@@ -32,13 +32,14 @@ PACKAGES = {
     "keras": ["keras"],
 }
 _ONLY_SOURCES = ("pillow", "pandas", "keras")
-_WITH_A_FOLDER = ("numpy", "torch", "jax", "pyarrow")
+# The module that holds the adapter, for those that have a folder.
+_IN_FOLDER = {"numpy": "native", "torch": "native", "jax": "adapter", "pyarrow": "adapter"}
 
 
 def _loader(module: str, name: str = "ADAPTER") -> Callable[[], Framework]:
     def load() -> Framework:
         check_version(module)
-        path = f"{module}.adapter" if module in _WITH_A_FOLDER else module
+        path = f"{module}.{_IN_FOLDER[module]}" if module in _IN_FOLDER else module
         adapter: Framework = getattr(import_module(f"{__name__}.{path}"), name)
         return adapter
 
@@ -54,7 +55,7 @@ declare_framework("cv2.UMat", ["cv2"], _loader("opencv"), False)
 add_finder(find_container)
 declare_columns("pyarrow", lambda: import_module(f"{__name__}.pyarrow.labels").COLUMNS)
 declare_columns("tensordict", lambda: import_module(f"{__name__}.tensordict").COLUMNS)
-declare_borrower("torch", lambda: import_module("interop.backends.cuda.borrowers").TORCH)
+declare_borrower("torch", lambda: import_module("interop.backends.cuda.native").TORCH)
 declare_borrower("jax", lambda: import_module(f"{__name__}.jax.borrower").JAX)
 
 for _protocol in (

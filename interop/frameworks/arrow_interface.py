@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks.arrow_structs import Chunk, Field, receive
 from interop.frameworks.data_frames import check_column_order, side_by_side
-from interop.frameworks.numpy.adapter import read_array
+from interop.frameworks.numpy.native import read_array
 from interop.frameworks.protocols import is_collection
-from interop.routing.framework import Framework, mark_copied
+from interop.routing.native import Framework, mark_copied
 
 # By Arrow's format strings.
 _NUMBERS = dict(zip("cCsSiIlLefg", "i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split(), strict=True))  # noqa: SIM905

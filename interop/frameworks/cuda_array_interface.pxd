@@ -1,7 +1,6 @@
 from libc.stdint cimport uintptr_t
 
-from interop.core.device cimport Device
-from interop.core.tensor cimport Tensor
+from interop.core.native cimport Device, Tensor
 
 
 cdef Tensor view_memory(uintptr_t address, object descriptor, object shape, object byte_strides,

@@ -1,4 +1,4 @@
-from interop.routing.framework import Framework
+from interop.routing.native import Framework
 
 class CudaArrayInterface(Framework):
     def __init__(self) -> None: ...

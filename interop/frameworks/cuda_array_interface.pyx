@@ -4,11 +4,22 @@ import operator
 
 import numpy as np
 
-from interop.core.backend cimport backend_for, resolve_device
-from interop.core.dtype cimport DType, as_dtype
-from interop.core.layout cimport Draft, Layout, parse_axes, parse_dense, start_draft
-from interop.core.tensor cimport BYTE_STRIDES, READONLY, SWAPPED, over_memory
-from interop.routing.framework cimport Framework
+from interop.core.native cimport (
+    BYTE_STRIDES,
+    READONLY,
+    SWAPPED,
+    Draft,
+    DType,
+    Layout,
+    as_dtype,
+    backend_for,
+    over_memory,
+    parse_axes,
+    parse_dense,
+    resolve_device,
+    start_draft,
+)
+from interop.routing.native cimport Framework
 
 from interop.errors import DTypeError, LayoutError
 from interop.frameworks.protocols import has_interface, read_interface

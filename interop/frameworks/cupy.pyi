@@ -1,3 +1,3 @@
-from interop.routing.framework import Framework
+from interop.routing.native import Framework
 
 ADAPTER: Framework

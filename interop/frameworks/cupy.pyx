@@ -5,13 +5,10 @@ from libc.stdint cimport uintptr_t
 
 import cupy
 
-from interop.core.backend cimport backend_for
-from interop.core.buffer cimport Buffer
-from interop.core.device cimport Device, device_from_dlpack
 from interop.core.dlpack_abi cimport kDLCUDA
-from interop.core.tensor cimport Tensor
+from interop.core.native cimport Buffer, Device, Tensor, backend_for, device_from_dlpack
 from interop.frameworks.cuda_array_interface cimport view_memory
-from interop.routing.framework cimport Framework, moved_under
+from interop.routing.native cimport Framework, moved_under
 
 from interop.frameworks import dtype_groups as groups
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
-from interop.core.tensor import Tensor
-from interop.routing.framework import Framework, framework_of, reread
+from interop.core.native import Tensor
+from interop.routing.native import Framework, framework_of, reread
 from interop.routing.shards import Sharded
 
 

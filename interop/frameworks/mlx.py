@@ -2,6 +2,6 @@
 
 import mlx.core
 
-from interop.routing.framework import Framework
+from interop.routing.native import Framework
 
 ADAPTER = Framework("mlx", (mlx.core.array,), readonly="forgotten", devices=("cpu", "other"))

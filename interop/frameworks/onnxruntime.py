@@ -8,16 +8,13 @@ import numpy as np
 import onnxruntime
 from onnxruntime import OrtValue
 
-from interop.core.buffer import Buffer
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.core.native import Buffer, DType, Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
-from interop.frameworks.numpy.adapter import read_array
+from interop.frameworks.numpy.native import read_array
 from interop.frameworks.versions import release
 from interop.probes import onnxruntime_source_array
-from interop.routing.exports import Exports
-from interop.routing.framework import Framework, is_immutable, mark_immutable, mark_readonly
+from interop.routing.native import Exports, Framework, is_immutable, mark_immutable, mark_readonly
 
 # ONNX's numbers for its element types.
 _NUMBERS = {

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks.data_frames import check_column_order, side_by_side
-from interop.frameworks.numpy.adapter import read_array, read_array_method
-from interop.routing.framework import Framework, mark_copied
+from interop.frameworks.numpy.native import read_array, read_array_method
+from interop.routing.native import Framework, mark_copied
 
 
 def _dtypes(obj: Any) -> list[Any]:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from interop.core.tensor import Tensor
-from interop.frameworks.numpy.adapter import read_array
-from interop.routing.framework import Framework, mark_copied
+from interop.core.native import Tensor
+from interop.frameworks.numpy.native import read_array
+from interop.routing.native import Framework, mark_copied
 
 
 class Pillow(Framework):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import ArgumentError, DTypeError, ExchangeError, UnsupportedSourceError
 from interop.frameworks.containers import find_container
 from interop.frameworks.data_frames import check_column_order, is_reordered
-from interop.frameworks.numpy.adapter import has_buffer, read_array, read_array_method, refuse_mask
+from interop.frameworks.numpy.native import has_buffer, read_array, read_array_method, refuse_mask
 from interop.routing.containers import container_of
-from interop.routing.framework import Framework, reread
+from interop.routing.native import Framework, reread
 
 
 class Sparse(Framework):

@@ -5,10 +5,9 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
-from interop.core.device import Device
-from interop.core.dtype import DType
+from interop.core.native import Device, DType
 from interop.frameworks import random_state
-from interop.routing.framework import Framework
+from interop.routing.native import Framework
 
 
 class Form(NamedTuple):

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
-from interop.frameworks.numpy.adapter import ADAPTER as NUMPY
-from interop.frameworks.numpy.adapter import read_array
+from interop.frameworks.numpy.native import ADAPTER as NUMPY
+from interop.frameworks.numpy.native import read_array
 from interop.probes import tensorflow_tapes
 from interop.routing.autograd import Autograd
-from interop.routing.exports import Exports
-from interop.routing.framework import Framework, mark_tracked
+from interop.routing.native import Exports, Framework, mark_tracked
 
 _WITHOUT_DLPACK = [
     name

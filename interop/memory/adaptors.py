@@ -5,10 +5,14 @@ import threading
 from collections import deque
 from numbers import Integral
 
-from interop.core.allocator import Allocator, as_allocator, every_allocator
-from interop.core.backend import trim_backends
-from interop.core.buffer import Buffer
-from interop.core.device import Device
+from interop.core.native import (
+    Allocator,
+    Buffer,
+    Device,
+    as_allocator,
+    every_allocator,
+    trim_backends,
+)
 from interop.errors import ArgumentError, OutOfMemoryError
 
 

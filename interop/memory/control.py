@@ -4,10 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from interop.core.allocator import SCOPE, Allocator, as_allocator, every_allocator, make_allocator
-from interop.core.backend import trim_backends
-from interop.core.device import usage_by_device
 from interop.core.host_memory import trim_caches
+from interop.core.native import (
+    SCOPE,
+    Allocator,
+    as_allocator,
+    every_allocator,
+    make_allocator,
+    trim_backends,
+    usage_by_device,
+)
 
 
 class Stats(NamedTuple):

@@ -1,12 +1,8 @@
 """Pinning in place."""
 
-from interop.core.backend cimport backend_for
-from interop.core.device cimport CPU, as_device
 from interop.core.dlpack_abi cimport kDLCUDAHost
-from interop.core.tensor cimport Tensor, held, relabelled
-from interop.routing.framework cimport framework_of, tensors
-from interop.routing.request cimport Request, new_request
-from interop.routing.router cimport convert_one
+from interop.core.native cimport CPU, Tensor, as_device, backend_for, held, relabelled
+from interop.routing.native cimport Request, convert_one, framework_of, new_request, tensors
 
 from interop.errors import ArgumentError, CopyRequiredError, DTypeError
 from interop.routing.tree_conversion import map_tensors

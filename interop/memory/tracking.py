@@ -5,9 +5,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-from interop.core.allocator import Allocator
-from interop.core.buffer import Buffer
-from interop.core.device import Device
+from interop.core.native import Allocator, Buffer, Device
 from interop.memory.adaptors import Adaptor
 
 

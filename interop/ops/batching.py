@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.ops import statics
 from interop.ops.calls import Call, Definition
 from interop.ops.specs import Spec, spec_of

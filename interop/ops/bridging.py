@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from interop.api import asarray, borrow, copy
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError
 from interop.ops import arguments, callees, callers
 from interop.ops.arguments import Outline

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from interop.api import asarray
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import ArgumentTypeError, DTypeError, GradientError, LayoutError
 from interop.ops import statics
 from interop.ops.parameters import Parameters

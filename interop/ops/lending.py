@@ -7,10 +7,8 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from interop.api import borrow, empty
-from interop.core.buffer import Buffer
-from interop.core.device import Device
 from interop.core.host_memory import ask_for_huge_pages
-from interop.core.tensor import Tensor, revoke
+from interop.core.native import Buffer, Device, Tensor, revoke
 from interop.errors import DeviceError, ExchangeError
 from interop.ops.calls import Call
 

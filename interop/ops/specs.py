@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from numbers import Integral, Number
 from typing import Any, final
 
-from interop.core.dtype import DType
+from interop.core.native import DType
 from interop.errors import ArgumentTypeError, LayoutError
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 
 
 class Autograd:

@@ -9,7 +9,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from interop.routing.cloning import SCALARS, Children, Template
-from interop.routing.framework import framework_of
+from interop.routing.native import framework_of
 
 
 class Container(NamedTuple):

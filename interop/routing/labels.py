@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interop.core.tensor import Tensor
-from interop.routing.framework import Framework, framework_of
+from interop.core.native import Tensor
+from interop.routing.native import Framework, framework_of
 
 Elements = Literal["str", "bytes", "dates"]
 

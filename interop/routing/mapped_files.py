@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Protocol
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 
 
 class Reader(Protocol):

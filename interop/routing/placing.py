@@ -3,15 +3,21 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
-from interop.copying.writer import Writer
+from interop.copying.native import Writer
+from interop.core.native import Tensor
 from interop.core.route import Route
-from interop.core.tensor import Tensor
 from interop.errors import ArgumentError, CopyRequiredError, UnsupportedSourceError
-from interop.routing import router
-from interop.routing.framework import Framework, framework_of, mark_copied, needs_grad
-from interop.routing.meta import TensorMeta
-from interop.routing.request import Request, is_placement
-from interop.routing.router import Pending
+from interop.routing import native
+from interop.routing.native import (
+    Framework,
+    Pending,
+    Request,
+    TensorMeta,
+    framework_of,
+    is_placement,
+    mark_copied,
+    needs_grad,
+)
 from interop.routing.shards import (
     Piece,
     Placement,
@@ -51,20 +57,20 @@ class _Replica(NamedTuple):
 
     def deliver(self, request: Request) -> Any:
         request = request.on(self.device).for_own_copy()
-        return router.convert_one(request, None, None, mark_copied(self.filled.result))
+        return native.convert_one(request, None, None, mark_copied(self.filled.result))
 
 
 def reserve(request: Request, meta: TensorMeta) -> Pending | PendingShards:
     """As `router.reserve_result`, but the request's device may be a placement."""
     placement = placement_for(request, request.device_as_given) if request.has_placement else None
     if placement is None:
-        return router.reserve_result(request, meta)
+        return native.reserve_result(request, meta)
     regions: dict[Region, Pending] = {}
     replicas = []
     for region, device in placement.local_regions(meta.shape):
         if region not in regions:
             shard = TensorMeta(shape_of(region), meta.dtype, meta.device)
-            regions[region] = router.reserve_result(request.on(device), shard, as_source=True)
+            regions[region] = native.reserve_result(request.on(device), shard, as_source=True)
         replicas.append(_Replica(regions[region], device))
     return PendingShards(placement, meta.shape, replicas, regions)
 
@@ -166,7 +172,7 @@ class Source:
             first = requests[indices[0]]
             read_once = None
             if len(indices) > 1 and not first.is_explaining:
-                route = self._region(first.for_explaining(), region, router.explain_one)
+                route = self._region(first.for_explaining(), region, native.explain_one)
                 read_once = self._gathered(first, region) if route.copies else None
             for index in indices:
                 if read_once is None:
@@ -196,7 +202,7 @@ class Source:
         if parts and request.forbids_copies:
             raise CopyRequiredError(f"copy=False, but {reason}")
         if request.is_explaining:
-            router.check_reservable(request, self._meta(region))
+            native.check_reservable(request, self._meta(region))
             return Route(bool(parts), reason if parts else "it is empty")
         return step(request.for_own_copy(), None, None, self._gathered(request, region))
 
@@ -206,11 +212,11 @@ class Source:
 
     def _gathered(self, request: Request, region: Region) -> Tensor:
         parts = covering(region, self._nearest_first(request), self._remedy)
-        reserved = router.reserve_result(request, self._meta(region), as_source=True)
+        reserved = native.reserve_result(request, self._meta(region), as_source=True)
         result = reserved.result
         writer = Writer(reserved.stream, saturate=request.saturate, may_overlap=False)
         for part, piece in parts:
-            writer.add(cut(result, region, part), router.prepare_source(request, piece.cut(part)))
+            writer.add(cut(result, region, part), native.prepare_source(request, piece.cut(part)))
         writer.run()
         return mark_copied(result)
 

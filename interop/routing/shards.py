@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import UnsupportedSourceError
 
 Shape = tuple[int, ...]

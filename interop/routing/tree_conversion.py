@@ -3,17 +3,13 @@
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from interop.copying.writer import Writer
-from interop.core.device import Device
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor, view_key
+from interop.copying.native import Writer
+from interop.core.native import Device, DType, Tensor, view_key
 from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
-from interop.routing import labels, router
+from interop.routing import labels, native
 from interop.routing.containers import container_of
-from interop.routing.framework import framework_of, needs_grad
+from interop.routing.native import Pending, Request, framework_of, needs_grad
 from interop.routing.placing import PendingShards, Source, Step, comparable
-from interop.routing.request import Request
-from interop.routing.router import Pending
 from interop.routing.trees import Leaf, Structure, flatten, locate_at, name_of
 
 
@@ -33,7 +29,7 @@ class CopiedTree:
 
     def __init__(self, tree: object, request: Request) -> None:
         leaves, self._structure, self._results, tensors = _for_each_tensor(
-            tree, request, router.convert_or_defer
+            tree, request, native.convert_or_defer
         )
         self._paths = [leaf.path for leaf in leaves]
         self._texts = {i: leaves[i].value for i, view in tensors.items() if view.dtype.is_object}
@@ -139,7 +135,7 @@ def _load(
                 results[index] = _passed(value, request)  # It has gaps, or is ragged.
             elif isinstance(error, UnsupportedSourceError):
                 there = request.on(device_for(request, leaves[index], None))
-                results[index] = router.keep(there, framework, value)
+                results[index] = native.keep(there, framework, value)
             if results[index] is None:
                 locate_at(error, path)
                 raise

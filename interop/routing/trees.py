@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from interop.errors import ArgumentError, ArgumentTypeError, locate
-from interop.routing.columns import split_plain
 from interop.routing.containers import Container, container_of
-from interop.routing.framework import Framework, framework_of
+from interop.routing.native import Framework, framework_of, split_plain
 
 MAX_DEPTH = 100
 MAX_REPEATS = 1 << 16  # Each level of `[x, x]` doubles what must be expanded.

@@ -3,8 +3,7 @@
 import sys
 from typing import Any
 
-from interop.core.objects import elements_of
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor, elements_of
 from interop.transfer.flat import view_frame
 from interop.transfer.pickling import Header, from_host, holds_objects, join, on_host, split
 

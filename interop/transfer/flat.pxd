@@ -1,7 +1,3 @@
-from interop.core.allocator cimport Allocator
-from interop.core.device cimport Device
-from interop.core.dtype cimport DType
-from interop.core.tensor cimport Tensor
-
+from interop.core.native cimport Allocator, Device, DType, Tensor
 
 cpdef Tensor copy_of(Tensor tensor, Allocator allocator, Device device)

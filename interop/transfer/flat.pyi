@@ -1,8 +1,6 @@
 from collections.abc import Sequence
 
-from interop.core.allocator import Allocator
-from interop.core.device import Device
-from interop.core.tensor import Tensor
+from interop.core.native import Allocator, Device, Tensor
 
 def flatten(tensor: Tensor) -> tuple[Tensor, tuple[int, ...]]: ...
 def unflatten(

@@ -1,12 +1,23 @@
 """A tensor as one run of bytes and back, which is how it travels by value."""
 
-from interop.copying.writing cimport duplicate
-from interop.core.dtype cimport as_dtype
-from interop.core.layout cimport Draft, is_dense, is_row_major, parse_dense, start_draft
-from interop.core.tensor cimport LASTING, PACKED, READONLY, dense_bytes, held, new_view
-from interop.core.views cimport as_bytes
+from interop.copying.native cimport duplicate
+from interop.core.native cimport (
+    LASTING,
+    PACKED,
+    READONLY,
+    Draft,
+    as_bytes,
+    as_dtype,
+    dense_bytes,
+    held,
+    is_dense,
+    is_row_major,
+    new_view,
+    parse_dense,
+    start_draft,
+)
 
-from interop.api.functions import source_view
+from interop.api.native import source_view
 from interop.errors import ExchangeError
 
 

@@ -15,9 +15,8 @@ from multiprocessing.reduction import ForkingPickler
 from types import CodeType, FrameType
 from typing import Any
 
-from interop.core.allocator import Allocator
 from interop.core.host_memory import trim_caches
-from interop.core.tensor import Tensor
+from interop.core.native import Allocator, Tensor
 from interop.probes import multiprocessing_queues
 from interop.transfer import channels, shared_memory, worker_exit
 from interop.transfer.channels import Channel

@@ -4,10 +4,7 @@ import copy
 from pickle import PickleBuffer
 from typing import Any
 
-from interop.core.device import as_device
-from interop.core.dtype import as_dtype
-from interop.core.objects import elements_of, from_elements
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor, as_device, as_dtype, elements_of, from_elements
 from interop.errors import DeviceError, ExchangeError
 from interop.transfer.flat import copy_of, flatten, unflatten, view_frame
 

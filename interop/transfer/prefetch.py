@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from interop.api.annotations import OneTensor, ResultOptions, Tree
-from interop.core.allocator import Allocator
+from interop.core.native import Allocator
 from interop.errors import ArgumentError, ArgumentTypeError
-from interop.routing.request import Request, request_ahead
+from interop.routing.native import Request, request_ahead
 from interop.transfer.positions import Position, getter_of
 from interop.transfer.read_ahead import Pass, Settings
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
 
-    from interop.core.tensor import Tensor
+    from interop.core.native import Tensor
 
 
 T_co = TypeVar("T_co", covariant=True)

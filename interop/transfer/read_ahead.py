@@ -21,16 +21,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
 
-from interop.core.device import Device
+from interop.core.native import Device
 from interop.errors import ExchangeError
-from interop.routing.request import Request
+from interop.routing.native import Request
 from interop.routing.tree_conversion import CopiedTree
 from interop.transfer.positions import Position, getter_of, position_from
 from interop.transfer.random_draws import DrawWatch
 from interop.transfer.thread_state import Mode, current_modes
 
 if TYPE_CHECKING:
-    from interop.backends.cuda.streams import Event
+    from interop.backends.cuda.native import Event
 
 _POLL_SECONDS = 5e-4
 _SIGNAL_SECONDS = 0.1  # A signal that another thread takes does not wake a waiting one.
@@ -52,7 +52,7 @@ class Settings:
         self.process = os.getpid()
         self.streams: Any = lambda: contextlib.nullcontext(itertools.repeat(None))
         if self.gpu is not None:
-            from interop.backends.cuda.side_streams import side_streams
+            from interop.backends.cuda.native import side_streams
 
             # An item is handed over by waiting for its stream, so later items need other streams.
             self.streams = side_streams(self.gpu.index, depth + 1)
@@ -152,7 +152,7 @@ class Pass:
         try:
             result = item.deliver(settings.delivery)
             if (gpu := settings.gpu) is not None:
-                from interop.backends.cuda.side_streams import progress_of
+                from interop.backends.cuda.native import progress_of
 
                 stream = settings.delivery.target.current_stream(gpu)
                 worker.progress[self._taken] = progress_of(stream, gpu.index)

@@ -4,8 +4,7 @@ import os
 import threading
 from importlib import import_module
 
-from interop.core.allocator import declare_allocator
-from interop.core.methods import declare_serializer
+from interop.core.native import declare_allocator, declare_serializer
 
 _PICKLING, _HANDLES = "interop.transfer.pickling", "interop.transfer.handles"
 

@@ -1,10 +1,8 @@
 from collections.abc import Callable
 from typing import Any, final
 
-from interop.core.allocator import Allocator
-from interop.core.tensor import Tensor
-from interop.routing.framework import Framework
-from interop.routing.request import Request
+from interop.core.native import Allocator, Tensor
+from interop.routing.native import Framework, Request
 
 @final
 class Mapping:

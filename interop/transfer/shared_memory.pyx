@@ -13,18 +13,30 @@ cimport cython
 from libc.errno cimport EFBIG, EMFILE, ENOMEM, ENOSPC, ESTALE, errno
 from libc.stdint cimport int64_t, uint64_t
 
-from interop.core.allocator cimport Allocator
-from interop.core.backend cimport is_host_visible, wait_for_host
-from interop.core.buffer cimport Buffer, new_buffer
-from interop.core.device cimport CPU, Device
-from interop.core.dtype cimport DType, as_dtype
-from interop.core.layout cimport Draft, Span, parse_axes, parse_dense, start_draft
-from interop.core.tensor cimport LASTING, Tensor, live, over_memory, span_of
-from interop.dlpack.importing cimport claim
-from interop.routing.framework cimport Framework, tensors
-from interop.routing.request cimport Request, new_request
-from interop.routing.router cimport convert_one
 cimport interop.transfer.arena as arena
+from interop.core.native cimport (
+    CPU,
+    LASTING,
+    Allocator,
+    Buffer,
+    Device,
+    Draft,
+    DType,
+    Span,
+    Tensor,
+    as_dtype,
+    is_host_visible,
+    live,
+    new_buffer,
+    over_memory,
+    parse_axes,
+    parse_dense,
+    span_of,
+    start_draft,
+    wait_for_host,
+)
+from interop.dlpack.native cimport claim
+from interop.routing.native cimport Framework, Request, convert_one, new_request, tensors
 from interop.transfer.arena cimport Chunk, Handle, kHeaderBytes
 from interop.transfer.flat cimport copy_of
 
@@ -253,7 +265,9 @@ def share_tensor(Request request not None, Framework source not None, obj, Tenso
         raise DeviceError(f"share takes host memory, but this tensor is on {tensor.device}; pass "
                           "dtype= for a copy on the host, or send it as it is, which copies it")
     if not is_on_host or request.dtype_for(tensor.dtype) is not tensor.dtype:
-        return convert_one(request.on("cpu").for_gathering(), source, obj, tensor)
+        request = request.on("cpu")
+        request.copy = True
+        return convert_one(request, source, obj, tensor)
     if tensor.dtype.is_object or (not tensor.flags & ~LASTING
                                   and mapping_under(tensor) is not None):
         return convert_one(request, source, obj, tensor)

@@ -192,8 +192,8 @@ ERRORS = {
 }
 # As version 0.2.0 wrote them. tests/transfer/golden has the tensors.
 PICKLES = {
-    b"cinterop.core.dtype\nas_dtype\n(Vint8\ntR.": DType("int8"),
-    b"cinterop.core.device\nas_device\n(Vcuda:1\ntR.": Device("cuda:1"),
+    b"cinterop.core.native\nas_dtype\n(Vint8\ntR.": DType("int8"),
+    b"cinterop.core.native\nas_device\n(Vcuda:1\ntR.": Device("cuda:1"),
     b"ccopy_reg\n_reconstructor\n(cinterop.core.route\nRoute\nc__builtin__\nobject\nNtR"
     b"(lI01\naVwhy\nab.": interop.Route(True, "why"),
     b"ccopy_reg\n_reconstructor\n(cinterop.core.resource\nResourceHandle\nc__builtin__\nobject\nNtR"

@@ -1,7 +1,7 @@
 import pytest
 
 import interop
-from interop.backends.cpu.engine import num_threads
+from interop.backends.cpu.native import num_threads
 from interop.checkpoint import cutting, reading, writing
 from tests.checkpoint import servers
 

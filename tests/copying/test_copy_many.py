@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import interop
-from interop.backends.cpu.engine import num_threads
+from interop.backends.cpu.native import num_threads
 from interop.errors import ArgumentError, ArgumentTypeError, DeviceError, ExchangeError
 from tests.batches import INTERLEAVED, random_views
 
@@ -157,7 +157,7 @@ def freed():
 
 
 def on_vulkan():
-    buffer = interop.Buffer.wrap(4096, 16, device=interop.core.device.device_from_dlpack(7, 0))
+    buffer = interop.Buffer.wrap(4096, 16, device=interop.core.native.device_from_dlpack(7, 0))
     return interop.Tensor.from_buffer(buffer, "float32", [4])
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import interop
-from interop.api.functions import source_view
+from interop.api.native import source_view
 from interop.errors import CopyRequiredError, DTypeError, LayoutError, ReadOnlyError
 from interop.formats import from_tensor_proto, tflite, to_tensor_proto
 from interop.memory import Statistics, use

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 import interop
 from interop import checkpoint, errors
-from interop.backends.cpu.engine import num_threads
+from interop.backends.cpu.native import num_threads
 from interop.backends.cuda import ring
 from interop.checkpoint import joint_saving
 from tests.checkpoint.servers import Server

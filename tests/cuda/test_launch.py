@@ -12,7 +12,7 @@ from cuda.bindings.driver import CUresult
 
 import interop
 from interop.backends.cuda.kernels import compiler, launch, loader
-from interop.routing.framework import framework_of
+from interop.routing.native import framework_of
 from tests import cudasim
 from tests.cuda import support
 

@@ -9,7 +9,7 @@ from cuda.bindings import driver
 
 import interop
 from interop.backends.cuda.driver import check
-from interop.routing.framework import Framework, declare_framework
+from interop.routing.native import Framework, declare_framework
 from tests.cuda import support
 
 

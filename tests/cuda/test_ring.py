@@ -16,7 +16,7 @@ PIECES = [slice(start, min(start + 256, SIZE)) for start in range(0, SIZE, 256)]
 
 
 def run_ring(*arguments):
-    from interop.backends.cuda.staging import run_ring  # It needs a device.
+    from interop.backends.cuda.native import run_ring  # It needs a device.
 
     run_ring(*arguments)
 

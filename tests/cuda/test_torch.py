@@ -193,6 +193,13 @@ def test_torch_can_use_the_memory_of_a_large_result_that_was_dropped():
     assert torch.empty(size, dtype=torch.uint8, device="cuda").nbytes == size
 
 
+@pytest.mark.parametrize("create", [interop.empty, interop.zeros])
+def test_a_tensor_like_torchs_is_torchs_own(create):
+    like, before = torch.zeros(1, device="cuda"), torch.cuda.memory_allocated()
+    result = create(4096, "uint8", like=like)
+    assert torch.cuda.memory_allocated() == before + 4096 and result.untyped_storage().resizable()
+
+
 def on_gpu(values, **options):
     return interop.asarray(values, device="cuda", **options)
 

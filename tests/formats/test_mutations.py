@@ -6,7 +6,7 @@ import pytest
 from google.protobuf.message import DecodeError
 
 from interop.formats import FormatError, schema
-from interop.formats.fields import Message
+from interop.formats.native import Message
 from tests.formats import decoders
 from tests.formats.support import ENCODINGS, varint
 

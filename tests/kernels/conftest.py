@@ -1,19 +1,19 @@
 import pytest
 
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 
 
 @pytest.fixture(autouse=True)
 def restored_engine():
     """Three threads on any machine, so that large copies are always shared out."""
-    threads, instructions, tuning = engine.num_threads(), engine.instruction_set(), engine.tuning()
-    engine.set_num_threads(3)
+    threads, instructions, tuning = native.num_threads(), native.instruction_set(), native.tuning()
+    native.set_num_threads(3)
     yield
-    engine.set_num_threads(threads)
-    engine.select_instruction_set(instructions)
-    engine.select_tuning(tuning)
+    native.set_num_threads(threads)
+    native.select_instruction_set(instructions)
+    native.select_tuning(tuning)
 
 
-@pytest.fixture(params=engine.tunings())
+@pytest.fixture(params=native.tunings())
 def each_tuning(request, restored_engine):
-    engine.select_tuning(request.param)
+    native.select_tuning(request.param)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import strategies as st
 
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -17,8 +17,8 @@ _NOISE = np.random.default_rng(0).integers(0, 256, 1_000_003, np.uint8)
 
 
 def each_instruction_set():
-    for name in engine.instruction_sets():
-        engine.select_instruction_set(name)
+    for name in native.instruction_sets():
+        native.select_instruction_set(name)
         yield name
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import interop
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from tests.kernels.support import Layout, each_instruction_set, fenced, layouts, noise, shapes
 from tests.support import assert_same, numpy_dtype
 
@@ -59,7 +59,7 @@ def test_random_copies_match_numpy(size):
     @settings(max_examples=examples)
     @given(st.data(), PAIRS, st.sampled_from([0, 16, 1, 37]), st.booleans())
     def check(data, pair, offset, at_end):
-        engine.select_tuning(data.draw(st.sampled_from(engine.tunings())))
+        native.select_tuning(data.draw(st.sampled_from(native.tunings())))
         src_dtype, dst_dtype = map(numpy_dtype, pair)
         width = src_dtype.itemsize + dst_dtype.itemsize
         shape = data.draw(shapes(least / width, most / width))

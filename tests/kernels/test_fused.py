@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import interop
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from tests.fused import check_random_copies, decoded, host_memory
 from tests.kernels.support import each_instruction_set, fenced, noise
 
@@ -95,7 +95,7 @@ def test_blocks_meet_scales_of_every_size(source, block):
 
 @pytest.mark.parametrize("lead", [0, 4, 16])
 def test_copies_large_enough_to_bypass_the_cache(lead):
-    engine.select_tuning("general")
+    native.select_tuning("general")
     table, rows = noise(64 * 1100).reshape(64, 1100), noise(6500).astype(np.int64) % 64
     memory = fenced(6500 * 1100 * 4 + lead, at_end=False)
     dst = memory[lead:].view(np.float32).reshape(6500, 1100)

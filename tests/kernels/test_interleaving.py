@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import interop
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from tests.support import aligned, assert_same
 
 
-@pytest.fixture(autouse=True, params=engine.instruction_sets())
+@pytest.fixture(autouse=True, params=native.instruction_sets())
 def each_set(request, restored_engine):
-    engine.select_instruction_set(request.param)
+    native.select_instruction_set(request.param)
 
 
 def noise(rng, shape, dtype):
@@ -42,7 +42,7 @@ def test_columns_that_are_cast_strided_or_adjacent_to_each_other():
 @pytest.mark.parametrize("widths", [(1,) * 5, (3, 1, 4)], ids=["columns", "blocks"])
 def test_results_large_enough_to_stream_between_guards(widths):
     rng, rows = np.random.default_rng(0), 300_007
-    engine.select_tuning("general")  # It streams the soonest.
+    native.select_tuning("general")  # It streams the soonest.
     items = [noise(rng, (rows, width), "u4") for width in widths]
     wanted = np.concatenate(items, 1)
     memory = aligned(np.zeros(wanted.size + 64, "u4"), 4)

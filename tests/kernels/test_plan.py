@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from interop.backends.cpu.engine import describe_plan
+from interop.backends.cpu.native import describe_plan
 
 
 def floats(*shape):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import interop
-from interop.backends.cpu import engine
+from interop.backends.cpu import native
 from tests.support import run_script
 
 PRELUDE = """
@@ -55,13 +55,13 @@ def test_the_default_follows_affinity():
 @pytest.mark.parametrize(("value", "limit"), [("1", 1), ("1,4", 1), ("1x", 999), ("0", 999)])
 def test_the_default_follows_omp_num_threads(value, limit):
     run_script(f"""{PRELUDE}
-        from interop.backends.cpu import engine
+        from interop.backends.cpu import native
 
         os.environ.pop("OMP_NUM_THREADS", None)
-        cores = engine.num_threads()
+        cores = native.num_threads()
         os.environ["OMP_NUM_THREADS"] = "{value}"
         if (child := os.fork()) == 0:  # A child works out its default afresh.
-            os._exit(engine.num_threads() != min(cores, {limit}))
+            os._exit(native.num_threads() != min(cores, {limit}))
         assert os.waitpid(child, 0)[1] == 0
     """)
 
@@ -156,11 +156,11 @@ def test_small_zeros_keep_the_gil():
 def test_a_bad_thread_count_is_refused(count):
     with pytest.raises(interop.InteropError):
         interop.set_num_threads(count)
-    assert engine.num_threads() == 3
+    assert native.num_threads() == 3
 
 
 def test_the_best_instruction_set_is_the_default():
-    assert engine.instruction_set() == engine.instruction_sets()[0]
-    assert engine.instruction_sets()[-1] == "baseline"
+    assert native.instruction_set() == native.instruction_sets()[0]
+    assert native.instruction_sets()[-1] == "baseline"
     with pytest.raises(interop.InteropError, match="baseline, not 'mmx'"):
-        engine.select_instruction_set("mmx")
+        native.select_instruction_set("mmx")

@@ -3,7 +3,7 @@
 import numpy as np
 
 import interop
-from interop.core.dtype import all_dtypes, as_dtype
+from interop.core.native import all_dtypes, as_dtype
 from interop.core.resource import ResourceHandle
 
 OBJECTS = ("string", "variant", "resource")

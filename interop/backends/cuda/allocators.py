@@ -5,9 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from interop.backends.cuda import driver
-from interop.core.allocator import Allocator
-from interop.core.buffer import Buffer
-from interop.core.device import Device
+from interop.core.native import Allocator, Buffer, Device
 from interop.errors import DeviceError, MissingFrameworkError
 
 
@@ -30,7 +28,7 @@ class _OverCuda(Allocator):
 
     def acquire(self, nbytes: int, device: Device, stream: object, label: str) -> Buffer:
         # A device has been resolved, so CUDA has started and this can be imported.
-        from interop.backends.cuda.allocation import allocate
+        from interop.backends.cuda.native import allocate
 
         return allocate(nbytes, device, stream, self.take if nbytes else None)
 

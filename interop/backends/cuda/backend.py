@@ -1,13 +1,13 @@
 """The way into the CUDA backend. Unlike the rest, it can be imported with no CUDA installed."""
 
 from interop.backends.cuda import driver
-from interop.core.backend import Backend
+from interop.core.native import Backend
 
 
 def load() -> Backend:
     driver.start()
-    from interop.backends.cuda import context, engine, streams
+    from interop.backends.cuda import context, native
 
     context.connect()
-    streams.connect()
-    return engine.BACKEND
+    native.connect()
+    return native.BACKEND

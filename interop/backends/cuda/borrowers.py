@@ -8,9 +8,7 @@ event for the whole device would say the same, but would end any graph capture o
 from collections.abc import Sequence
 from typing import Protocol
 
-from interop.backends.cuda import driver, torch_streams
-from interop.backends.cuda.streams import lasting_stream
-from interop.core.device import Device
+from interop.core.native import Device
 
 
 class Fence(Protocol):
@@ -26,31 +24,3 @@ class Borrower(Protocol):
 
     def fences(self, device: Device) -> Sequence[Fence] | None:
         """The end of the work that it has queued on memory there. None during a capture."""
-
-
-class _Torch:
-    """`record_stream` and `non_blocking=True` tell only torch's allocators, so any of its streams
-    may be reading our memory."""
-
-    hides_streams = False
-
-    def has_started(self) -> bool:
-        return torch_streams.started_torch() is not None
-
-    def fences(self, device: Device) -> Sequence[Fence] | None:
-        ordinals = [device.index] if device.type == "cuda" else driver.active_ordinals()
-        events = []
-        for ordinal in ordinals:
-            for handle in (0, *torch_streams.pooled_handles(ordinal)):
-                # Another thread may start a capture at any moment. Asking whether the stream is
-                # idle would then spoil it, but an event that is never asked about does not.
-                stream = lasting_stream(handle, ordinal)
-                if stream.is_blocked():
-                    return None
-                events.append(stream.record())
-                if stream.is_blocked():
-                    return None
-        return events
-
-
-TORCH = _Torch()

@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from interop.backends.cuda.borrowers import Borrower, Fence
-from interop.core.device import Device
+from interop.core.native import Device
 
 # Asking a framework takes a call for each of its streams, or a computation. So it is asked once
 # for this many buffers, or bytes.

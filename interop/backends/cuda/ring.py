@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from interop.backends.cuda.streams import Event
-from interop.core.buffer import Buffer
+from interop.backends.cuda.borrowers import Fence
+from interop.core.native import Buffer
 
 CHUNK_BYTES = 4 << 20
 CHUNKS = 8
@@ -14,7 +14,7 @@ CHUNKS = 8
 @dataclass(slots=True, eq=False)
 class Chunk:
     buffer: Buffer
-    busy_until: Event | None = None
+    busy_until: Fence | None = None
 
     def is_idle(self) -> bool:
         return self.busy_until is None or self.busy_until.is_done()

@@ -7,13 +7,10 @@ from typing import Literal, SupportsIndex
 import numpy as np
 
 from interop.api import copy, empty
-from interop.api.functions import source_view
-from interop.core.buffer import Buffer
-from interop.core.dtype import as_dtype
-from interop.core.objects import adopt_list, elements_of
-from interop.core.tensor import Tensor
+from interop.api.native import source_view
+from interop.core.native import Buffer, Tensor, adopt_list, as_dtype, elements_of
 from interop.errors import ArgumentError, DTypeError, FormatError, LayoutError, LimitError
-from interop.formats import raw, wire
+from interop.formats import native, raw
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
 from interop.formats.tflite.resources import resource_handle, resource_id
 from interop.formats.type_numbers import TfLiteType
@@ -181,14 +178,14 @@ def _write_strings(tensor: Tensor) -> Buffer:
     check_string_size(tensor.size)
     strings = elements_of(tensor)
     buffer = raw.allocate(check_string_size(len(strings), sum(map(len, strings))))
-    wire.write_offset_table(buffer, strings)
+    native.write_offset_table(buffer, strings)
     return buffer
 
 
 def _read_strings(data: memoryview, count: int, budget: Budget) -> list[bytes]:
-    stored, payload_size = wire.measure_offset_table(data)
+    stored, payload_size = native.measure_offset_table(data)
     if stored != count:
         raise FormatError(f"the bytes hold {stored:,} strings, but the shape has {count:,}")
     budget.charge_elements(count)
     budget.charge_bytes(payload_size)
-    return wire.read_offset_table(data, count)
+    return native.read_offset_table(data, count)

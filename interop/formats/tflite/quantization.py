@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from interop.api import asarray
-from interop.api.functions import values_of
-from interop.core.dtype import as_dtype
-from interop.core.tensor import Tensor
+from interop.api.native import values_of
+from interop.core.native import Tensor, as_dtype
 from interop.errors import ArgumentTypeError, DTypeError, LayoutError
 
 

@@ -8,12 +8,9 @@ import ml_dtypes
 import numpy as np
 
 from interop.api import asarray, copy, empty
-from interop.api.functions import source_view
-from interop.copying.checks import check_cast, check_repack
-from interop.core.buffer import Buffer
-from interop.core.dtype import DType
-from interop.core.objects import elements_of
-from interop.core.tensor import Tensor
+from interop.api.native import source_view
+from interop.copying.native import check_cast, check_repack
+from interop.core.native import Buffer, DType, Tensor, elements_of
 from interop.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -26,7 +23,7 @@ from interop.errors import (
 from interop.formats import raw
 from interop.formats.tflite.memory import check_dims, check_string_size, unpacked_copy
 from interop.formats.tflite.slots import Slot, read_slots
-from interop.routing.framework import mark_readonly
+from interop.routing.native import mark_readonly
 
 
 class _Export:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from interop.core.dtype import DType
+from interop.core.native import DType
 from interop.errors import DTypeError
 from interop.formats.tflite.quantization import Quantization
 from interop.formats.type_numbers import TfLiteType

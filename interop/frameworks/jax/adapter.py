@@ -7,20 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from interop.core.backend import resolved
-from interop.core.device import Device
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.core.native import Device, DType, Tensor, resolved
 from interop.errors import CopyRequiredError, DeviceError, DTypeError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.jax import memory, sharding
 from interop.frameworks.jax.arrays import placed, weakly_typed
-from interop.frameworks.numpy.adapter import ADAPTER as NUMPY
-from interop.frameworks.numpy.adapter import read_array
+from interop.frameworks.numpy.native import ADAPTER as NUMPY
+from interop.frameworks.numpy.native import read_array
 from interop.frameworks.versions import release
-from interop.routing.exports import Exports
-from interop.routing.framework import Framework, is_copy, mark_copied
-from interop.routing.meta import TensorMeta
+from interop.routing.native import Exports, Framework, TensorMeta, is_copy, mark_copied
 from interop.routing.shards import Placement, Sharded, not_one_tensor
 
 # Looked up once, since every read needs them.

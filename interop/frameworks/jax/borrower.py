@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from interop.core.device import Device
+from interop.core.native import Device
 from interop.frameworks.jax import memory
 
 
@@ -21,7 +21,7 @@ class _Result(NamedTuple):
 
 def _gpus() -> list[Any]:
     try:
-        return jax.local_devices(backend="cuda")
+        return list(jax.local_devices(backend="cuda"))
     except RuntimeError:  # It has no CUDA plug-in.
         return []
 

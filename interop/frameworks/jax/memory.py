@@ -9,12 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from interop.core.backend import resolved
-from interop.core.buffer import Buffer
-from interop.core.device import Device
-from interop.core.dtype import DType
 from interop.core.host_memory import ask_for_huge_pages
-from interop.core.tensor import Tensor
+from interop.core.native import Buffer, Device, DType, Tensor, resolved
 from interop.frameworks.versions import release
 from interop.probes import jax_mesh_settings
 

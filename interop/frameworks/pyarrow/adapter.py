@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from interop.core.device import Device
-from interop.core.dtype import DType, as_dtype
-from interop.core.objects import adopt_list, elements_of
-from interop.core.tensor import Tensor
+from interop.core.native import Device, DType, Tensor, adopt_list, as_dtype, elements_of
 from interop.errors import LayoutError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
-from interop.frameworks.numpy.adapter import ADAPTER as NUMPY
-from interop.frameworks.numpy.adapter import read_array
-from interop.routing.exports import Exports
-from interop.routing.framework import Framework, mark_copied, mark_immutable, mark_readonly
-from interop.routing.meta import TensorMeta
+from interop.frameworks.numpy.native import ADAPTER as NUMPY
+from interop.frameworks.numpy.native import read_array
+from interop.routing.native import (
+    Exports,
+    Framework,
+    TensorMeta,
+    mark_copied,
+    mark_immutable,
+    mark_readonly,
+)
 
 _SMALLEST_CHUNK_BYTES = 32 << 10  # Smaller ones are quicker combined than read one by one.
 _EXPORTS = Exports()

@@ -1,4 +1,4 @@
-"""Public ways to ask torch what `autograd.pyx` asks its private names, for when a probe fails."""
+"""Public ways to ask torch what `autograd.pxi` asks its private names, for when a probe fails."""
 
 import contextlib
 import sys

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import UnsupportedSourceError
 from interop.routing.autograd import Autograd
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.errors import ArgumentError, GradientError
 from interop.ops import arguments
 from interop.ops.arguments import Outline

@@ -9,8 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from interop.api import convert
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.core.native import DType, Tensor
 from interop.errors import GradientError
 from interop.ops import arguments, statics
 from interop.ops.arguments import Outline

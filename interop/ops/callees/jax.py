@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.ops import arguments, statics
 from interop.ops.arguments import Outline
 from interop.ops.callees.callee import Callee, Described, Flat, Orders

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from interop.api import convert
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.ops import arguments
 from interop.ops.arguments import Outline
 from interop.ops.callees.callee import Callee, Described, Flat

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from interop.core.tensor import Tensor
+from interop.core.native import Tensor
 from interop.ops import arguments
 from interop.ops.arguments import Outline
 from interop.ops.callees.callee import Callee, Described, Flat, Orders

@@ -10,10 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from interop.api import asarray, convert, empty, from_dlpack
-from interop.core.buffer import Buffer
-from interop.core.device import Device
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.core.native import Buffer, Device, DType, Tensor
 from interop.errors import DTypeError, UnsupportedSourceError
 from interop.ops import lending, statics
 from interop.ops.callers import eager
@@ -110,7 +107,7 @@ def _callback(call: Call, types: list[Any]) -> Callable[..., Any]:
 
 
 def _enter_xla_stream(stack: ExitStack, device: Device, handle: int) -> Any:
-    from interop.backends.cuda.streams import lasting_stream
+    from interop.backends.cuda.native import lasting_stream
 
     stream = lending.enter_stream(stack, device, handle)
     # XLA keeps its streams. For one that may be destroyed, we would wait for the whole device.

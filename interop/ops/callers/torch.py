@@ -13,8 +13,7 @@ import torch
 from torch.autograd import forward_ad
 
 from interop.api import asarray, convert, empty
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.core.native import DType, Tensor
 from interop.errors import DeviceError, DTypeError, GradientError, UnsupportedSourceError
 from interop.ops import lending, registry
 from interop.ops.batching import mapped

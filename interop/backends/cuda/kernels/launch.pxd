@@ -1,8 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libcpp.vector cimport vector
 
-from interop.copying.batching cimport Batch
-from interop.copying.fusing cimport FusedBatch
+from interop.copying.native cimport Batch, FusedBatch
 from interop.core.kernel_abi cimport CopyPlan
 
 

@@ -1,5 +1,4 @@
-from interop.core.dtype import DType
-from interop.core.tensor import Tensor
+from interop.core.native import DType, Tensor
 
 def scratch_bytes(dst: Tensor, src: Tensor) -> int: ...
 def launch_copy(

@@ -11,9 +11,8 @@ from libcpp.vector cimport vector
 
 from interop.backends.cuda.context cimport Scope, enter, leave
 from interop.copying.planning cimport plan_copy
-from interop.core.dtype cimport DType
 from interop.core.kernel_abi cimport Conversion, CopyPlan, may_overlap, size_of, split_through
-from interop.core.tensor cimport Tensor
+from interop.core.native cimport DType, Tensor
 
 from interop.backends.cuda.driver import address_of, check
 from interop.backends.cuda.kernels import loader

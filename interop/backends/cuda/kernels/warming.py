@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from interop.backends.cpu.engine import num_threads
+from interop.backends.cpu.native import num_threads
 from interop.backends.cuda import driver
 from interop.backends.cuda.kernels import cache, compiler, launch, loader
-from interop.core.dtype import DType
+from interop.core.native import DType
 from interop.errors import DeviceError
 
 

@@ -1,5 +1,0 @@
-from interop.core.kernel_abi cimport CopyPlan
-
-
-# For other backends: the engine and its thread pool are linked into this module alone.
-cdef int run_plan(const CopyPlan* plan) except -1

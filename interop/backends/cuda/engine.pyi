@@ -1,3 +1,0 @@
-from interop.core.backend import Backend
-
-BACKEND: Backend

@@ -1,3 +1,0 @@
-from interop.core.tensor import Tensor
-
-def find_overlaps(written: list[Tensor], read: list[Tensor]) -> list[bool]: ...

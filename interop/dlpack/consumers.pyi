@@ -1,3 +1,0 @@
-from collections.abc import Callable
-
-def declare_borrower(package: str, load: Callable[[], object]) -> None: ...

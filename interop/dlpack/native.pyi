@@ -1,0 +1,5 @@
+from collections.abc import Callable
+
+# consumers.pxi
+
+def declare_borrower(package: str, load: Callable[[], object]) -> None: ...

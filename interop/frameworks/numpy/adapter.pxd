@@ -1,1 +1,0 @@
-cdef bint copy_small_array(object dst, object src, bint saturate) except -1

@@ -1,3 +1,0 @@
-from interop.routing.framework import Framework
-
-ADAPTER: Framework

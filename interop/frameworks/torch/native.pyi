@@ -1,0 +1,5 @@
+from interop.routing.native import Framework
+
+# adapter.pxi
+
+ADAPTER: Framework
