@@ -34,7 +34,7 @@ test-host: build
 
 # The simulated driver must be loaded before any real one, so these get a process of their own.
 test-cuda: build $(INSTALLED)/cuda-frameworks
-	$(CUDA_PY) -m pytest -n 2 tests/cuda tests/cudasim
+	$(CUDA_PY) -m pytest -n 2 tests/backends/cuda tests/cudasim
 
 # The frameworks' tests as if every private name had gone, without the two files that take longest.
 test-fallbacks: build
@@ -42,12 +42,12 @@ test-fallbacks: build
 		$(addprefix --ignore tests/frameworks/test_,matrix.py leaks.py)
 
 test-models: build $(INSTALLED)/models $(INSTALLED)/cuda-frameworks
-	$(CUDA_PY) -m pytest tests/cuda/resnet.py
+	$(CUDA_PY) -m pytest tests/backends/cuda/resnet.py
 	$(PY) -m pytest tests/checkpoint/libraries.py tests/checkpoint/models.py \
 		tests/checkpoint/runs.py tests/sharding/examples.py
 
 test-kernels-sanitized: build
-	$(PY) -m tests.cuda_kernels.sanitized
+	$(PY) -m tests.backends.cuda_kernels.sanitized
 
 # The wheel is built from the sdist. auditwheel gives it the oldest tag that this system allows.
 wheel: $(INSTALLED)/wheel
@@ -76,10 +76,10 @@ SANITIZED = -DCMAKE_CXX_FLAGS="-O1 -g1 -fno-sanitize-recover=all -fsanitize=$(1)
 ASAN := address,undefined
 
 sanitize: sanitize-suite sanitize-kernels test-kernels-sanitized $(INSTALLED)/cuda-frameworks
-	FRAMEWORKS=$(CUDA_VENV) tools/sanitize.sh -n 2 tests/cuda
+	FRAMEWORKS=$(CUDA_VENV) tools/sanitize.sh -n 2 tests/backends/cuda
 
 # Without the tests that mostly run others' code, and those that measure resident memory.
-SUITE ?= tests --ignore tests/cuda_kernels -k "not (test_matrix or test_docs or test_types or test_leaks or test_soak)"
+SUITE ?= tests --ignore tests/backends/cuda_kernels -k "not (test_matrix or test_docs or test_types or test_leaks or test_soak)"
 
 sanitize-build: $(INSTALLED)/test
 	tools/sanitize.sh

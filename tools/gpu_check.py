@@ -34,20 +34,24 @@ STEPS += ("memcheck", "racecheck")
 VERSIONS = re.compile(r"cupy|cuda.bindings|nvidia.cuda.nvrtc|torch$|jax|numpy$|cython$", re.I)
 # Packages that bundle dlpack.h.
 HEADER_HOMES = ("tvm_ffi", "torch", "pyarrow", "cuda", "tensorflow", "jaxlib")
-DRIVER = ("tests/cuda/test_driver.py",)
-FAMILIES = "tests/cuda/test_kernel_families.py"
-LAYOUTS = "tests/cuda/test_kernels.py"
-FUSED = "tests/cuda/test_fused.py"
+DRIVER = ("tests/backends/cuda/test_driver.py",)
+FAMILIES = "tests/backends/cuda/test_kernel_families.py"
+LAYOUTS = "tests/backends/cuda/test_kernels.py"
+FUSED = "tests/backends/cuda/test_fused.py"
 VALUES = (
-    *(FAMILIES, LAYOUTS, "tests/cuda/test_kernel_casts.py"),
+    *(FAMILIES, LAYOUTS, "tests/backends/cuda/test_kernel_casts.py"),
     *(
-        "tests/cuda/test_backend.py",
-        "tests/cuda/test_batches.py",
-        "tests/cuda/test_checkpoint.py",
+        "tests/backends/cuda/test_backend.py",
+        "tests/backends/cuda/test_batches.py",
+        "tests/backends/cuda/test_checkpoint.py",
         FUSED,
     ),
 )
-FRAMEWORKS = ("tests/cuda/test_torch.py", "tests/cuda/test_jax.py", "tests/cuda/test_ops.py")
+FRAMEWORKS = (
+    "tests/backends/cuda/test_torch.py",
+    "tests/backends/cuda/test_jax.py",
+    "tests/backends/cuda/test_ops.py",
+)
 MEMCHECKED = (
     *(FAMILIES, f"{LAYOUTS}::test_layout", f"{LAYOUTS}::test_every_pair_of_alignments"),
     f"{FUSED}::test_random_copies",
@@ -199,7 +203,12 @@ def pytest_command(results: Path, workers: int, test_seconds: int) -> list[str]:
     return [
         *(sys.executable, "-m", "pytest", "-q", "--tb=short", "--no-summary"),
         *("-p", "xdist.plugin", f"-n{workers}", "--max-worker-restart=100", "--maxschedchunk=4"),
-        *("-p", "tests.cuda.isolation", f"--results={results}", f"--test-seconds={test_seconds}"),
+        *(
+            "-p",
+            "tests.backends.cuda.isolation",
+            f"--results={results}",
+            f"--test-seconds={test_seconds}",
+        ),
         "--continue-on-collection-errors",
     ]
 
@@ -233,7 +242,7 @@ def plan(options: argparse.Namespace, stage: Path) -> list[Step]:
         tests("driver", 1, *DRIVER),
         tests("values", 4, *VALUES),
         tests("frameworks", 3, *FRAMEWORKS),
-        tests("behaviour", 4, "tests/cuda", *(f"--ignore={file}" for file in earlier)),
+        tests("behaviour", 4, "tests/backends/cuda", *(f"--ignore={file}" for file in earlier)),
         Step("demo", script(DEMO, "--require-gpu", *model), 2),
         Step("benchmarks", script("from benchmarks.gpu_copy import main; main()"), 4),
         sanitized("memcheck", MEMCHECKED),

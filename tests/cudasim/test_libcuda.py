@@ -1,4 +1,4 @@
-"""The driver double fails where a GPU only might. What both must do is in tests/cuda."""
+"""The driver double fails where a GPU only might. What both must do is in tests/backends/cuda."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ from cuda.bindings.driver import CUresult
 
 from interop.backends.cuda.driver import check
 from tests import cudasim
-from tests.cuda.support import fill, filled, new_stream, read, with_device
+from tests.backends.cuda.support import fill, filled, new_stream, read, with_device
 from tests.cudasim import device
 from tests.support import try_python
 
