@@ -441,6 +441,7 @@ def refuse_tracked(Framework source not None, obj, str receiver):
     if source.autograd.is_tracked(obj):
         raise UnsupportedSourceError(
             f"this {source.name} tensor requires grad, and no gradient flows through {receiver}; "
+            "to keep the gradient, use interop.bridge or interop.custom_op, and to drop it, "
             f"{source.autograd.advice}")
 
 

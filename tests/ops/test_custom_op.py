@@ -246,6 +246,8 @@ def test_a_mistake_is_named(call, error, message):
 @pytest.mark.parametrize(
     "call",
     [
+        lambda convert: convert(torch.ones(2, requires_grad=True)),
+        lambda convert: MODES["tensorflow"].gradients(convert, X),
         lambda convert: MODES["jax.jit"].run(convert, X),
         lambda convert: torch.vmap(convert)(torch.ones(2, 2)),
         lambda convert: make_fx(convert)(torch.ones(2)),
