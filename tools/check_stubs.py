@@ -17,8 +17,9 @@ def main() -> int:
     cudasim.install()
     # A Python module is its own stub.
     python_members = [
-        re.escape(".".join(path.with_suffix("").parts)) + r"\..*"
+        re.escape(".".join(path.with_suffix("").parts).removesuffix(".__init__")) + r"\..*"
         for path in Path("interop").rglob("*.py")
+        if path.stem != "__init__" or not any(path.parent.rglob("*.pyx"))
     ]
     with tempfile.NamedTemporaryFile("w") as allowed:
         print(*UNCHECKABLE, *python_members, sep="\n", file=allowed, flush=True)

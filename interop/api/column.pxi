@@ -44,6 +44,7 @@ cdef Column read_spans(list values, Tensor spans):
 
 
 @cython.final
+@cython.internal
 cdef class Column:
     """The value that each item has for one leaf, and the views that the result is copied from."""
 
@@ -152,7 +153,7 @@ cdef class Column:
                            if not (<Tensor>self.parts[i]).layout.size]
         if not empty:
             return 0
-        cdef list like = list(max(self.parts, key=shape_evidence).shape)
+        cdef list like = list(max(self.parts, key=_shape_evidence).shape)
         if len(like) > 1:
             like[axis if not new_axis and -len(like) <= axis < len(like) else 0] = 0
         cdef Tensor typed = self.choose_typed_part()
@@ -171,7 +172,7 @@ cdef class Column:
     cdef Tensor choose_typed_part(self):
         if self.first < 0:
             return self.numbers.tensor
-        cdef list evidence = [() if self.is_number(part) else type_evidence(part)
+        cdef list evidence = [() if self.is_number(part) else _type_evidence(part)
                               for part in self.parts]
         cdef Py_ssize_t best = evidence.index(max(evidence))
         cdef Tensor typed = <Tensor>self.parts[best]
@@ -191,12 +192,12 @@ cdef class Column:
         return self.numbers is not None and part.buffer is self.numbers.tensor.buffer
 
 
-def shape_evidence(Tensor part):
+def _shape_evidence(Tensor part):
     return part.layout.size > 0, part.layout.ndim
 
 
 # An empty tensor is float unless it is given a type, so any other type was meant.
-def type_evidence(Tensor part):
+def _type_evidence(Tensor part):
     if part.layout.size:
         return (True,)
     return False, part.dtype.kind != "float", part.layout.ndim

@@ -5,6 +5,7 @@ cdef dict PLAIN_DTYPES = {
 
 
 @cython.final
+@cython.internal
 cdef class Numbers:
     """The numbers that the items have for one leaf. They go into one tensor, to get one type."""
 

@@ -1,6 +1,8 @@
 from collections.abc import Callable, Iterable
 from typing import final
 
+from typing_extensions import disjoint_base
+
 from interop.core.native import Buffer, Device, DType, Tensor
 
 # checks.pxi
@@ -15,6 +17,7 @@ def find_overlaps(written: list[Tensor], read: list[Tensor]) -> list[bool]: ...
 
 # writer.pxi
 
+@disjoint_base
 class WriteObserver:
     def check_write(self, buffer: Buffer) -> None: ...
     def begin_write(self, buffer: Buffer) -> None: ...
@@ -40,3 +43,14 @@ class writing_to:
     def __new__(cls, buffers: Iterable[Buffer]) -> writing_to: ...
     def __enter__(self) -> None: ...
     def __exit__(self, error_type: object, error: object, traceback: object) -> None: ...
+
+# Only compiled code uses these.
+
+@final
+class Assembly: ...
+
+@final
+class Pairs: ...
+
+@final
+class Scaling: ...

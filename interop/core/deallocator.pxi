@@ -6,6 +6,7 @@ ctypedef void (*NativeDeallocator)(void* data, size_t nbytes, void* argument) no
 
 
 @cython.final
+@cython.internal
 cdef class Deallocator:
     """A buffer's owner. It does nothing until it is armed."""
 

@@ -41,6 +41,7 @@ cpdef Buffer allocate(Py_ssize_t nbytes, Device device, object stream, object so
 
 
 @cython.final
+@cython.internal
 cdef class Scratch:
     """Device memory for the work that a `with` block queues on a stream, which it outlives."""
 

@@ -19,6 +19,7 @@ cdef bint draining = False
 
 @cython.final
 @cython.no_gc
+@cython.internal
 cdef class Pending:
     """A buffer's `_pending`: the streams and events that its next use or release must follow."""
 
@@ -129,6 +130,7 @@ cdef Pending pending_of(Buffer buffer):
 
 
 @cython.final
+@cython.internal
 cdef class GraphHold:
     cdef atomic[int] ended
     cdef Buffer buffer

@@ -3,6 +3,7 @@
 
 @cython.final
 @cython.no_gc
+@cython.internal
 cdef class Work:
     """One operation on one stream. `use` each operand, then queue between `begin` and `end`."""
 

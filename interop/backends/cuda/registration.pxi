@@ -14,7 +14,7 @@ cdef object registrations = weakref.WeakSet()
 cdef object lock = threading.RLock()
 
 
-class Registration:
+class _Registration:
     """A registered range of bytes. It holds their tensor, so they are unregistered first."""
 
     registered = False
@@ -69,7 +69,7 @@ cdef object register_range(uintptr_t start, uintptr_t end, Tensor tensor):
     if memory.kind != PAGEABLE:
         raise partly_pinned() if memory.kind == PINNED else ArgumentError(
             "this is managed memory, which cannot be pinned; the GPU reaches it as it is")
-    found = Registration(start, end, tensor)
+    found = _Registration(start, end, tensor)
     registrations.add(found)
     return found
 
