@@ -63,7 +63,7 @@ if TYPE_CHECKING:
     from interop import delegates as delegates
     from interop import formats as formats
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Buffer",

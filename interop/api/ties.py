@@ -1,7 +1,7 @@
 """Destinations of one copy that share memory, and whether their sources agree on its values."""
 
 from collections.abc import Callable, Hashable, Iterator
-from itertools import combinations
+from itertools import combinations, compress
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from interop.api.native import empty
+from interop.copying.native import find_overlaps
 from interop.core.native import Tensor
+from interop.errors import LayoutError
 from interop.routing.native import is_plain
 
 Write = Callable[[list[tuple[Tensor, Tensor]]], None]
@@ -64,6 +66,7 @@ def find_conflicts(fills: list[Fill], write: Write) -> list[str]:
                 remaining.append(fill)
             elif not _agree(first, other, write):
                 conflicts.append(f"{first.name} and {other.name}")
+    _refuse_uncomparable(remaining)
     for group in _overlapping(remaining):
         conflicts += _conflicts_within(group, write)
     return conflicts
@@ -103,13 +106,27 @@ def _values(src: Tensor, like: Tensor, write: Write) -> object:
     return cast.tolist() if like.dtype.is_object else cast.tobytes()
 
 
+def _can_be_tried(dst: Tensor) -> bool:
+    """Whether scratch memory can be viewed as this destination is."""
+    return is_plain(dst) and not (dst.is_packed or dst.dtype.is_object)
+
+
+def _refuse_uncomparable(fills: list[Fill]) -> None:
+    with_bytes = [fill for fill in fills if not fill.dst.dtype.is_object]
+    if all(_can_be_tried(fill.dst) for fill in with_bytes):
+        return
+    overlaps = find_overlaps([fill.dst for fill in with_bytes], [])
+    for fill in compress(with_bytes, overlaps):
+        if not _can_be_tried(fill.dst):
+            raise LayoutError(
+                f"the destination {fill.name!r} shares part of its memory with another, and is "
+                "packed or not plainly stored, so their sources cannot be compared; leave one out"
+            )
+
+
 def _overlapping(fills: list[Fill]) -> Iterator[list[Fill]]:
     """Groups whose spans meet, such as a fused weight and its slices."""
-    viewable = [
-        fill
-        for fill in fills
-        if is_plain(fill.dst) and not (fill.dst.is_packed or fill.dst.dtype.is_object)
-    ]
+    viewable = [fill for fill in fills if _can_be_tried(fill.dst)]
     groups: list[list[Fill]] = []
     reached = 0
     for (start, end), place in sorted((span_of(f.dst), i) for i, f in enumerate(viewable)):

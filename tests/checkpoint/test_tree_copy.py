@@ -311,3 +311,14 @@ def test_a_damaged_npz_does_not_fill_a_model_in_silence(tmp_path):
     flip_a_bit(path, 5003)
     with checkpoint.open(path) as stored, pytest.raises(errors.FormatError, match="checksum"):
         interop.copy({"a": torch.zeros(100_000)}, stored)
+
+
+def test_destinations_that_overlap_and_cannot_be_compared_are_refused():
+    whole = np.zeros(4, ">i2")
+    with pytest.raises(ValueError, match="'whole' shares part of its memory"):
+        interop.copy(
+            {"whole": whole, "half": whole[:2]}, {"whole": np.ones(4), "half": np.zeros(2)}
+        )
+    assert not whole.any()
+    interop.copy({"even": whole[::2], "odd": whole[1::2]}, {"even": np.ones(2), "odd": np.zeros(2)})
+    assert whole.tolist() == [1, 0, 1, 0]
