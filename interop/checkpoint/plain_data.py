@@ -13,7 +13,7 @@ from interop.checkpoint.files import InMemory
 from interop.checkpoint.numpy_format import describe_array
 from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.stored import Stored, checked_axes
-from interop.checkpoint.unpickling import Global, Unfinished, checked_keys
+from interop.checkpoint.unpickling import Global, Unfinished, pickled_keys
 from interop.errors import FormatError
 
 
@@ -40,7 +40,7 @@ def _raw(data: object) -> bytes | bytearray:
 
 def _ordered_dict(pairs: object = ()) -> object:
     items = [(key, value) for key, value in expect(pairs, list, tuple)]
-    keys = checked_keys(key for key, _ in items)
+    keys = pickled_keys(key for key, _ in items)
     return OrderedDict(zip(keys, (value for _, value in items), strict=True))
 
 
@@ -121,8 +121,8 @@ def _from_buffer(
 
 
 _BUILTINS: dict[str, Callable[..., object] | None] = {
-    "set": lambda items=(): set(checked_keys(expect(items, list, tuple))),
-    "frozenset": lambda items=(): frozenset(checked_keys(expect(items, list, tuple))),
+    "set": lambda items=(): set(pickled_keys(expect(items, list, tuple))),
+    "frozenset": lambda items=(): frozenset(pickled_keys(expect(items, list, tuple))),
     "bytes": _bytes,
     "bytearray": lambda *arguments: bytearray(_bytes(*arguments)),
     "complex": lambda real, imaginary: complex(expect(real, float), expect(imaginary, float)),

@@ -71,7 +71,7 @@ _SIMPLE_KEYS = (str, bytes, float, complex, type(None), np.generic, DType, Place
 
 def checked_keys(keys: Iterable[Any]) -> list[Any]:
     """Only keys that are quick to hash, and unlikely to collide, keep a dict's cost linear."""
-    keys = list(map(_as_key, keys))
+    keys = list(keys)
     for key in keys:
         parts = [key]
         for part in parts:
@@ -82,12 +82,19 @@ def checked_keys(keys: Iterable[Any]) -> list[Any]:
     return keys
 
 
+def pickled_keys(keys: Iterable[Any]) -> list[Any]:
+    return checked_keys(map(_as_key, keys))
+
+
 def _as_key(key: object) -> object:
     """An optimizer's state has tensors for keys, and Lightning's once had classes."""
     if isinstance(key, Global):
         return Placeholder(key.name)
     if isinstance(key, Stored | Unfinished) and not isinstance(key, Record):
         return Placeholder("torch.Tensor" if isinstance(key, Stored) else "numpy.dtype")
+    parts = key[:_LONGEST_KEY] if type(key) is tuple else (key,)
+    if any(isinstance(part, frozenset | Global | Stored) for part in parts):
+        return Placeholder(f"builtins.{type(key).__name__}")
     return key
 
 
@@ -233,7 +240,7 @@ class _Unpickler(pickle._Unpickler):
         if not isinstance(target, dict):
             raise TypeError(f"it sets an item of a {type(target).__name__}")
         self._contained -= len(items) // 2  # The keys.
-        for key, value in zip(checked_keys(items[::2]), items[1::2], strict=True):
+        for key, value in zip(pickled_keys(items[::2]), items[1::2], strict=True):
             target[key] = value
 
     def _set_item(self) -> None:
@@ -252,10 +259,10 @@ class _Unpickler(pickle._Unpickler):
     def _add_items(self) -> None:
         items = self.pop_mark()
         if not isinstance(target := self.stack[-1], Placeholder):
-            set.update(target, checked_keys(items))
+            set.update(target, pickled_keys(items))
 
     def _frozenset(self) -> None:
-        items = checked_keys(self.pop_mark())
+        items = pickled_keys(self.pop_mark())
         self.stack.append(frozenset(items))
 
     def _bytearray(self) -> None:

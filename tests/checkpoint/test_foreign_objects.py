@@ -4,6 +4,7 @@ import collections
 import copy
 import datetime
 import enum
+import io
 import os
 import pathlib
 import pickle
@@ -120,6 +121,18 @@ def test_foreign_keys_and_factories_leave_the_values():
     loaded = checkpoint.load("a.pt")
     assert list(loaded["by_key"].values()) == [1, 2, 3, 4, 5] and loaded["counts"] == {"a": 1}
     assert "Stage" in loaded["set"].pop().class_name
+
+
+def test_keys_that_are_sets_or_hold_classes_leave_the_values():
+    table = {frozenset("ab"): 1, (int, "a"): 2, "c": 3}
+    torch.save({"w": torch.ones(2), "table": table}, file := io.BytesIO())
+    loaded = checkpoint.load(file, "numpy")
+    assert loaded["w"].tolist() == [1, 1]
+    assert {repr(key): value for key, value in loaded["table"].items()} == {
+        "<placeholder for builtins.frozenset>": 1,
+        "<placeholder for builtins.tuple>": 2,
+        "'c'": 3,
+    }
 
 
 def test_any_use_of_a_placeholder_raises():
