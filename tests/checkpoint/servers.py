@@ -93,9 +93,9 @@ class Server(http.server.ThreadingHTTPServer):
     request_queue_size = 256
     latency, bytes_per_second, has_ranges = 0, float("inf"), True
 
-    def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.folder, self.url = Path(folder), f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, folder, host="127.0.0.1"):
+        super().__init__((host, 0), Handler)
+        self.folder, self.url = Path(folder), f"http://{host}:{self.server_port}"
         self.requests, self.sent = [], []
         self.interfere = lambda handler: False
         self.is_closing = threading.Event()

@@ -347,6 +347,73 @@ def test_no_secret_follows_a_redirect_to_another_host(server, url, tmp_path):
     assert "hush" not in str(server.requests) and "Basic" not in str(server.requests)
 
 
+@pytest.fixture
+def elsewhere(tmp_path):
+    with servers.Server(tmp_path, "127.0.0.2") as other:
+        yield other
+
+
+@pytest.mark.parametrize("secret", ["query", "header", "session token"])
+def test_no_secret_follows_a_redirect_that_begins_in_mid_load(secret, server, url, elsewhere):
+    bucket = {"endpoint": server.url, "session_token": "hush", **servers.KEYS}
+    address, options = {
+        "query": (f"{url}?signature=hush", {}),
+        "header": (url, {"headers": {"X-Key": "hush"}}),
+        "session token": ("s3://bucket/w.safetensors", bucket),
+    }[secret]
+    server.interfere = lambda handler: handler.send_file(server.folder / "w.safetensors") or True
+    with checkpoint.open(address, storage_options=options | {"retries": 0}) as opened:
+        moved = f"{elsewhere.url}/w.safetensors"
+        server.interfere = lambda handler: handler.answer(307, Location=moved)
+        assert_equal(opened, LARGE)
+    assert "hush" in str(server.requests)
+    assert elsewhere.requests and "hush" not in str(elsewhere.requests)
+
+
+def test_a_redirect_that_would_take_a_secret_along_is_refused(server, elsewhere):
+    server.interfere = lambda handler: handler.answer(307, Location=f"{elsewhere.url}/w")
+    for address, options in [
+        ("s3://bucket/folder/", {"session_token": "hush", **servers.KEYS}),
+        ("az://bucket/w", {"account_name": "dummy", "sas_key": "sig=hush"}),
+    ]:
+        with pytest.raises(errors.DownloadError, match="redirects it to another host") as caught:
+            options |= {"endpoint": server.url, "retries": 0}
+            checkpoint.load(address, storage_options=options)
+        assert "hush" in str(server.requests[-1]) and "hush" not in told(caught.value)
+    assert not elsewhere.requests
+
+
+@pytest.mark.parametrize("given_in", ["options", "environment"])
+def test_a_proxy_is_still_used(given_in, server, url, elsewhere, monkeypatch):
+    options = {"client_options": {"proxy_url": elsewhere.url}} if given_in == "options" else {}
+    if given_in == "environment":
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, elsewhere.url)
+    assert_equal(checkpoint.load(f"{url}?key=1", storage_options=options), LARGE)
+    assert not server.requests
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_an_address_that_expires_under_many_requests(status, server, url, elsewhere, monkeypatch):
+    monkeypatch.setattr(fetching, "REQUEST_BYTES", 100_000)
+    leases = itertools.count()
+    elsewhere.interfere = lambda handler: handler.answer(302, Location=f"{url}?n={next(leases)}")
+    with checkpoint.open(f"{elsewhere.url}/w?key=1") as opened:
+        expired, elsewhere.latency = server.requests[-1].target, 0.1
+        server.interfere = lambda handler: handler.path == expired and handler.answer(status)
+        assert_equal({"b": opened["b"]}, {"b": LARGE["b"]})
+
+
+def test_a_second_try_holds_no_more_in_memory_than_the_first(server, url, monkeypatch):
+    monkeypatch.setattr(stores, "_WHOLE_BYTES", 10**6)
+    server.has_ranges = False
+    server.interfere = lambda handler: len(server.requests) == 2 and handler.answer(403)
+    with pytest.raises(errors.DownloadError, match="too large to hold in memory"):
+        checkpoint.load(url)
+
+
 def test_what_cannot_be_done_is_refused_clearly(url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for path in (url, "s3://bucket/w.safetensors", "hf://a/b", pathlib.Path("s3://bucket/w")):
@@ -357,6 +424,7 @@ def test_what_cannot_be_done_is_refused_clearly(url, tmp_path, monkeypatch):
         (pathlib.Path(url), None, "as a str"),
         (tmp_path, {"region": "a"}, "this is not one"),
         (url, {"region": "a"}, "has no 'region'"),
+        (url, {"headers": {"X-Key": "read from a file\n"}}, "'X-Key' is not one line of text"),
         (url, {"timeout": "1s"}, "number of seconds"),
         ("s3://bucket/w.pt", {"endpoint": url, **servers.KEYS, "anon": True}, "at 'anon'"),
     ]:

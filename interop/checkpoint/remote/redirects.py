@@ -1,7 +1,7 @@
 """Follows a URL's redirects, so that obstore need not.
 
 Its client would give the next host the whole URL as a Referer, signed query and all, and every
-header but Authorization. It has no option to stop that.
+header but Authorization. It has no option to stop that, so `fences` makes the attempt fail.
 """
 
 import contextlib

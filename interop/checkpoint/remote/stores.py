@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urlsplit
 from interop.checkpoint.addresses import Address, Store, join
 from interop.checkpoint.crew import wait_for
 from interop.checkpoint.paths import DISTRIBUTED_METADATA, USUAL_NAMES
-from interop.checkpoint.remote import background, failures, objects
+from interop.checkpoint.remote import background, failures, fences, objects
 from interop.checkpoint.remote.objects import RemoteFile, Reply, Version
 from interop.checkpoint.remote.redirects import Follower, Target
 from interop.errors import ArgumentError, DownloadError, MissingFrameworkError
@@ -42,6 +42,12 @@ def address_of(url: str, scheme: str, options: Mapping[str, Any]) -> Address:
         ) from None
     store = _Bucket(url, scheme, options) if scheme in _BUCKETS else _Website(url, options)
     return Address(store, store.named_key)
+
+
+def _cause_of(error: Exception) -> tuple[int | None, str]:
+    if fences.has_stopped(error):
+        return None, fences.REFUSAL
+    return failures.status_of(error), failures.describe(error)
 
 
 class _Remote(Store):
@@ -100,13 +106,11 @@ class _Remote(Store):
     async def _followed(self, given: Target, key: str) -> Target:
         return await background.in_thread(lambda: self._follower.follow(given, self.label(key)))
 
-    async def _route(self, key: str) -> tuple[Any, str]:
+    def _route(self, key: str, target: Target | None) -> tuple[Any, str]:
         """One of obstore's stores, and the key's path in it."""
         from obstore.store import HTTPStore
 
-        if key not in self._targets:
-            self._targets[key] = await self._target(key)
-        if (target := self._targets[key]) is None:
+        if target is None:
             return self._bucket, key
         # The files of a folder share a store, and so its connections, if it spells their names so.
         url, path = target.url, ""
@@ -114,6 +118,8 @@ class _Remote(Store):
             url, path = match[1] + (match[3] or ""), match[2]
         if (which := (url, bool(target.headers))) not in self._web_stores:
             options = self._client_options | {"default_headers": dict(target.headers)}
+            if target.headers or "?" in url:
+                options = fences.around([url], options)
             self._web_stores[which] = self._made(HTTPStore, url, client_options=options)
         return self._web_stores[which], path
 
@@ -121,27 +127,36 @@ class _Remote(Store):
         from obstore import exceptions
 
         options: Any = ({"range": span} if span else {}) | ({"if_match": tag} if tag else {})
+        retries, may_follow, needs_room = self._retries, True, span is None
         async with self._turns:
-            for attempt in range(self._retries + 1):
-                store, path = await self._route(key)
+            while True:
+                if key not in self._targets:
+                    self._targets[key] = await self._target(key)
+                store, path = self._route(key, target := self._targets[key])
                 version = None
                 try:
                     response = await store.get_async(path, options=options)
                     version = Version.of(response.meta)
-                    if span is None and not attempt and not self._take_room(version.nbytes):
+                    if needs_room and not self._take_room(version.nbytes):
                         return Reply(status=objects.TOO_LARGE)
+                    needs_room = False
                     return Reply(version, await response.bytes_async())
                 except exceptions.NotSupportedError:
                     return Reply(status=objects.NO_RANGES)
                 except (exceptions.BaseError, OSError, ValueError) as error:
-                    status, why = failures.status_of(error), failures.describe(error)
+                    status, why = _cause_of(error)
                     if status in (objects.MISSING, objects.CHANGED, objects.PAST_THE_END):
                         return Reply(status=status)
+                # A redirect often leads to an address that expires. Google then says 400.
+                has_expired = status in (400, 403) and target is not None
+                if may_follow and (has_expired or why == fences.REFUSAL):
+                    may_follow = False
+                    if self._targets.get(key) is target:  # Or another request has renewed it.
+                        self._targets.pop(key, None)
                 # obstore has retried the request, but resumes a cut body only if it has an ETag.
-                is_cut = version is not None and version.tag is None
-                # A redirect often leads to an address that expires.
-                has_expired = status == 403 and not attempt and self._targets.pop(key, None)
-                if not (is_cut or has_expired):
+                elif retries and version is not None and version.tag is None:
+                    retries -= 1
+                else:
                     break
         refusal = DownloadError(f"{self.label(key)}: {why}")
         refusal.status = status
@@ -208,10 +223,12 @@ class _Bucket(_Remote):
         urls = [v for v in settings if isinstance(v, str) and re.match("https?://", v)]
         if any(url.startswith("http://") for url in urls):
             self._client_options.setdefault("allow_http", True)
+        has_headers = bool(self._client_options.get("default_headers"))
+        endpoints = fences.endpoints_of(_BUCKETS[scheme], self._options, has_headers)
         self._bucket = self._made(
             from_url,
             f"{_BUCKETS[scheme]}://{bucket}",
-            client_options=self._client_options,
+            client_options=fences.around(endpoints, self._client_options),
             **self._options,
         )
         # Amazon redirects only to itself. Another endpoint may send its readers anywhere.
@@ -252,7 +269,7 @@ class _Bucket(_Remote):
         try:
             return await self._bucket.list_with_delimiter_async(key or None)
         except (exceptions.BaseError, OSError, ValueError) as error:
-            status, why = failures.status_of(error), failures.describe(error)
+            status, why = _cause_of(error)
         if status in (403, 404):
             return None
         raise DownloadError(f"{self.label(key)}: {why}")
@@ -275,6 +292,9 @@ class _Website(_Remote):
         self._headers = self._client_options.pop("default_headers", {}) | self._options.pop(
             "headers", {}
         )
+        for name, value in self._headers.items():
+            if not isinstance(value, str | bytes) or not os.fsdecode(value).isprintable():
+                raise ArgumentError(f"in storage_options, header {name!r} is not one line of text")
         if parts.username is not None:
             pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
             self._headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
