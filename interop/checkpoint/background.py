@@ -48,38 +48,58 @@ class _PendingSave(Future[None]):
 
 _turn = threading.RLock()  # A signal handler may save while its thread has the turn.
 _latest: _PendingSave | None = None
+_is_starting = False  # Whether the thread that has the turn is in `start`.
 
 
 def await_earlier_save() -> None:
     """Raises its error, if it failed and nobody has asked its future."""
     global _latest
     with _turn:
-        if (earlier := _latest) is None:
-            return
-        error, _latest = earlier.untold_failure(), None
-    if error is not None:
-        error.add_note(
-            f"This is the failure of the earlier background save to {earlier.path}. The save that "
-            "raised it was not made; it can be tried again."
-        )
-        raise error
-
-
-def start(begin: Callable[[], Writing]) -> Future[None]:
-    """`begin` runs on the caller's thread, and must call `await_earlier_save` first."""
-    global _latest
-    with _turn:
-        writing = begin()
-        future, claim = _PendingSave(writing.path), threading.Lock()
-        try:
-            _latest = future
-            if not _start_thread(lambda: _run(writing, future, claim)):
-                _run(writing, future, claim)
-        except BaseException:  # Ctrl-C, before or after the thread started.
-            if claim.acquire(blocking=False):
+        while (earlier := _latest) is not None:
+            error, path = earlier.untold_failure(), earlier.path
+            if _latest is earlier:  # Or else a signal handler has started another meanwhile.
                 _latest = None
-                writing.abandon()
-            raise
+            if error is not None:
+                error.add_note(
+                    f"This is the failure of the earlier background save to {path}. The save that "
+                    "raised it was not made; it can be tried again."
+                )
+                raise error
+
+
+def start(begin: Callable[[], Writing], save_now: Callable[[], None]) -> Future[None]:
+    """`begin` runs on the caller's thread, and must call `await_earlier_save` first.
+
+    `save_now` is for a signal handler that has interrupted another `begin`, since the memory for
+    a snapshot is then taken.
+    """
+    global _is_starting
+    with _turn:
+        if _is_starting:
+            save_now()
+            done: Future[None] = Future()
+            done.set_result(None)
+            return done
+        try:
+            _is_starting = True
+            return _hand_over(begin())
+        finally:
+            _is_starting = False
+
+
+def _hand_over(writing: Writing) -> Future[None]:
+    global _latest
+    future, claim = _PendingSave(writing.path), threading.Lock()
+    try:
+        if not _start_thread(lambda: _run(writing, future, claim)):
+            _run(writing, future, claim)
+    except BaseException:  # Ctrl-C, before or after the thread started.
+        if claim.acquire(blocking=False):
+            writing.abandon()
+            future.set_result(None)  # Nobody has it, and there is nothing to wait for.
+        raise
+    finally:
+        _latest = future  # No sooner, or a signal handler could wait for what has not started.
     return future
 
 
@@ -124,8 +144,8 @@ def _fail_if_the_last_save_did() -> None:
 
 
 def _forget_the_parents_save() -> None:
-    global _latest, _turn
-    _latest, _turn = None, threading.RLock()
+    global _latest, _turn, _is_starting
+    _latest, _turn, _is_starting = None, threading.RLock(), False
 
 
 os.register_at_fork(after_in_child=_forget_the_parents_save)

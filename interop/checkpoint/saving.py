@@ -136,19 +136,22 @@ def save(
         return Plan(file, is_folder, items, with_format, max_shard_bytes, fsync, report, split)
 
     is_for_numpy = group is None and suffix_of(file_for(path)[0]) != SAFETENSORS
+
+    def save_now() -> None:
+        if is_for_numpy:
+            _save_for_numpy(plan())
+        else:
+            save_jointly(ranks, plan)
+
+    def begin() -> Writing:
+        writing = _begin_for_numpy(plan()) if is_for_numpy else begin_jointly(ranks, plan)
+        return writing._replace(finish=_naming_errors(writing.path)(writing.finish))
+
     with _naming_errors(path):
-        if wait:
-            if is_for_numpy:
-                _save_for_numpy(plan())
-            else:
-                save_jointly(ranks, plan)
-            return None
-
-        def begin() -> Writing:
-            writing = _begin_for_numpy(plan()) if is_for_numpy else begin_jointly(ranks, plan)
-            return writing._replace(finish=_naming_errors(writing.path)(writing.finish))
-
-        return background.start(begin)
+        if not wait:
+            return background.start(begin, save_now)
+        save_now()
+        return None
 
 
 @contextlib.contextmanager

@@ -216,3 +216,31 @@ def test_a_failure_that_nobody_asks_about_fails_the_process(asks, status, tmp_pa
 def test_a_kill_leaves_the_old_checkpoint(tmp_path):
     ended, step = run(tmp_path, "os.kill(os.getpid(), signal.SIGKILL)", "save(2, wait=False)")
     assert (ended.returncode, step) == (-signal.SIGKILL, 1)
+
+
+@pytest.mark.parametrize("moment", ["_start_thread", "await_earlier_save"])
+@pytest.mark.parametrize("wait", [False, True])
+def test_a_signal_handler_saves_while_a_save_is_starting(moment, wait, gate, tmp_path, monkeypatch):
+    def handler(*_):
+        checkpoint.save(tmp_path / "handler", {"w": np.full(9, 2)}, wait=wait)
+
+    real = getattr(background, moment)
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(background, moment, real)
+        if moment == "_start_thread":
+            signal.raise_signal(signal.SIGUSR1)
+            return real(*arguments)
+        real()
+        return signal.raise_signal(signal.SIGUSR1)
+
+    monkeypatch.setattr(background, moment, interrupted)
+    earlier = signal.signal(signal.SIGUSR1, handler)
+    try:
+        checkpoint.save(tmp_path / "loop", {"w": np.full(9, 1)}, wait=False)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    gate.set()
+    background.await_earlier_save()
+    assert checkpoint.load(tmp_path / "loop")["w"].tolist() == [1] * 9
+    assert checkpoint.load(tmp_path / "handler")["w"].tolist() == [2] * 9
