@@ -50,10 +50,8 @@ class Matching:
         self._obstacles: dict[str, str] = {}
         for name in leaves:
             try:
-                if templates.is_empty_dict(leaves[name].value) and any(
-                    other.startswith(f"{name}.") for other in offered
-                ):  # As in a new optimizer, whose moments would be lost.
-                    self._obstacles[name] = "it is empty, and the source's is not; use load for it"
+                if name not in forms and (why := _passed_over(name, leaves[name].value, offered)):
+                    self._obstacles[name] = why
                 elif name in offered and not (name in forms and templates.is_blank(offered[name])):
                     self._match(name, leaves[name].value, offered[name])
             except Exception as error:
@@ -110,7 +108,7 @@ class Matching:
             advice = (
                 "No name is in both trees; rename the source's keys, or nest it to add a prefix"
             )
-        elif hidden := [name for name in empty if name in unsaved]:
+        elif hidden := [n for n in empty if n in unsaved or n.rpartition(".")[0] in unsaved]:
             advice = (
                 f"No state_dict has {first_few(hidden)}, which the module computes when it is "
                 "built; build that part again, off the meta device, before restore"
@@ -203,6 +201,19 @@ def _a(value: object) -> str:
     if isinstance(value, Placeholder):
         return f"a {value.class_name} that was not loaded"
     return "a tensor" if is_entry(value) else f"a {type(value).__name__}"
+
+
+def _passed_over(name: str, old: object, offered: Collection[str]) -> str | None:
+    """Why a template's leaf that is no tensor must not be kept as it is, even without `strict`."""
+    is_empty = templates.is_empty_dict(old)  # As in a new optimizer, whose moments would be lost.
+    if templates.is_value(old) and not is_empty:
+        return None
+    if any(other.startswith(f"{name}.") for other in offered):
+        if is_empty:
+            return "it is empty, and the source's is not; use load for it"
+        return f"{_a(old)} is not a container or a plain value"
+    module = templates.TorchModule.of(old)
+    return f"{_a(old)} has tensors on the meta device" if module and module.is_abstract else None
 
 
 def _obstacle_between(old: object, new: object) -> str | None:

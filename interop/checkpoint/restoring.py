@@ -49,7 +49,8 @@ def restore(
     tree or torch.nn.Module
         New containers of the template's classes. Each tensor has its template's framework, type,
         device and sharding, in new memory. A module is given its tensors through
-        `load_state_dict(..., assign=True)`, and returned.
+        `load_state_dict(..., assign=True)`, and returned. Its parameters that have memory are
+        filled in place, so an optimizer that holds them goes on training the module.
 
     Raises
     ------

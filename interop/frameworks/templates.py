@@ -1,7 +1,7 @@
 """What a tensor that may have no values says of the one that is to take its place."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -125,17 +125,20 @@ class TorchModule:
 
     def __init__(self, module: Any) -> None:
         self._module, self.template = module, module.state_dict(keep_vars=True)
-        saved = {id(value) for value in self.template.values()}
+        self._torch = torch = sys.modules["torch"]
+        saved = {id(v): name for name, v in self.template.items() if isinstance(v, torch.Tensor)}
         self._owners: dict[str, tuple[object, str]] = {}
+        self._aliases: list[tuple[object, str, str]] = []  # With the name that it is saved under.
         for prefix, owner in module.named_modules():
-            held = [*owner.named_parameters(recurse=False), *owner.named_buffers(recurse=False)]
-            for key, value in (*held, *vars(owner).items()):
-                is_tensor = isinstance(value, sys.modules["torch"].Tensor)
+            for key, value in _attributes_of(owner):
                 name = f"{prefix}.{key}" if prefix else key
-                if (
-                    is_tensor
-                    and value.is_meta
-                    and not (id(value) in saved or name in self.template)
+                if name in self.template:
+                    continue
+                if id(value) in saved:
+                    self._aliases.append((owner, key, saved[id(value)]))
+                elif any(
+                    isinstance(each, torch.Tensor) and each.is_meta and id(each) not in saved
+                    for each in _items_of(value)
                 ):
                     self.template[name], self._owners[name] = value, (owner, key)
         self.unsaved = self._owners.keys()
@@ -145,8 +148,43 @@ class TorchModule:
         torch = sys.modules.get("torch")
         return cls(template) if torch and isinstance(template, torch.nn.Module) else None
 
+    @property
+    def is_abstract(self) -> bool:
+        return bool(self.unsaved) or any(map(has_no_memory, self.template.values()))
+
     def assign(self, state: Any) -> object:
         for name, (owner, key) in self._owners.items():
             setattr(owner, key, state.pop(name))
+        self._keep_parameters(state)
         self._module.load_state_dict(state, assign=True)
+        for owner, key, name in self._aliases:
+            if key in vars(owner):  # `setattr` would register a Parameter.
+                vars(owner)[key] = state[name]
+            elif getattr(owner, key) is self.template[name]:
+                setattr(owner, key, state[name])
         return self._module
+
+    def _keep_parameters(self, state: Any) -> None:
+        """Fills those that have memory, since an optimizer may hold them, and would train them."""
+        filled_from: dict[Hashable, object] = {}
+        for name, new in state.items():
+            old = self.template[name]
+            if not isinstance(old, self._torch.nn.Parameter) or old.is_meta or old.is_inference():
+                continue
+            local = old.to_local() if hasattr(old, "to_local") else old
+            place = local.data_ptr() or id(old), local.shape, local.stride()
+            if filled_from.setdefault(place, new) is new:  # Or else the source has untied it.
+                with self._torch.no_grad():
+                    state[name] = old.copy_(new)
+
+
+def _attributes_of(module: Any) -> list[tuple[str, Any]]:
+    options = {"recurse": False, "remove_duplicate": False}
+    plain = [(k, v) for k, v in vars(module).items() if k not in ("_parameters", "_buffers")]
+    return [*module.named_parameters(**options), *module.named_buffers(**options), *plain]
+
+
+def _items_of(value: object) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else [value]

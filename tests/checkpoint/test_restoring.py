@@ -73,6 +73,41 @@ def test_what_a_module_computes_and_never_saves_is_not_left_on_the_meta_device()
     assert layer.angles.tolist() == [1, 1] and list(model.state_dict()) == ["0.weight"]
 
 
+@pytest.mark.filterwarnings("ignore:the template ties")
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_an_optimizer_goes_on_training_a_module_that_had_memory(is_tied):
+    model, source = Tied(), Tied().state_dict()
+    source["head.weight"] = source["head.weight"] + (not is_tied)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    checkpoint.restore(model, source)
+    assert_equal(model.state_dict(), source)
+    assert (model.head.weight is model.embed.weight) == is_tied
+    model.embed.weight.sum().backward()
+    optimizer.step()
+    assert torch.equal(model.embed.weight, source["embed.weight"] - 1)
+
+
+def test_a_modules_other_names_for_a_tensor_and_its_lists_are_not_left_on_the_meta_device():
+    with torch.device("meta"):
+        model = torch.nn.Module()
+        model.register_buffer("mean", torch.ones(2))
+        model.register_buffer("centre", model.mean, persistent=False)
+        model.origin, model.masks = model.mean, [torch.ones(2)]
+    with pytest.raises(errors.MismatchError, match=r"No state_dict has masks\.0"):
+        checkpoint.restore(model, {"mean": ONE}, strict=False)
+    checkpoint.restore(model, {"mean": ONE, "masks": [2 * ONE]})
+    assert model.origin is model.centre is model.mean
+    assert (model.mean.tolist(), model.masks[0].tolist()) == ([1, 1], [2, 2])
+
+
+@pytest.mark.parametrize(("device", "saved_as"), [("cpu", "model"), ("meta", "other")])
+def test_a_module_inside_a_template_is_not_passed_over(device, saved_as):
+    template = {"model": torch.nn.Linear(2, 1, device=device), "step": 0}
+    source = {saved_as: torch.nn.Linear(2, 1).state_dict(), "step": 3}
+    with pytest.raises(errors.MismatchError, match=r"(?s)model, as a Linear.*state_dict\(\)"):
+        checkpoint.restore(template, source, strict=False)
+
+
 @pytest.mark.parametrize("writer", support.WRITERS)
 def test_each_leaf_has_its_templates_framework_and_type(writer, tmp_path, any_pieces):
     support.WRITERS[writer](path := tmp_path / "w", arrays := weights())
