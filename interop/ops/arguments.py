@@ -10,6 +10,8 @@ import itertools
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,18 @@ from interop.routing.trees import flatten
 # A kind, what else is needed to build that kind, and the outlines of its children.
 Outline = tuple[str, Any, tuple[Any, ...]]
 TENSOR: Outline = ("tensor", None, ())
+_NO_CONTAINERS = (
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    Enum,
+    type,
+    FunctionType,
+    BuiltinFunctionType,
+)
 
 
 def is_array(node: object) -> bool:
@@ -37,7 +51,7 @@ def split(tree: Any, arrays: list[Any], is_leaf: Callable[[Any], bool] = is_arra
 
 def _node(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[str, Any, Iterable[Any]]:
     cls = type(tree)
-    if tree is None or isinstance(tree, (bool, int, float, complex, str, bytes)):
+    if tree is None or isinstance(tree, _NO_CONTAINERS):
         return "static", tree, ()
     if cls is tuple or cls is list:
         return "tuple" if cls is tuple else "list", None, tree
@@ -105,6 +119,13 @@ def join(outline: Outline, arrays: Iterator[Any]) -> Any:
 
 def count_tensors(outline: Outline) -> int:
     return 1 if outline[0] == "tensor" else sum(map(count_tensors, outline[2]))
+
+
+def plain_values(outline: Outline) -> list[Any]:
+    """The tree's numbers, strings and Nones."""
+    if outline[0] == "static":
+        return [outline[1]] if type(outline[1]) in statics.PLAIN else []
+    return [value for inner in outline[2] for value in plain_values(inner)]
 
 
 def tensors_in(tree: Any, outline: Outline, name: str, *, is_gradient: bool = False) -> list[Any]:

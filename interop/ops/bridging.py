@@ -6,7 +6,8 @@ differentiated, which says which inputs needed gradients. So the backward is the
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from interop.api import asarray, borrow, copy
@@ -20,18 +21,40 @@ from interop.ops.custom import Backward, Op, is_in_dynamo
 from interop.ops.specs import Spec, spec_of
 
 
+class _Latest(threading.local):
+    outline: Outline
+    trials: list[Outline] | None = None  # If set, it gets every outline.
+
+
 class _Results:
     """The op's `results`, which also tells the calling thread what tree they belong in."""
 
     def __init__(self, callee: Callee) -> None:
         self._callee = callee
-        self.latest = threading.local()
+        self.latest = _Latest()
 
     def __call__(self, *inputs: Spec, given: Outline, orders: Orders) -> list[Spec]:
         if orders:
             return [spec for spec, is_needed in zip(inputs, orders[-1], strict=False) if is_needed]
         self.latest.outline, specs = self._callee.describe(given, inputs)
+        if self.latest.trials is not None:
+            self.latest.trials.append(self.latest.outline)
         return specs
+
+    @contextmanager
+    def trying_sizes(self) -> Iterator[None]:
+        """For tf.function, whose stand-ins for unknown sizes must not become static results."""
+        trials: list[Outline] = []
+        self.latest.trials = trials
+        try:
+            yield
+        finally:
+            self.latest.trials = None
+        if len({repr(arguments.plain_values(outline)) for outline in trials}) > 1:
+            raise ArgumentError(
+                f"a result of {self._callee.name} is no tensor, so it is static, but it depends on "
+                "a size that tf.function does not know; return it as a tensor"
+            )
 
 
 class Bridge(Op):
@@ -59,7 +82,8 @@ class Bridge(Op):
         if framework == self._framework:
             args, kwargs = arguments.join(given, iter(inputs))
             return self._function(*args, **kwargs)
-        results = callers.named(framework).apply(self._call(given, ()), inputs)
+        with self._results.trying_sizes() if framework == "tensorflow" else nullcontext():
+            results = callers.named(framework).apply(self._call(given, ()), inputs)
         return arguments.join(self._results.latest.outline, iter(results))
 
     def __reduce__(self) -> tuple[Any, ...]:

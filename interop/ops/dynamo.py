@@ -4,6 +4,7 @@ The graph gets `_apply` as one node, which the compiler's later stages trace thr
 itself would let torch's on-disk cache reuse a backward that has since been edited.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -35,8 +36,11 @@ def _constant(value: Any) -> Any:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _name_of_op(address: str, options: Mapping[str, Any]) -> str:
-    return registry.name_of(registry.definition_at(address).bind(options))
+def _name_of_op(
+    address: str, options: Mapping[str, Any], outlines: Mapping[str, arguments.Outline]
+) -> str:
+    rebuilt = {name: arguments.join(outline, iter(())) for name, outline in outlines.items()}
+    return registry.name_of(registry.definition_at(address).bind({**options, **rebuilt}))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -63,9 +67,17 @@ def _as_torch(inputs: Sequence[Any]) -> list[Any] | None:
 
 
 def call_op(op: Any, address: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    if (inputs := _as_torch(args)) is None:
+    # torch.compile fails to make a constant of a frozen dataclass, so those go as outlines.
+    tensors: list[Any] = []
+    outlines = {
+        name: arguments.split(value, tensors, _is_tensor)
+        for name, value in options.items()
+        if dataclasses.is_dataclass(type(value))
+    }
+    if (inputs := _as_torch(args)) is None or tensors:
         return _outside_graph(op, args, options)
-    return _apply(_name_of_op(address, _constant(options)), *inputs)
+    others = {name: value for name, value in options.items() if name not in outlines}
+    return _apply(_name_of_op(address, _constant(others), _constant(outlines)), *inputs)
 
 
 class _Outlines:

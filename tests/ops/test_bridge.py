@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import enum
 import itertools
 import operator
 import pickle
@@ -257,6 +258,96 @@ def test_a_gradient_from_another_run_than_the_result_is_refused():
     model[0].weight.detach().mul_(2)
     with pytest.raises(errors.GradientError, match="weights must not change"):
         pull_back(result)
+
+
+def test_an_uncompiled_jax_function_must_repeat_its_result_too():
+    weights = [2.0]
+    bridged = interop.bridge(lambda x: weights[0] * x**3, "jax", results=lambda x: x)
+    x = torch.tensor(X, requires_grad=True)
+    (first,) = torch.autograd.grad(bridged(x).sum(), x, create_graph=True)
+    assert_close(first, 6 * X**2)
+    assert_close(torch.autograd.grad(first.sum(), x)[0], 12 * X)
+    result = bridged(x)
+    weights[0] = 3.0
+    with pytest.raises(errors.GradientError, match="weights must not change"):
+        result.sum().backward()
+
+
+@pytest.mark.parametrize("results", [None, lambda x: x])
+def test_int64_is_never_narrowed_for_a_jax_function(results):
+    with pytest.raises(errors.DTypeError, match="x64"):
+        interop.bridge(jnp.square, "jax", results=results)(torch.tensor([100_000]))
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+def test_a_result_that_left_its_framework_is_no_constant(framework):
+    def values(x):
+        return (x.detach() if framework == "torch" else x).numpy()
+
+    bridged = interop.bridge(lambda x: values(x) * 2, framework, results=lambda x: x)
+    assert_close(bridged(jnp.array(X)), 2 * X)
+    with pytest.raises(errors.GradientError, match="returns a ndarray"):
+        jax.grad(lambda x: bridged(x).sum())(X)
+    with_index = interop.bridge(
+        lambda x: (x * 2, int(values(x).argmax())),
+        framework,
+        results=lambda x: (x, Spec((), "int32")),
+    )
+    assert_close(jax.grad(lambda x: with_index(x)[0].sum())(X), np.full_like(X, 2))
+
+
+def with_rows(x):
+    return x * 2, x.shape[0]
+
+
+@pytest.mark.parametrize("results", [None, lambda x: (x, x.shape[0])])
+def test_a_dynamic_size_as_a_static_result_has_its_value(results):
+    torch.compiler.reset()
+    bridged = interop.bridge(with_rows, "jax", results=results)
+    compiled = torch.compile(
+        lambda x: bridged(x), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    assert [compiled(torch.ones(rows))[1] for rows in (5, 3)] == [5, 3]
+
+
+def test_a_size_that_tf_function_does_not_know_is_no_static_result():
+    bridged = interop.bridge(with_rows, "torch")
+    function = tf.function(lambda x: bridged(x), autograph=False)
+    assert function(tf.ones(3))[1] == 3
+    with pytest.raises(errors.ArgumentError, match="return it as a tensor"):
+        function.get_concrete_function(tf.TensorSpec([None]))
+
+
+class Gain(enum.Enum):
+    LOW, HIGH = 2, 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    gain: Gain
+    shift: float
+
+
+def test_functions_types_and_enums_are_static_in_a_full_graph():
+    torch.compiler.reset()
+    bridged = interop.bridge(lambda x, f, gain, to: f(x * gain.value).astype(to), "jax")
+    compiled = torch.compile(lambda *args: bridged(*args), fullgraph=True, backend="aot_eager")
+    assert_close(compiled(torch.tensor(X), lambda x: x + 1, Gain.LOW, np.float32), 2 * X + 1)
+    assert_close(compiled(torch.tensor(X), operator.neg, Gain.HIGH, np.float32), -3 * X)
+    assert compiled(torch.tensor(X), operator.neg, Gain.HIGH, np.float16).dtype == torch.float16
+
+
+def test_a_frozen_dataclass_is_an_ops_option_in_a_full_graph():
+    @interop.custom_op(results=lambda x: x)
+    def affine(out, x, *, settings):
+        out.numpy()[...] = x.numpy() * settings.gain.value + settings.shift
+
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda x, s: affine(x, settings=s), fullgraph=True, backend="aot_eager"
+    )
+    for gain, shift in (Gain.LOW, 1.0), (Gain.LOW, 2.0), (Gain.HIGH, 2.0):
+        assert_close(compiled(torch.tensor(X), Settings(gain, shift)), X * gain.value + shift)
 
 
 def test_vmap_and_scan():

@@ -10,7 +10,7 @@ import numpy as np
 
 from interop.api import convert
 from interop.core.native import DType, Tensor
-from interop.errors import GradientError
+from interop.errors import ArgumentTypeError, GradientError
 from interop.ops import arguments, statics
 from interop.ops.arguments import Outline
 from interop.ops.calls import Cache
@@ -62,17 +62,25 @@ class Callee:
 
     def describe(self, given: Outline, inputs: Sequence[Spec]) -> Described:
         if self.results is not None:
-            tree = self.results
-            if callable(tree):
-                args, kwargs = arguments.join(given, iter(inputs))
-                tree = tree(*args, **kwargs)
-            found: list[Any] = []
-            outline = arguments.split(tree, found, lambda node: hasattr(node, "shape"))
-            return outline, [as_spec(each, self.name) for each in found]
-        if any(type(size) is not int for spec in inputs for size in spec.shape):
+            return self._as_described(given, inputs)
+        if _are_symbolic(inputs):
             return self.evaluate_symbolic(given, inputs)
         key = "results", statics.key_of(given), self.mode(), *inputs
         return self.cache.get(key, lambda: self._evaluate_or_advise(given, inputs))
+
+    def _as_described(self, given: Outline, inputs: Sequence[Spec]) -> Described:
+        tree = self.results
+        if callable(tree):
+            args, kwargs = arguments.join(given, iter(inputs))
+            tree = tree(*args, **kwargs)
+        found: list[Any] = []
+        try:
+            outline = arguments.split(tree, found, lambda node: hasattr(node, "shape"))
+        except ArgumentTypeError:  # A size can be a static result only once it is fixed.
+            if not _are_symbolic(inputs):
+                raise
+            return Callee.evaluate_symbolic(self, given, inputs)
+        return outline, [as_spec(each, self.name) for each in found]
 
     def _evaluate_or_advise(self, given: Outline, inputs: Sequence[Spec]) -> Described:
         try:
@@ -111,6 +119,15 @@ class Callee:
         """The results of the function, or of its derivative, which `outputs` describes."""
         return self.differentiated(self.flat(given, inputs), orders)(*self.copies(inputs))
 
+    def check_recorded(self, results: Sequence[Any], is_own: Callable[[Any], bool]) -> None:
+        """A value that has left the framework would pass for a constant."""
+        for each in results:
+            if not is_own(each) and is_inexact(np.asarray(each).dtype):
+                raise GradientError(
+                    f"{self.name} returns a {type(each).__name__}, which {self.framework} cannot "
+                    f"differentiate; return a {self.framework} tensor"
+                )
+
     def check_repeated(self, again: Sequence[Any], saved: Sequence[Any], *, exact: bool) -> None:
         """Gradients are those of a second run, so they are right only if that matched the first."""
         for new, old in zip(again, saved, strict=True):
@@ -120,6 +137,10 @@ class Callee:
                     "not draw random numbers, as dropout does in training mode, and its weights "
                     "must not change before the backward. Pass any noise or weights as arguments"
                 )
+
+
+def _are_symbolic(specs: Sequence[Spec]) -> bool:
+    return any(type(size) is not int for spec in specs for size in spec.shape)
 
 
 def _are_close(new: Any, old: Any, exact: bool) -> bool:

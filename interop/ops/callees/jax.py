@@ -1,6 +1,6 @@
 """A JAX function. It is compiled, so it cannot keep or write its arguments, and they are shared."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from interop.core.native import Tensor
+from interop.errors import ArgumentError
 from interop.ops import arguments, statics
 from interop.ops.arguments import Outline
 from interop.ops.callees.callee import Callee, Described, Flat, Orders
 from interop.ops.callers.eager import shared
-from interop.ops.callers.jax import abstract, donors
+from interop.ops.callers.jax import abstract, donors, jax_dtype
 from interop.ops.specs import Spec, is_inexact
 
 # XLA faults its own large results in by small pages, which takes longer than most functions do.
@@ -28,7 +29,10 @@ class _Static:
 
 
 class InJax(Callee):
-    wants_result = False  # It is pure, so a second run needs no check.
+    def __init__(self, function: Callable[..., Any], framework: str, results: Any) -> None:
+        super().__init__(function, framework, results)
+        # Once compiled it is pure, so a second run needs no check.
+        self.wants_result = results is not None
 
     def mode(self) -> Hashable:
         return jax.dtypes.canonicalize_dtype(np.float64)
@@ -81,6 +85,8 @@ class InJax(Callee):
         symbols = dict(zip(sizes, found, strict=True))
         shapes = [[symbols.get(str(size), size) for size in spec.shape] for spec in inputs]
         results, static = self._abstract(given, shapes, inputs)
+        if any(map(export.is_symbolic_dim, statics.objects_in(static.outline))):
+            raise ArgumentError(f"{self.name} returns a size, which must be fixed to be static")
         return static.outline, [
             Spec([_evaluated(size, values) for size in each.shape], each.dtype) for each in results
         ]
@@ -89,6 +95,8 @@ class InJax(Callee):
         self, given: Outline, orders: Orders, inputs: Sequence[Tensor], outputs: Sequence[Spec]
     ) -> Sequence[Any]:
         if self.results is not None:
+            for tensor in inputs[: arguments.count_tensors(given)]:
+                jax_dtype(tensor.dtype, self.name)  # `convert` would narrow integers that fit.
             return super().run(given, orders, inputs, outputs)
         jitted = self._jitted(given)
         function = self.differentiated(lambda *arrays: jitted(*arrays)[0], orders)
@@ -103,6 +111,8 @@ class InJax(Callee):
 
     def derivative(self, function: Flat, needed: Sequence[bool], *arrays: Any) -> Sequence[Any]:
         inputs, cotangents = arrays[: len(needed)], arrays[len(needed) :]
+        count = len(cotangents) // 2 if self.wants_result else len(cotangents)
+        cotangents, saved = cotangents[:count], cotangents[count:]
 
         def of_needed(*varied: Any) -> list[Any]:
             others = iter(varied)
@@ -110,7 +120,12 @@ class InJax(Callee):
             pairs = zip(function(*merged), cotangents, strict=True)
             return [jnp.asarray(each, like.dtype) for each, like in pairs if is_inexact(like.dtype)]
 
-        _, pull_back = jax.vjp(of_needed, *(x for x, n in zip(inputs, needed, strict=True) if n))
+        varied = [each for each, is_needed in zip(inputs, needed, strict=True) if is_needed]
+        again, pull_back = jax.vjp(of_needed, *varied)
+        saved = tuple(each for each in saved if is_inexact(each.dtype))
+        # Inside a higher derivative there are no values, and that one checks its own results.
+        if saved and not any(isinstance(each, jax.core.Tracer) for each in (*again, *saved)):
+            self.check_repeated(again, saved, exact=False)
         # JAX's complex gradients are the conjugates of the other frameworks'.
         found = pull_back([jnp.conj(each) for each in cotangents if is_inexact(each.dtype)])
         return [jnp.conj(each) for each in found]

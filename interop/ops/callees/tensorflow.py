@@ -36,7 +36,9 @@ class InTensorFlow(Callee):
         varied = [each for each, is_needed in zip(inputs, needed, strict=True) if is_needed]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(varied)
-            results = [tf.convert_to_tensor(each) for each in function(*inputs)]
+            results = function(*inputs)
+            self.check_recorded(results, tf.is_tensor)
+            results = [tf.convert_to_tensor(each) for each in results]
         cotangents, saved = arrays[len(needed) :][: len(results)], arrays[-len(results) :]
         again = [tf.stop_gradient(each) for each in results]
         self.check_repeated(again, [tf.stop_gradient(each) for each in saved], exact=False)

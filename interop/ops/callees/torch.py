@@ -123,6 +123,8 @@ class InTorch(Callee):
         with torch.enable_grad():
             # autograd lets the function write to a clone, but not to a leaf.
             results = function(*(each.clone() if each.requires_grad else each for each in inputs))
+            self.check_recorded(results, torch.is_tensor)
+            results = [torch.as_tensor(each) for each in results]
         cotangents, saved = arrays[len(needed) :][: len(results)], arrays[-len(results) :]
         drew = not torch.equal(before, _random_state(device))
         if drew or device.type == "cpu":  # On a GPU, the host would have to wait.
