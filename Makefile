@@ -168,8 +168,9 @@ $(INSTALLED)/interop: $(INSTALLED)/build $(NATIVE) CMakeLists.txt
 install_group = echo "==> Installing the $(@F) group of packages" \
 	&& flock $(VENV) $(PY) -m pip install --no-compile --group $(@F)
 
-# What the tests do import is compiled here, so that each of their processes need not.
-$(INSTALLED)/test: PRELOAD = torch, jax, tensorflow, pyarrow, onnxruntime, distributed
+# What the tests do import is compiled here, so that each of their processes need not. Dask is left
+# out: it imports interop, which may be half built.
+$(INSTALLED)/test: PRELOAD = torch, jax, tensorflow, pyarrow, onnxruntime
 
 $(addprefix $(INSTALLED)/,$(GROUPS)): $(INSTALLED)/build
 	@$(install_group)
