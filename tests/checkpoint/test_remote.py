@@ -4,6 +4,7 @@ import itertools
 import os
 import pathlib
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -243,6 +244,15 @@ def test_a_stalled_server_times_out(query, count, server, url):
     server.interfere = after(count, server.stall)
     with pytest.raises(errors.DownloadError, match="timed out"):
         checkpoint.load(url + query, storage_options={"timeout": 0.3, "retries": 1})
+
+
+@pytest.mark.parametrize("name", ["certificate", "w?name=TimedOut"])
+def test_a_word_in_the_address_is_not_taken_for_the_cause(name):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/{name}.safetensors"
+        with pytest.raises(errors.DownloadError, match="the connection was refused"):
+            checkpoint.load(url, "numpy", storage_options={"retries": 0})
 
 
 def test_one_failure_does_not_wait_for_a_stalled_request(server, url, small_requests, monkeypatch):

@@ -13,11 +13,13 @@ _ADVICE = {
     401: "check the credentials",
     403: "check the credentials, or whether a signed address has expired",
 }
+_ADDRESS = re.compile(r'\w+://\S+|\b(?:path|query):\s*(?:Some\(\s*)?"[^"]*"')
+_METADATA = re.compile(r"169\.254\.169\.254|/latest/api/token|computeMetadata|/metadata/identity")
+_NO_CREDENTIALS = (
+    "no credentials were found; give them in storage_options or in the environment, or for a "
+    "public bucket pass storage_options={'skip_signature': True}"
+)
 _CAUSES = {
-    r"169\.254\.169\.254|/latest/api/token|computeMetadata|/metadata/identity": (
-        "no credentials were found; give them in storage_options or in the environment, or for a "
-        "public bucket pass storage_options={'skip_signature': True}"
-    ),
     r"redirect without LOCATION": "the bucket is in another region; give it in storage_options",
     r"BadScheme|URL scheme is not allowed": "a plain http:// connection is not allowed here",
     r"TooManyRedirects": "it is redirected too many times",
@@ -45,7 +47,11 @@ def describe_status(status: int, code: str = "") -> str:
 
 def describe(error: Exception) -> str:
     text = str(error)
-    if not re.search(next(iter(_CAUSES)), text) and (status := status_of(error)):
+    if _METADATA.search(text):
+        return _NO_CREDENTIALS
+    if status := status_of(error):
         return describe_status(status, match[1] if (match := _CODE.search(text)) else "")
+    # A file's name may hold any of the words that are looked for.
+    text = _ADDRESS.sub("", text)
     causes = (cause for pattern, cause in _CAUSES.items() if re.search(pattern, text))
     return next(causes, f"the request failed with {type(error).__name__}")
