@@ -703,7 +703,7 @@ cdef class Tensor:
     # JAX asks for this first. From the CUDA array interface, it would keep the address alone.
     @property
     def __jax_array__(self):
-        if not self.device.has_streams:
+        if not live(self).device.has_streams:
             raise AttributeError("only a tensor on a GPU has __jax_array__")
         return lambda: methods.hand_to(self, "jax", None)
 

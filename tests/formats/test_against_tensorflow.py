@@ -106,7 +106,8 @@ def test_strings_go_both_ways():
     ],
 )
 def test_any_framework_and_layout_is_encoded(source, expected):
-    name = interop.asarray(source()).dtype.name
+    with torch.no_grad():
+        name = interop.asarray(source()).dtype.name
     assert tf.io.parse_tensor(bytes(to_tensor_proto(source())), name).numpy().tolist() == expected
 
 
