@@ -254,17 +254,11 @@ def onnxruntime_source_array() -> Callable[[Any], object]:
     fallback="a CuPy array is held until our work on it ends, so its pool reuses it later",
     until="CuPy says which stream allocated a block",
 )
-def cupy_arenas() -> Callable[[Any, int], bool]:
-    """Whether a PooledMemory goes back to the arena of the stream with this handle."""
-    arena_of = import_module("cupy.cuda.memory").SingleDeviceMemoryPool._arena
-
-    def is_in_arena(memory: Any, handle: int) -> bool:
-        try:  # Only its pickling shows a block's chunk, and only a GPU could try that ahead.
-            return memory.__reduce__()[2][0].arena is arena_of(memory.pool(), handle)
-        except (AttributeError, IndexError, TypeError):
-            return False
-
-    return is_in_arena
+def cupy_arenas() -> Callable[[Any, int], object]:
+    """A pool's arena for the stream with this handle."""
+    pool = import_module("cupy.cuda.memory").SingleDeviceMemoryPool
+    arena_of: Callable[[Any, int], object] = pool._arena
+    return arena_of
 
 
 @_probe(
@@ -279,13 +273,13 @@ def cupy_memory_owner() -> Any:
     fallback="a CuPy stream counts as foreign, so later work waits for the whole device",
     until="a CuPy stream says whether it owns its handle",
 )
-def cupy_own_streams() -> Callable[[Any], bool]:
-    """Whether a `cupy.cuda.Stream` made its own handle."""
+def cupy_own_streams() -> str:
+    """The attribute that a `cupy.cuda.Stream` sets only if it did not make its own handle."""
     cls = import_module("cupy.cuda").Stream
     if hasattr(cls, "from_external"):  # From CuPy 14 on.
         foreign = SimpleNamespace(__cuda_stream__=lambda: (0, 0))
         _expect(cls.from_external(foreign)._foreign_stream_ref is foreign, "the foreign stream")
-    return lambda stream: getattr(stream, "_foreign_stream_ref", None) is None
+    return "_foreign_stream_ref"
 
 
 @_probe(

@@ -48,7 +48,7 @@ def test_mypy_knows_each_result_with_only_one_framework_installed(tmp_path):
 
 
 def promised_classes():
-    for function in ast.parse((ROOT / "interop/api/functions.pyi").read_text()).body:
+    for function in ast.parse((ROOT / "interop/api/native.pyi").read_text()).body:
         if getattr(function, "name", "") == "convert" and len(function.args.args) == 2:
             target = function.args.args[1].annotation
             if isinstance(target, ast.Subscript) and target.slice.value != "cupy":

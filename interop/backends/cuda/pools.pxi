@@ -10,17 +10,21 @@ from interop.probes import cupy_arenas, cupy_memory_owner
 
 cdef object ndarray = cupy.ndarray
 cdef object PooledMemory = cupy.cuda.memory.PooledMemory, UnownedMemory = cupy.cuda.UnownedMemory
-cdef object is_in_arena = cupy_arenas(), owner_of_unowned = cupy_memory_owner()
+cdef object arena_of = cupy_arenas(), owner_of_unowned = cupy_memory_owner()
 
 
 # A block goes back to the arena of the stream that allocated it.
 cdef bint cupy_reuses_on(object owner, Stream stream) except -1:
-    if is_in_arena is None or not isinstance(owner, ndarray):
+    if arena_of is None or not isinstance(owner, ndarray):
         return False
     memory = owner.data.mem
     if type(memory) is not PooledMemory or memory.device_id != stream.ordinal:
         return False
-    return is_in_arena(memory, 0 if stream.handle == 1 else stream.handle)
+    handle = 0 if stream.handle == 1 else stream.handle
+    try:  # Only its pickling shows a block's chunk, and the probe has no block to try that on.
+        return memory.__reduce__()[2][0].arena is arena_of(memory.pool(), handle)
+    except (AttributeError, IndexError, TypeError):
+        return False
 
 
 # The Tensor that we made a CuPy array from, or None.

@@ -289,13 +289,13 @@ cdef Stream new_stream(uintptr_t handle, int ordinal, object owner):
     return stream
 
 
-cdef object owns_its_handle = cupy_own_streams()
+cdef object foreign_attribute = cupy_own_streams()
 
 
 # Such an object destroys its stream when it is dropped, and no sooner.
 cdef bint is_cupys_own(object owner) except -1:
     return (type(owner) is CupyStream and owner.device_id >= 0
-            and owns_its_handle is not None and owns_its_handle(owner))
+            and foreign_attribute is not None and getattr(owner, foreign_attribute, None) is None)
 
 
 cdef bint is_immortal(uintptr_t handle, int ordinal) except -1:

@@ -3,7 +3,6 @@
 import cupy
 import cupyx
 import numpy as np
-import pyarrow as pa
 import pytest
 
 import interop
@@ -38,7 +37,10 @@ def test_items_from_anywhere_agree_with_numpy(device):
         assert_same(result.numpy(), wanted)
 
 
+@pytest.mark.needs("pyarrow")
 def test_padding_on_the_left_from_the_device_and_from_arrow():
+    import pyarrow as pa
+
     rows = [[5, 6, 7], [], [8]]
     for items in ([cupy.asarray(np.array(row, "i8")) for row in rows], pa.array(rows)):
         batch = stack(items, to="cupy", pad=-1, pad_to=4, pad_side="left")
