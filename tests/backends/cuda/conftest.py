@@ -20,6 +20,7 @@ MARKERS = {
     "hardware": "needs a real GPU",
     "simulator": "needs the simulator's counters or injected failures",
     "needs": "names a package that a GPU machine may lack",
+    "starts_jax": "runs last, since JAX then polls its streams, which spoils a global capture",
     "two_gpus": "needs a second device",
 }
 
@@ -52,6 +53,7 @@ def pytest_collection_modifyitems(config, items):
     dropped = [item for item in items if any(map(item.get_closest_marker, unmet)) or lacks(item)]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]
+    items.sort(key=lambda item: item.get_closest_marker("starts_jax") is not None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -30,6 +30,7 @@ from tests.backends.cuda.support import (
 )
 
 ONES = np.ones(256, np.uint8)
+pytestmark = pytest.mark.starts_jax
 
 
 @pytest.fixture(autouse=True)

@@ -25,6 +25,7 @@ extern "C" __global__ void twice(unsigned char* out, const unsigned char* x, lon
 HOST_WAITS = ("cuStreamSynchronize", "cuEventSynchronize", "cuCtxSynchronize")
 VALUES = np.arange(24, dtype=np.uint8).reshape(4, 6)
 seen = {}
+pytestmark = pytest.mark.starts_jax
 
 
 @functools.cache

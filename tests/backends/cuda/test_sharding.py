@@ -9,7 +9,7 @@ import interop
 from tests.backends.cuda import jax_work
 
 VALUES = np.arange(48, dtype=np.int32).reshape(6, 8)
-pytestmark = pytest.mark.two_gpus
+pytestmark = [pytest.mark.starts_jax, pytest.mark.two_gpus]
 
 
 def halves(axis):
