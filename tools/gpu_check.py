@@ -152,9 +152,9 @@ def unlisted_modules(listed: Iterable[str]) -> set[str]:
 
 def hide_unlisted(*also_listed: str) -> str:
     """Code for sitecustomize.py that makes this Python look like the least that is asked for."""
-    unlisted = unlisted_modules(
-        [*MODULES, *BUILD_MODULES, *JAX_PLUGIN, "nvidia", "cmake", "ninja", *also_listed]
-    )
+    # torch imports optree if it finds its metadata, which is not hidden.
+    others = ("nvidia", "cmake", "ninja", "optree")
+    unlisted = unlisted_modules([*MODULES, *BUILD_MODULES, *JAX_PLUGIN, *others, *also_listed])
     return HIDE_MODULES.format(names=unlisted or "()")
 
 
