@@ -1,7 +1,9 @@
 """Probes of private names. `make test-fallbacks` runs the other tests here with all of them off."""
 
 import os
+from importlib.util import find_spec
 
+import jax
 import pytest
 import torch
 
@@ -10,21 +12,30 @@ from interop.api.info import facts, report
 from interop.errors import ArgumentError
 from tests.support import run_script
 
+# The environments of `make test-versions` have no CuPy.
+PROBES = {
+    name: probe
+    for name, probe in probes.PROBES.items()
+    if probe.library != "cupy" or find_spec("cupy")
+}
 
-@pytest.mark.parametrize("name", probes.PROBES)
+
+@pytest.mark.parametrize("name", PROBES)
 def test_each_probe_finds_its_names_in_the_pinned_libraries(name):
     probe = probes.PROBES[name]
     if name in probes.disabled():
         assert (probe(), probe.state) == (None, "turned off")
     elif name == "torch_raw_stream" and not torch.backends.cuda.is_built():
         assert probe() is None and "_cuda_getCurrentRawStream" in probe.state
+    elif name == "jax_mesh_settings" and not hasattr(jax.sharding, "get_abstract_mesh"):
+        assert probe() is None  # This JAX has no current mesh to leave.
     else:
         assert probe.state == "on" and probe() is not None
 
 
 def test_info_shows_every_probe():
     shown, text = facts()["probes"], report()
-    for name, probe in probes.PROBES.items():
+    for name, probe in PROBES.items():
         assert shown[name]["until"] == probe.until and f"{name:<26}{probe.state}" in text
         assert (probe.fallback in text) == (probe() is None)
 
