@@ -33,58 +33,61 @@ class TorchAutograd(Autograd):
             )
 
 
-def with_gradient(source: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
-    """`result`, with the derivatives that `source.to(result)` would have."""
+def _record(
+    result: torch.Tensor,
+    function: type[torch.autograd.Function],
+    *arguments: Any,
+    noun: str,
+    instead: str,
+) -> torch.Tensor:
+    """Makes `result` the output of `function`, unless its type can have no gradient."""
     if not (result.is_floating_point() or result.is_complex()):
         return result
-    apply: Callable[..., torch.Tensor] = Converted.apply
+    apply: Callable[..., torch.Tensor] = function.apply
     try:
         # As an argument, the result would come back as a view that cannot be changed in place.
-        return apply(source, lambda: result)
+        return apply(lambda: result, *arguments)
     except RuntimeError as error:
         raise UnsupportedSourceError(
-            f"torch cannot record this copy's gradient here ({error}); use the tensor's .to()"
+            f"torch cannot record this {noun}'s gradient here ({error}); use {instead}"
         ) from error
+
+
+def with_gradient(source: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """`result`, with the derivatives that `source.to(result)` would have."""
+    return _record(result, Converted, source, noun="copy", instead="the tensor's .to()")
 
 
 class Converted(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(source: torch.Tensor, get_result: Callable[[], torch.Tensor]) -> torch.Tensor:
+    def forward(get_result: Callable[[], torch.Tensor], source: torch.Tensor) -> torch.Tensor:
         return get_result()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        ctx.source = inputs[0].device, inputs[0].dtype
+        ctx.source = inputs[1].device, inputs[1].dtype
         ctx.result = output.device, output.dtype
 
     @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, torch.Tensor]:
         device, dtype = ctx.source
         gradient = gradients[0] if dtype.is_complex else gradients[0].real
-        return gradient.to(device, dtype), None
+        return None, gradient.to(device, dtype)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
         device, dtype = ctx.result
-        return tangents[0].to(device, dtype, copy=True)
+        return tangents[1].to(device, dtype, copy=True)
 
 
 def with_part_gradients(
     result: torch.Tensor, parts: list[tuple[torch.Tensor, Any]]
 ) -> torch.Tensor:
     """`result`, with the derivatives that `result[index] = source` for each part would give it."""
-    if not (result.is_floating_point() or result.is_complex()):
-        return result
-    apply: Callable[..., torch.Tensor] = Joined.apply
     sources, indices = zip(*parts, strict=True)
-    try:
-        return apply(lambda: result, indices, *sources)
-    except RuntimeError as error:
-        raise UnsupportedSourceError(
-            f"torch cannot record this result's gradient here ({error}); use torch.stack or cat"
-        ) from error
+    return _record(result, Joined, indices, *sources, noun="result", instead="torch.stack or cat")
 
 
 class Joined(torch.autograd.Function):
@@ -121,28 +124,20 @@ def with_taken_gradient(
     result: torch.Tensor, source: torch.Tensor, index: torch.Tensor, axis: int
 ) -> torch.Tensor:
     """`result`, with the derivatives of `source.index_select(axis, index)`, reshaped and cast."""
-    if not (result.is_floating_point() or result.is_complex()):
-        return result
-    apply: Callable[..., torch.Tensor] = Taken.apply
-    rows = index.long() % max(source.shape[axis], 1)
-    try:
-        return apply(source, lambda: result, rows.to(source.device), axis)
-    except RuntimeError as error:
-        raise UnsupportedSourceError(
-            f"torch cannot record this result's gradient here ({error}); use torch.index_select"
-        ) from error
+    return _record(result, Taken, source, index, axis, noun="result", instead="torch.index_select")
 
 
 class Taken(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(_: torch.Tensor, get_result: Callable[[], torch.Tensor], *__: Any) -> torch.Tensor:
+    def forward(get_result: Callable[[], torch.Tensor], *_: Any) -> torch.Tensor:
         return get_result()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        source, _, ctx.rows, ctx.axis = inputs
+        _, source, index, ctx.axis = inputs
+        ctx.rows = (index.long() % max(source.shape[ctx.axis], 1)).to(source.device)
         ctx.source = source.shape, source.device, source.dtype
         ctx.result = output.shape, output.device, output.dtype
 
@@ -153,9 +148,9 @@ class Taken(torch.autograd.Function):
         taken_shape[ctx.axis] = len(ctx.rows)
         gradient = (gradients[0] if dtype.is_complex else gradients[0].real).to(device, dtype)
         whole = torch.zeros(shape, device=device, dtype=dtype)
-        return whole.index_add_(ctx.axis, ctx.rows, gradient.reshape(taken_shape)), None, None, None
+        return None, whole.index_add_(ctx.axis, ctx.rows, gradient.reshape(taken_shape)), None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
         shape, device, dtype = ctx.result
-        return tangents[0].index_select(ctx.axis, ctx.rows).reshape(shape).to(device, dtype)
+        return tangents[1].index_select(ctx.axis, ctx.rows).reshape(shape).to(device, dtype)
