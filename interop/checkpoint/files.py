@@ -185,19 +185,23 @@ class LocalFile(File):
         if (held := self._held) is not None:
             with self._naming_errors():
                 self._check(os.fstat(held.number))
-        elif not self.is_replaced(or_changed=False):
-            self._check(self._absolute.stat())
+        elif (status := self._status_by_path()) is not None:
+            self._check(status)
 
     def is_readable(self) -> bool:
-        return self._held is not None or not self.is_replaced(or_changed=False)
+        return self._held is not None or self._status_by_path() is not None
 
-    def is_replaced(self, *, or_changed: bool = True) -> bool:
-        """Whether its path now leads to another file, or to none."""
+    def is_replaced(self) -> bool:
+        status = self._status_by_path()
+        return status is None or version_of(status) != self._version
+
+    def _status_by_path(self) -> os.stat_result | None:
+        """None if the path now leads to another file or to none, as it may at any moment."""
         try:
-            version = version_of(self._absolute.stat())
+            status = self._absolute.stat()
         except OSError:
-            return True
-        return version != self._version if or_changed else version[:2] != self._version[:2]
+            return None
+        return status if version_of(status)[:2] == self._version[:2] else None
 
     def stale_error(self) -> FormatError:
         return FormatError(

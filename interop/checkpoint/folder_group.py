@@ -33,6 +33,7 @@ class FolderGroup(Group):
         self._heart = threading.Thread(target=self._beat, name="interop-save-alive", daemon=True)
 
     def __enter__(self) -> Self:
+        self._show_life()
         # Python 3.12 starts no thread once it is waiting to exit, so this is for the caller's.
         self._heart.start()
         return self
@@ -49,17 +50,19 @@ class FolderGroup(Group):
 
     def _beat(self) -> None:
         while not self._has_ended.wait(PATIENCE_SECONDS / _BEATS_IN_PATIENCE):
-            with (
-                contextlib.suppress(OSError),
-                (self._folder / f"alive-{self.rank}").open("ab") as f,
-            ):
-                f.write(b".")
+            self._show_life()
+
+    def _show_life(self) -> None:
+        with contextlib.suppress(OSError), (self._folder / f"alive-{self.rank}").open("ab") as file:
+            file.write(b".")
 
     def _beats_of(self, rank: int) -> int:
         try:  # Opening a file makes NFS ask its server, as `stat` does not.
             with (self._folder / f"alive-{rank}").open("rb") as file:
                 return file.seek(0, os.SEEK_END)
         except FileNotFoundError:
+            if rank == 0:  # It wrote the file on entering, so it is now removing the folder.
+                raise _given_up() from None
             return 0
 
     def _gather(self, text: str) -> list[str]:

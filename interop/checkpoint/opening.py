@@ -139,9 +139,14 @@ def described(checkpoint: Checkpoint) -> tuple[object, bool]:
     tree = contents.as_dict()
     if contents.structure is not None:
         tree = Outline(contents.structure, tree, None).around(tree, contents.is_as_saved)
-    if not all(file.is_readable() for file in checkpoint._maps):
-        tree = checkpoint._look_up({"": tree})[""]  # A save has removed a shard, but not its map.
+    if has_lost_a_file(checkpoint):
+        tree = checkpoint._look_up({"": tree})[""]
     return tree, checkpoint._verify
+
+
+def has_lost_a_file(checkpoint: Checkpoint) -> bool:
+    """Whether a save has removed one of its shards, which can then be read only through its map."""
+    return not all(file.is_readable() for file in checkpoint._maps)
 
 
 def _without_placeholders(tree: dict[Any, Any]) -> dict[Any, Any]:

@@ -10,10 +10,10 @@ from interop.checkpoint.discovery import read_contents
 from interop.checkpoint.file_objects import is_file_object
 from interop.checkpoint.loading import with_restarts
 from interop.checkpoint.matching import Matching
-from interop.checkpoint.opening import Checkpoint, described
+from interop.checkpoint.opening import Checkpoint, described, has_lost_a_file
 from interop.checkpoint.origins import StorageOptions
 from interop.checkpoint.progress import Progress, reporter
-from interop.errors import ArgumentError
+from interop.errors import ArgumentError, FormatError, MissingFileError
 
 
 def restore(
@@ -79,8 +79,12 @@ def restore(
     passed_over: list[str] = []
 
     def build(tree: object, is_unverified: bool) -> Any:
+        whole: list[Checkpoint] = []
+
         def open_up(checkpoint: Checkpoint) -> object:
             nonlocal is_unverified
+            if not has_lost_a_file(checkpoint):
+                whole.append(checkpoint)
             inner, verifies = described(checkpoint)
             is_unverified |= verifies
             return inner
@@ -90,7 +94,12 @@ def restore(
             pass
         matching = Matching(wanted.leaves, forms, offered.leaves, marks_ties=module is None)
         matching.check(strict, passed_over, module.unsaved if module else ())
-        return wanted.structure.rebuild(matching.read(report, verify and is_unverified))
+        try:
+            return wanted.structure.rebuild(matching.read(report, verify and is_unverified))
+        except (MissingFileError, FormatError):
+            if not any(map(has_lost_a_file, whole)):
+                raise
+        return build(tree, is_unverified)  # From the maps, since a save has removed a shard.
 
     def from_files(contents: Contents) -> Any:
         is_lone = is_entry(contents.tree) and "" not in wanted.leaves

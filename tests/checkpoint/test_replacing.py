@@ -192,6 +192,37 @@ def test_saves_and_opens_at_once_never_mix_versions(folder):
     assert_tidy(folder, 1500)
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        dict,
+        lambda stored: checkpoint.restore(version(2), stored),
+        lambda stored: interop.convert(stored, "numpy"),
+        lambda stored: (interop.copy(tree := version(2), stored), tree)[1],
+    ],
+    ids=["look up", "restore", "convert", "copy"],
+)
+def test_an_open_checkpoint_outlives_a_save_after_any_look_at_its_files(folder, monkeypatch, read):
+    def stat_then_save(*arguments, **options):
+        try:
+            return real_stat(*arguments, **options)
+        finally:
+            if next(looks) == moment:
+                checkpoint.save(folder, version(1), max_shard_bytes=1500, fsync=False)
+
+    real_stat = os.stat
+    for moment in itertools.count():
+        checkpoint.save(folder, version(0), max_shard_bytes=1500, fsync=False)
+        looks = itertools.count()
+        with checkpoint.open(folder) as stored, monkeypatch.context() as patch:
+            patch.setattr(os, "stat", stat_then_save)
+            values = read(stored)
+        assert {value for tensor in values.values() for value in tensor.tolist()} == {0}
+        if next(looks) <= moment:
+            break
+    assert moment >= 3
+
+
 def test_the_mode_is_the_umasks_or_the_old_files(tmp_path):
     before = os.umask(0o027)
     try:
