@@ -82,3 +82,20 @@ def run_python(*arguments, no_stderr=False, **options):
 
 def run_script(source, **options):
     return run_python("-c", textwrap.dedent(source), **options)
+
+
+@contextlib.contextmanager
+def no_jax_compilation():
+    import jax.monitoring
+
+    events = []
+
+    def listen(event, seconds, **details):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert not [event for event in events if "compile" in event]

@@ -111,7 +111,7 @@ def test_float8_keeps_torchs_view_and_its_version():
     assert source._version == 1 and interop.convert(array, "torch").float().eq(8).all()
 
 
-@pytest.mark.parametrize("size", [64, jax_memory.SMALLEST_DONATABLE])
+@pytest.mark.parametrize("size", [64, 16 << 20])
 @pytest.mark.parametrize("copy", [None, False])
 def test_donation_on_the_host_leaves_the_source_alone(size, copy):
     source = aligned(np.ones(size, np.uint8))
@@ -124,7 +124,7 @@ def test_jax_gets_plain_arrays_inside_jit():
 
     def constants():
         arrays = [interop.convert(source, "jax", copy=copy) for copy in (None, False)]
-        arrays.append(jax_memory.own_copy(jax_adapter._from_dlpack(interop.asarray(source))))
+        arrays.append(jax_memory.unstaged(jax_adapter._from_dlpack(interop.asarray(source))))
         assert not any(isinstance(array, jax.core.Tracer) for array in arrays)
         return sum(arrays)
 
@@ -135,7 +135,7 @@ def test_what_the_gpu_relies_on_holds_for_the_real_jax_on_the_host():
     """Its own copy has the same bits elsewhere, and an exported array's memory is not donated."""
     (device,) = (own := jax.numpy.full(64, np.nan)).devices()
     with jax.debug_nans(True):
-        copy = jax_memory.own_copy(own)
+        copy = jax_memory.unstaged(own)
     assert copy.unsafe_buffer_pointer() != own.unsafe_buffer_pointer() and np.isnan(copy).all()
 
     own = jax.numpy.ones(64).block_until_ready()
@@ -169,7 +169,7 @@ def test_jaxs_own_memory_is_on_one_device_under_a_mesh():
         use = getattr(jax, "set_mesh", None) or getattr(jax.sharding, "use_mesh", lambda m: m)
         with use(mesh):
             large = interop.convert(np.ones(1 << 22, "f4"), "jax", device=second)
-            copy = jax_memory.own_copy(adapter._from_dlpack(interop.zeros(16, "float32")))
+            copy = jax_memory.unstaged(adapter._from_dlpack(interop.zeros(16, "float32")))
             assert adapter._RELEASE < (0, 5, 3) or not jax.sharding.get_abstract_mesh().empty
         assert (large.device, copy.device, large[-1], copy[-1]) == (second, first, 1, 0)
     """

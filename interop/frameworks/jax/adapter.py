@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from interop.core.native import Device, DType, Tensor, resolved
+from interop.core.native import Allocator, Device, DType, Tensor, resolved
 from interop.errors import CopyRequiredError, DeviceError, DTypeError, UnsupportedSourceError
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.jax import memory, sharding
@@ -116,11 +116,11 @@ def _on_gpu(tensor: Tensor, home: Any, committed: bool) -> Any:
             raise CopyRequiredError(
                 f"copy=False, but on a GPU, JAX before 0.5.3 takes {tensor.dtype} only by a copy"
             )
-        return placed(tensor.numpy(), home, committed).block_until_ready()
+        return placed(tensor.numpy(), home, committed)
     # On a GPU, donating memory that is not XLA's own overwrites it, frees it twice or aborts.
     imported = _from_dlpack(tensor)
     if is_ours:
-        return placed(memory.own_copy(imported), home, committed)
+        return placed(memory.unstaged(imported), home, committed)
     return _undonatable(imported, home, committed or not tensor.is_contiguous)
 
 
@@ -232,11 +232,15 @@ class Jax(Framework):
             return _Traits(home, obj.sharding, weak)
         return _Traits(home if obj.committed else None, None, weak)
 
+    def allocator_for(self, device: Device) -> Allocator | None:
+        return memory.staging(device) if device.type == "cuda" else None
+
     def allocate(
         self, like: Tensor | TensorMeta, dtype: DType, device: Device, traits: Any
     ) -> tuple[Any, Tensor] | None:
-        is_large = like.size * dtype.itemsize >= memory.SMALLEST_DONATABLE
-        if not (is_large and dtype.bits >= 8 and memory.can_allocate(device)):
+        if device.type != "cuda" or dtype.bits < 8:
+            return None
+        if memory.has_room_to_stage(like.size * dtype.itemsize, device):
             return None
         home, committed = _home(device, traits.committed_to)
         if traits.sharding is not None and not sharding.is_in_usual_memory(traits.sharding):

@@ -1,41 +1,52 @@
-"""New arrays in JAX's own memory. Only those can be donated to a computation."""
+"""How a copy gets into JAX's own memory on a GPU. Only that memory can be donated there.
+
+Usually we fill memory of our own, and JAX copies from that in its own time. To write straight into
+JAX's memory we must wait for its running computation, which may still be using the same bytes.
+"""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, lru_cache
-from importlib.util import find_spec
 from typing import Any
 
 import jax
 import numpy as np
 
-from interop.core.host_memory import ask_for_huge_pages
 from interop.core.native import Buffer, Device, DType, Tensor, resolved
 from interop.frameworks.versions import release
+from interop.memory.adaptors import Statistics
 from interop.probes import jax_mesh_settings
 
-# Each new shape costs a compilation of about 20 ms. Below this, donation saves less than that.
-SMALLEST_DONATABLE = 16 << 20
+# A smaller result is always staged, since JAX's memory costs a compilation for each new shape.
+SMALLEST_UNSTAGED = 16 << 20
+# Staged results exist twice for a while, so together they take at most this much of what is free.
+STAGING_SHARE = 1 / 8
 
 _RELEASE = release(jax.__version__)
 
 
 @cache
-def can_allocate(device: Device) -> bool:
-    if device.type == "cpu":
-        return find_spec("jax.experimental.buffer_callback") is not None
-    return device.type == "cuda"
+def staging(device: Device) -> Statistics:
+    """The allocator of the results that JAX has yet to copy on this GPU."""
+    return Statistics("cupy")
+
+
+def has_room_to_stage(nbytes: int, device: Device) -> bool:
+    if nbytes < SMALLEST_UNSTAGED:
+        return True
+    import cupy
+
+    with keeping_device(device):
+        free, _ = cupy.cuda.Device(device.index).mem_info
+    return bool(staging(device).live_bytes + nbytes <= free * STAGING_SHARE)
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, device: Device, home: Any) -> tuple[Any, Tensor]:
     """An uncommitted array on `home`, which is JAX's name for `device`, and a view to fill it."""
-    with _unchecked(), keeping_device(device):
+    with keeping_device(device):
         # Until it is ready, JAX's earlier work may still be using the same memory.
         array = new_array(shape, dtype.name, home).block_until_ready()
-    address = array.unsafe_buffer_pointer()
-    if device.type == "cpu":
-        ask_for_huge_pages(address, array.nbytes)
-    buffer = Buffer.wrap(address, array.nbytes, device=device, owner=array)
+    buffer = Buffer.wrap(array.unsafe_buffer_pointer(), array.nbytes, device=device, owner=array)
     return array, Tensor.from_buffer(buffer, dtype, shape)
 
 
@@ -54,9 +65,17 @@ def own_copy(array: Any) -> Any:
         return array.copy()
 
 
+def unstaged(array: Any) -> Any:
+    """JAX's own copy of an array on one device. A transfer, unlike `copy`, compiles nothing."""
+    if _RELEASE < (0, 10):  # On one device, older releases may share in spite of `may_alias`.
+        return own_copy(array)
+    with _unchecked(), outside_mesh(), jax.ensure_compile_time_eval():
+        return jax.device_put(array, array.sharding, may_alias=False)
+
+
 @contextmanager
 def _unchecked() -> Iterator[None]:
-    """These checks would report values that we only carry, or memory that is not yet set."""
+    """These checks would report values that we only carry."""
     with jax.debug_nans(False), jax.debug_infs(False):
         yield
 
@@ -86,10 +105,5 @@ def new_array(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _allocation(shape: tuple[int, ...], dtype: str, home: Any) -> Any:
-    output = jax.core.ShapedArray(shape, np.dtype(getattr(jax.numpy, dtype)))
-    if home.platform != "cpu":
-        return jax.jit(lambda: jax.numpy.zeros(shape, output.dtype)).lower().compile()
-    from jax.experimental.buffer_callback import buffer_callback
-
-    # It leaves its output alone. `lax.empty` would spend a pass on zeros.
-    return jax.jit(buffer_callback(lambda context, out: None, output)).lower().compile()
+    element = np.dtype(getattr(jax.numpy, dtype))
+    return jax.jit(lambda: jax.numpy.zeros(shape, element)).lower().compile()

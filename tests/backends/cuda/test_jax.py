@@ -28,6 +28,7 @@ from tests.backends.cuda.support import (
     read,
     slow_fill,
 )
+from tests.support import no_jax_compilation
 
 ONES = np.ones(256, np.uint8)
 pytestmark = pytest.mark.starts_jax
@@ -44,8 +45,10 @@ def running_jax(prompt_recall):
 
 
 @pytest.fixture
-def all_large(monkeypatch):
-    monkeypatch.setattr(jax_memory, "SMALLEST_DONATABLE", 1)
+def no_room(monkeypatch):
+    """Every result counts as too large to exist twice."""
+    monkeypatch.setattr(jax_memory, "SMALLEST_UNSTAGED", 1)
+    monkeypatch.setattr(jax_memory, "STAGING_SHARE", 0)
 
 
 # Each gives 256 bytes of 1 in memory that nothing else refers to.
@@ -99,7 +102,7 @@ def test_a_write_waits_until_jax_has_read_what_it_imported():
 @pytest.mark.parametrize("how", COPIES)
 def test_a_copy_can_be_donated(pool, how, is_large, request):
     if is_large:
-        request.getfixturevalue("all_large")
+        request.getfixturevalue("no_room")
     array = COPIES[how]()
     address = array.unsafe_buffer_pointer()
     result = donate(array).block_until_ready()
@@ -129,7 +132,49 @@ def test_shared_memory_is_never_donated_and_is_released_with_the_array(pool):
     assert pool.used_bytes() == 0
 
 
-def test_a_large_copy_goes_straight_into_its_memory(pool, all_large, a):
+def loaded(values, folder):
+    interop.checkpoint.save(folder, {"w": values})
+    return interop.checkpoint.load(folder, "jax", device="cuda")["w"]
+
+
+TO_JAX = {"to": "jax", "device": "cuda"}
+LARGE_COPIES = {
+    "upload": lambda values, _: interop.convert(values, **TO_JAX),
+    "copy": lambda values, _: interop.convert(cupy.asarray(values), "jax"),
+    "stack": lambda values, _: interop.stack(list(values), **TO_JAX),
+    "take": lambda values, _: interop.take(values, range(len(values)), **TO_JAX),
+    "prefetch": lambda values, _: next(prefetch([values], **TO_JAX)),
+    "load": loaded,
+}
+
+
+@pytest.mark.parametrize("how", LARGE_COPIES)
+def test_a_large_copy_neither_waits_for_a_step_nor_compiles(how, tmp_path, monkeypatch):
+    monkeypatch.setattr(jax_memory, "SMALLEST_UNSTAGED", 1)
+    state, rows = COPIES["copy"]().block_until_ready(), 3 + list(LARGE_COPIES).index(how)
+    LARGE_COPIES[how](np.ones((2, 64), np.uint8), tmp_path / "a").block_until_ready()
+    jax_work.stall()
+    step = state.copy()
+    with no_jax_compilation():
+        array = LARGE_COPIES[how](np.ones((rows, 64), np.uint8), tmp_path / "b")
+    assert not step.is_ready()
+    assert values_of(array.copy()) == {1} and values_of(donate(array)) == {2}
+
+
+@pytest.mark.simulator
+def test_a_load_stages_only_a_share_of_the_free_memory(pool, tmp_path, monkeypatch):
+    size, (free, _) = 1 << 16, cupy.cuda.Device().mem_info
+    monkeypatch.setattr(jax_memory, "SMALLEST_UNSTAGED", size)
+    monkeypatch.setattr(jax_memory, "STAGING_SHARE", 2.5 * size / free)
+    interop.checkpoint.save(tmp_path, [np.full(size, i, np.uint8) for i in range(8)])
+    staging = jax_memory.staging(interop.Device("cuda:0"))
+    before = staging.total_count
+    arrays = interop.checkpoint.load(tmp_path, "jax", device="cuda")
+    assert staging.total_count - before == 2
+    assert list(map(values_of, arrays)) == [{i} for i in range(8)]
+
+
+def test_a_copy_with_no_room_to_stage_goes_straight_into_its_memory(pool, no_room, a):
     source = filled(1)
     slow_fill(source, 2, a)
     with a:
@@ -197,7 +242,7 @@ def test_a_result_is_committed_only_if_a_device_was_named(copy):
 @pytest.mark.parametrize("is_large", [False, True])
 def test_a_result_stays_on_its_gpu_and_the_current_one_is_unchanged(is_large, request):
     if is_large:
-        request.getfixturevalue("all_large")
+        request.getfixturevalue("no_room")
     with cupy.cuda.Device(1):
         results = [COPIES["copy"](), COPIES["upload"]()]
     results.append(interop.convert(COPIES["copy"](), "jax", device="cuda:1"))

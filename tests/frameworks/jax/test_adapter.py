@@ -1,4 +1,5 @@
 import ast
+import contextlib
 import gc
 import re
 
@@ -10,7 +11,8 @@ import safetensors.flax
 import torch
 
 import interop
-from tests.support import aligned, run_script
+from interop.transfer import prefetch
+from tests.support import aligned, no_jax_compilation, run_script
 
 
 def test_64_bit_data_is_refused_while_x64_is_off():
@@ -136,15 +138,64 @@ def test_it_gets_row_major_memory_unless_sharing_is_demanded(source):
     assert shared.tolist() == transposed.tolist()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_large_copy_can_be_donated(dtype):
-    source = np.arange(1 << 23, dtype=np.float32).reshape(2048, -1).T
-    with jax.debug_nans():
-        array = interop.convert(source, "jax", dtype=dtype)
-    address = array.unsafe_buffer_pointer()
+def loaded(values, folder):
+    interop.checkpoint.save(folder, {"w": values})
+    return interop.checkpoint.load(folder, "jax")["w"]
+
+
+def restored(values, folder):
+    interop.checkpoint.save(folder, {"w": values})
+    template = {"w": jax.ShapeDtypeStruct(values.shape, values.dtype)}
+    return interop.checkpoint.restore(template, folder)["w"]
+
+
+COPIES = {
+    "convert": lambda values, _: interop.convert(values, "jax"),
+    "cast": lambda values, _: interop.convert(values.astype("f8"), "jax", dtype="float32"),
+    "placed": lambda values, _: interop.convert(values, "jax", device=jax.devices()[0]),
+    "tree": lambda values, _: interop.convert({"w": values}, "jax")["w"],
+    "stack": lambda values, _: interop.stack(list(values), to="jax"),
+    "concat": lambda values, _: interop.concat([values[:1], values[1:]], to="jax"),
+    "take": lambda values, _: interop.take(values, range(len(values)), to="jax"),
+    "prefetch": lambda values, _: next(prefetch([values], "jax")),
+    "load": loaded,
+    "restore": restored,
+}
+
+
+@jax.jit
+def step_until(stop, matrix):
+    """Runs until the host sets `stop`, or for some seconds. The index stops XLA hoisting it."""
+    return jax.lax.while_loop(
+        lambda state: (stop[state[0] % len(stop)] == 0) & (state[0] < 1 << 22),
+        lambda state: (state[0] + 1, state[1] @ state[1]),
+        (0, matrix),
+    )[1]
+
+
+@contextlib.contextmanager
+def a_running_step():
+    """It ends when the block does, unless something in the block waits for it."""
+    stop = aligned(np.zeros(16, np.int32))
+    result = step_until(interop.convert(stop, "jax", copy=False), np.zeros((64, 64), np.float32))
+    try:
+        yield
+        assert not result.is_ready()
+    finally:
+        stop[:] = 1
+        result.block_until_ready()
+
+
+@pytest.mark.parametrize("how", COPIES)
+def test_a_large_copy_neither_waits_for_a_step_nor_compiles_and_can_be_donated(how, tmp_path):
+    rows = 65 + list(COPIES).index(how)  # A shape that nothing has been compiled for.
+    values = np.arange(rows << 16, dtype=np.float32).reshape(rows, -1)
+    with a_running_step(), no_jax_compilation():
+        array = COPIES[how](values, tmp_path)
     result = jax.jit(jnp.negative, donate_argnums=0)(array)
-    assert result.unsafe_buffer_pointer() == address
-    assert np.array_equal(result[::97], -source[::97].astype(dtype))
+    assert array.is_deleted()
+    others = [COPIES["convert"](np.zeros_like(values), None) for _ in range(2)]
+    assert np.array_equal(result, -values) and values[0, 1] == 1 and not np.any(others[0])
 
 
 def test_a_large_copy_comes_from_the_allocator_that_was_named_and_works_inside_jit():
