@@ -29,6 +29,7 @@ command                 does
 ======================  ======================================================================
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -62,6 +63,13 @@ if TYPE_CHECKING:
     from interop import checkpoint as checkpoint
     from interop import delegates as delegates
     from interop import formats as formats
+
+# A free-threaded Python has turned the GIL back on by now, unless it was told not to.
+if not getattr(sys, "_is_gil_enabled", lambda: True)():
+    raise ImportError(
+        "interop relies on the GIL, which PYTHON_GIL=0 or -X gil=0 has forced off; "
+        "start Python without that setting"
+    )
 
 __version__ = "0.3.0"
 

@@ -1,6 +1,7 @@
 """Which keywords a user's function takes."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
-            found = list(inspect.signature(function).parameters.values())
+            found = list(_signature(function).parameters.values())
         except ValueError:  # A function written in C may have no signature.
             found = [inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)]
         only = [each for each in found if each.kind is each.KEYWORD_ONLY]
@@ -25,3 +26,12 @@ class Parameters:
         if self.takes_any or not options:
             return options
         return {name: value for name, value in options.items() if name in self.names}
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # Evaluating annotations would fail on a name that is imported only for type checkers.
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)

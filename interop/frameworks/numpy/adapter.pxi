@@ -8,6 +8,9 @@ from interop.frameworks import dtype_groups as groups
 from interop.routing.native import is_immutable
 
 
+cdef extern from "Python.h":
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
+
 cdef extern from "numpy/arrayobject.h":
     PyTypeObject PyArray_Type
     object PyArray_NewFromDescr(PyTypeObject*, cnp.dtype descr, int ndim, cnp.npy_intp* shape,
@@ -255,7 +258,7 @@ def read_array_method(obj):
 
 # Whether nothing else can reach the memory.
 cdef bint is_only_reference(PyObject* array) noexcept:
-    while array != NULL and array.ob_refcnt == 1 and cnp.PyArray_Check(<object>array):
+    while array != NULL and reference_count(array) == 1 and cnp.PyArray_Check(<object>array):
         if cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA):
             return True
         array = cnp.PyArray_BASE(<cnp.ndarray>array)
