@@ -313,3 +313,13 @@ def locate(error: Exception, where: str) -> None:
         error.args = (f"{where}: {error}",)
     else:
         error.add_note(where)
+
+
+def a_type(value: object) -> str:
+    """A value's type for a message: "an int", "a list", "None", "an interop.Tensor"."""
+    if value is None:
+        return "None"
+    name = type(value).__name__
+    if name == "Tensor":  # Many libraries have one.
+        name = f"{type(value).__module__.partition('.')[0]}.Tensor"
+    return f"{'an' if name.lower().startswith((*'aeio', 'ndarray')) else 'a'} {name}"

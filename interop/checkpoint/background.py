@@ -61,8 +61,8 @@ def await_earlier_save() -> None:
                 _latest = None
             if error is not None:
                 error.add_note(
-                    f"This is the failure of the earlier background save to {path}. The save that "
-                    "raised it was not made; it can be tried again."
+                    f"This error comes from the earlier background save to {path}. The new save "
+                    "was not started; call save again."
                 )
                 raise error
 

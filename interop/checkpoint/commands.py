@@ -66,7 +66,10 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
     leaves = [(name_of(steps), leaf) for steps, leaf in leaves_of(contents.as_dict()) if steps]
     stored = {name: leaf for name, leaf in leaves if isinstance(leaf, Stored)}
     if len(stored) != sum(isinstance(leaf, Stored) for _, leaf in leaves):
-        raise ArgumentError(f"two tensors of {contents.path} have one name once keys are joined")
+        raise ArgumentError(
+            f"two tensors of {contents.path} would get the same name once their nested keys are "
+            "joined with dots; load it, and save it with one of the keys changed"
+        )
     others = [_shown(name) for name, leaf in leaves if not isinstance(leaf, Stored | Placeholder)]
     unreadable = [leaf for _, leaf in leaves if isinstance(leaf, Unreadable)]
     with Checkpoint(dataclasses.replace(contents, tree=stored)) as checkpoint:
@@ -85,7 +88,10 @@ def convert(source: str, destination: str, dtype: str | None, max_shard_bytes: i
         if unreadable and not tensors:
             readable((), unreadable[0])
         if foreign and not tensors:
-            raise FormatError(f"{contents.path} has no tensors outside {first_few(foreign)}")
+            raise FormatError(
+                f"{contents.path} has no tensors that can be read; it holds objects that only "
+                f"their own code could rebuild: {first_few(foreign)}"
+            )
         save(
             destination,
             SplitTree(tensors, structure, {}, contents.is_as_saved),

@@ -61,7 +61,9 @@ def file_in(folder: Path, tensor_names: Set[str]) -> Path:
     if name != DEFAULT_NAME and name in usual:
         old_names = _names_in(folder / usual[name][0])
         if old_names and old_names.isdisjoint(tensor_names):
-            raise _unclear(folder, f"holds {usual[name][0]}, which has none of these names")
+            raise _unclear(
+                folder, f"holds {usual[name][0]}, which has none of the tensors being saved"
+            )
     return folder / name
 
 
@@ -81,7 +83,7 @@ def _check_nothing_goes_stale(
         and not _names_in(folder / forms[0]).isdisjoint(tensor_names)
     ]
     if rivals:
-        raise _unclear(folder, f"has tensors of these names in {first_few(rivals)}")
+        raise _unclear(folder, f"already has some of these tensors in {first_few(rivals)}")
 
 
 def _configured_names(folder: Path) -> list[str]:
@@ -106,4 +108,4 @@ def _names_in(path: Path) -> set[str]:
 
 
 def _unclear(folder: Path, why: str) -> ArgumentError:
-    return ArgumentError(f"{folder} {why}; name the file to write, in place of the folder")
+    return ArgumentError(f"{folder} {why}; name the file to write, not the folder")

@@ -69,7 +69,10 @@ def read_contents(
 def _read_file_object(file: File, selection: Selection | None, nested: bool) -> Contents:
     with naming(file.path):
         if _is_index(file) or distributed_format.is_metadata(file):
-            raise ArgumentError("it only lists the files beside it; pass its path or its address")
+            raise ArgumentError(
+                "it is an index of other files, which cannot be found from a file object; pass its "
+                "path or its address"
+            )
         return _read_alone(file, selection, nested)
 
 
@@ -123,7 +126,7 @@ def _read_file(file: File) -> Contents:
     if what := unsupported.name_file(file.read(0, unsupported.HEAD_BYTES)):
         raise FormatError(f"it is {what}")
     if _is_index(file):
-        raise FormatError("it is an index, where a shard should be")
+        raise FormatError("an index names it as a shard, but it is another index")
     if suffix_of(file.path) == ".json":
         raise FormatError(f"it is not valid JSON for an index, as it starts with {head[:32]!r}")
     raise FormatError(

@@ -152,7 +152,10 @@ class _Piece(Tile):
         fields = _state(where, "_StorageInfo")
         if transforms := fields.get("transform_descriptors"):
             names = [expect(each, str) for each in expect(transforms, list, tuple)]
-            raise FormatError(f"it was written through {names!r:.200}, which is not supported")
+            raise FormatError(
+                f"it was written with the extension {names!r:.200}, which is not supported; load "
+                "it with torch.distributed.checkpoint"
+            )
         offset, self._length = checked_axes((fields["offset"], fields["length"]), "range")
         self._name, self._parts = name, parts
         self._stored: Stored | None = None
@@ -239,5 +242,5 @@ class _Entry:
 def _box_of(chunk: dict[str, Any], ndim: int) -> Box:
     offsets, sizes = (checked_axes(chunk[key], key) for key in ("offsets", "sizes"))
     if not len(offsets) == len(sizes) == ndim:
-        raise FormatError("a piece of it has more axes or fewer than the whole")
+        raise FormatError("a piece of it has a different number of axes from the whole tensor")
     return tuple(range(start, start + size) for start, size in zip(offsets, sizes, strict=True))

@@ -100,7 +100,8 @@ class FolderGroup(Group):
                     beats[rank] = self._beats_of(rank)
                     if beats[rank] == before:
                         raise PeerError(
-                            f"rank {rank} has shown no sign of life for {PATIENCE_SECONDS:g} s"
+                            f"rank {rank} has shown no sign of life for {PATIENCE_SECONDS:g} s; it "
+                            "may have crashed"
                         )
                 deadline = time.monotonic() + PATIENCE_SECONDS
             time.sleep(pause)

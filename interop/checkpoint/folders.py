@@ -90,7 +90,9 @@ def _unusual_candidates(folder: Place, found: dict[str, list[str]]) -> list[list
     if orphans := [name for name in shards if name not in listed and not name.startswith(stems)]:
         if whole:
             raise _ambiguous(folder, [*(forms[0] for forms in whole.values()), *orphans])
-        raise MissingFileError(errno.ENOENT, f"No index for shard {orphans[0]} in", str(folder))
+        raise MissingFileError(
+            errno.ENOENT, f"The index file of shard {orphans[0]} is missing from", str(folder)
+        )
     if not whole:
         _check_not_another_format(folder)
         raise MissingFileError(errno.ENOENT, "No checkpoint in the folder", str(folder))

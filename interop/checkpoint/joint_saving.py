@@ -161,7 +161,9 @@ class _JointSave(contextlib.ExitStack):
             if (other := message["name"]) != (first := messages[0]["name"]):
                 raise ArgumentError(f"rank 0 is saving to {first}, and rank {rank} to {other}")
             if message["wait"] != messages[0]["wait"]:
-                raise ArgumentError(f"ranks 0 and {rank} differ in wait=")
+                raise ArgumentError(
+                    f"ranks 0 and {rank} differ in wait=; pass the same value on every rank"
+                )
             if differing := message["values"].items() ^ messages[0]["values"].items():
                 raise ArgumentError(
                     f"ranks 0 and {rank} have different values for "
@@ -171,7 +173,10 @@ class _JointSave(contextlib.ExitStack):
         self._leader = messages[0]
         self.folder = folder = self._plan.file.with_name(self._leader["folder"])
         if not await_folder(folder):
-            raise ArgumentError(f"{folder.parent} is not a folder that rank 0 shares with this one")
+            raise ArgumentError(
+                f"{folder.parent} is not a folder that rank 0 shares with this rank; save to a "
+                "file system that every rank can reach"
+            )
         return self._own_pieces([message["regions"] for message in messages])
 
     def detach(self, mine: Pieces) -> Pieces:

@@ -33,6 +33,7 @@ def too_deep() -> LimitError:
 def check_growth(loaded_bytes: int, stored_bytes: int) -> None:
     if loaded_bytes > MAX_GROWTH * stored_bytes + FREE_BYTES:
         raise LimitError(
-            f"its views repeat {stored_bytes:,} stored bytes to make {loaded_bytes:,}, over the "
-            f"limit of {MAX_GROWTH} times as many; checkpoint.open gives them without copies"
+            f"its tensors are overlapping views of {stored_bytes:,} stored bytes, and would take "
+            f"{loaded_bytes:,} bytes once loaded, over the limit of {MAX_GROWTH} times as many; "
+            "checkpoint.open gives them without copies"
         )

@@ -243,7 +243,7 @@ class _Loader:
             if (file := stored.source.file) is None:
                 raise CopyRequiredError(
                     "copy=False, but it is compressed, inside a pickle, in pieces, or not in a "
-                    "local file"
+                    "local file, so it cannot be mapped; leave out copy=False"
                 )
             if file not in self._maps:
                 self._maps[file] = map_file(file, writable=True)

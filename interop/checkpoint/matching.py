@@ -21,7 +21,7 @@ from interop.checkpoint.placeholders import Placeholder
 from interop.checkpoint.progress import Report
 from interop.checkpoint.stored import Stored
 from interop.checkpoint.tree_reader import SavedGenerator, StoredKeys, revived
-from interop.errors import DTypeError, locate
+from interop.errors import DTypeError, a_type, locate
 
 
 class _Source(NamedTuple):
@@ -85,7 +85,9 @@ class Matching:
         if (shape := self._sources[name].shape) != form.shape:
             self._misfits.append(f"{name} is {shape}, and must be {form.shape}")
         elif (needed := _algorithm_of(old)) and (saved := _algorithm_of(new)) not in (None, needed):
-            self._obstacles[name] = f"a key of {saved} is not one of {needed}"
+            self._obstacles[name] = (
+                f"the source's random key is for {saved}, but the template's is for {needed}"
+            )
 
     def check(self, strict: bool, passed_over: list[str], unsaved: Collection[str]) -> None:
         """`passed_over` has the source's other names, and `unsaved` those of no state dict."""
@@ -116,7 +118,10 @@ class Matching:
         elif self._obstacles:
             advice = "Change these in the template, or leave them out, or pass a state_dict()"
         elif empty:
-            advice = "An abstract tensor has no values to keep; add its name to the source"
+            advice = (
+                "These have no data in the template, so the source must have them; add their names "
+                "to the source"
+            )
         elif self._misfits:
             advice = "Transpose or cut the source's tensors, or change the template"
         raise mismatch_error(
@@ -200,7 +205,7 @@ def _a(value: object) -> str:
         return f"a {value.kind}"
     if isinstance(value, Placeholder):
         return f"a {value.class_name} that was not loaded"
-    return "a tensor" if is_entry(value) else f"a {type(value).__name__}"
+    return "a tensor" if is_entry(value) else a_type(value)
 
 
 def _passed_over(name: str, old: object, offered: Collection[str]) -> str | None:
@@ -210,7 +215,10 @@ def _passed_over(name: str, old: object, offered: Collection[str]) -> str | None
         return None
     if any(other.startswith(f"{name}.") for other in offered):
         if is_empty:
-            return "it is empty, and the source's is not; use load for it"
+            return (
+                "it is an empty dict in the template, but not in the source; read it with "
+                "checkpoint.load"
+            )
         return f"{_a(old)} is not a container or a plain value"
     module = templates.TorchModule.of(old)
     return f"{_a(old)} has tensors on the meta device" if module and module.is_abstract else None

@@ -46,7 +46,7 @@ def read_npz(archive: Archive) -> Contents:
         key = name if name.removesuffix(SUFFIX) in members else name.removesuffix(SUFFIX)
         head = archive.read(member, _LONGEST_HEADER)
         if not (name.endswith(SUFFIX) or head.startswith(npy.MAGIC_PREFIX)):
-            entries[key] = Unreadable("it is no array, and is too large to give as bytes")
+            entries[key] = Unreadable("it is not an array, and is too large to give as bytes")
             others[key] = member
             continue
         source, start = archive.locate(member)
@@ -110,7 +110,7 @@ def check_writable(name: str, dtype: DType, shape: Axes) -> None:
     if dtype.name not in _NUMPYS_OWN:
         wider = {"float": "float32", "integer": "int8", "complex": "complex64"}.get(dtype.kind)
         remedy = f"; save as safetensors, or pass dtype={ {dtype.name: wider} }" if wider else ""
-        raise DTypeError(f"NumPy's files have no name for {dtype}{remedy}")
+        raise DTypeError(f"NumPy's files cannot hold {dtype}{remedy}")
 
 
 def lay_out(dtype: DType, shape: Axes) -> tuple[bytes, Stored]:

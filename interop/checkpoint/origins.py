@@ -15,7 +15,7 @@ from interop.checkpoint.paths import (
     scheme_in_path,
     scheme_of,
 )
-from interop.errors import ArgumentError, ArgumentTypeError, MissingFileError
+from interop.errors import ArgumentError, ArgumentTypeError, MissingFileError, a_type
 
 Origin = PathLike | IO[bytes]
 StorageOptions = Mapping[str, Any] | None
@@ -25,10 +25,13 @@ _MODEL_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 def place_of(origin: object, options: StorageOptions) -> Place:
     if options is not None and not isinstance(options, Mapping):
-        raise ArgumentTypeError(f"storage_options is a dict, not a {type(options).__name__}")
+        raise ArgumentTypeError(f"storage_options is a dict, not {a_type(options)}")
     if not isinstance(origin, str) or (scheme := scheme_of(origin)) is None:
         if hasattr(origin, "fs") and hasattr(origin, "__enter__"):
-            raise ArgumentTypeError("fsspec has not opened this file yet; pass it in a with block")
+            raise ArgumentTypeError(
+                "fsspec has not opened this file yet; load it inside a with block: `with "
+                "fsspec.open(...) as file`"
+            )
         if isinstance(origin, str | bytes | os.PathLike) and (
             scheme := scheme_in_path(os.fsdecode(origin))
         ):
@@ -46,7 +49,10 @@ def place_of(origin: object, options: StorageOptions) -> Place:
 
 def check_no_options(options: StorageOptions) -> None:
     if options:
-        raise ArgumentError("storage_options is for addresses such as s3://, and this is not one")
+        raise ArgumentError(
+            "storage_options is for addresses such as s3://, and this is a local path or a file "
+            "object; leave it out"
+        )
 
 
 def with_hub_hint(error: MissingFileError, origin: object) -> MissingFileError:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
-from interop.errors import ArgumentError, ArgumentTypeError
+from interop.errors import ArgumentError, ArgumentTypeError, a_type
 
 PathLike = str | os.PathLike[str]
 
@@ -59,7 +59,7 @@ def scheme_in_path(text: str) -> str | None:
 
 def as_path(path: object) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
-        raise ArgumentTypeError(f"expected a path, not a {type(path).__name__}")
+        raise ArgumentTypeError(f"expected a path, not {a_type(path)}")
     if scheme := scheme_of(text := os.fsdecode(path)) or scheme_in_path(text):
         raise ArgumentError(
             f"{scheme}:// addresses cannot be written to; save to a local path, and then upload "

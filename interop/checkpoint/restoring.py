@@ -73,8 +73,9 @@ def restore(
     forms = forms_of(wanted.leaves, device)
     if device is not None and all(form.is_placed for form in forms.values()):
         raise ArgumentError(
-            "device= places abstract tensors that have no sharding, and this template has none; "
-            "convert the result, or the template"
+            "device= would have no effect, since every tensor in the template already has a device "
+            "or a sharding; leave it out, and use interop.convert to move the template or the "
+            "result"
         )
     passed_over: list[str] = []
 

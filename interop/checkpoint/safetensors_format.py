@@ -131,9 +131,10 @@ def _check_tiling(file: File, start: int, ranges: list[tuple[int, int, str]]) ->
 
 def check_writable(name: str, dtype: DType, shape: Axes) -> None:
     if name == _METADATA:
-        raise ArgumentError("safetensors keeps this name for itself")
+        raise ArgumentError("safetensors reserves this name for its metadata; rename the tensor")
     if dtype not in _CODES:
-        raise DTypeError(f"safetensors cannot hold {dtype}; cast it with dtype=, or view it")
+        remedy = "save its values as a list" if dtype.is_object else "cast it with dtype="
+        raise DTypeError(f"safetensors cannot hold {dtype}; {remedy}")
     if math.prod(shape) * dtype.bits % 8:
         raise LayoutError(f"safetensors packs {dtype}, and shape {shape} does not fill whole bytes")
 

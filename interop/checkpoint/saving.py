@@ -25,7 +25,7 @@ from interop.checkpoint.replacing import Replacement
 from interop.checkpoint.stored import Stored
 from interop.checkpoint.tree_writer import SplitTree, split_tree
 from interop.checkpoint.writing import file_writer, write_tensors
-from interop.errors import ArgumentError, ArgumentTypeError, locate
+from interop.errors import ArgumentError, ArgumentTypeError, a_type, locate
 
 
 class _Options(TypedDict, total=False):
@@ -201,14 +201,18 @@ def _check_options(suffix: str, metadata: object, max_shard_bytes: object, group
     ):
         raise ArgumentError(f"max_shard_bytes must be a positive number, not {max_shard_bytes!r}")
     if suffix != SAFETENSORS and (metadata or max_shard_bytes or group is not None):
-        raise ArgumentError(f"{suffix} has neither metadata nor shards; use {SAFETENSORS}")
+        raise ArgumentError(
+            f"a {suffix} file takes no metadata=, max_shard_bytes= or group=; save as {SAFETENSORS}"
+        )
 
 
 def _split(tree: object, suffix: str) -> SplitTree:
     if isinstance(tree, SplitTree):
         return tree
     if framework_of(tree) is not None and suffix != NPY:
-        raise ArgumentTypeError(f"tensors in {suffix} have names; pass a dict, or save as {NPY}")
+        raise ArgumentTypeError(
+            f"every tensor in a {suffix} file needs a name; pass a dict, or save as {NPY}"
+        )
     if suffix == SAFETENSORS:
         return split_tree(tree)
     tensors = {}
@@ -217,8 +221,8 @@ def _split(tree: object, suffix: str) -> SplitTree:
             tensors[name] = value
         elif value is not None or not name:
             raise ArgumentTypeError(
-                f"at {name!r}: a {type(value).__name__} is not a tensor, and {suffix} holds "
-                f"nothing else; make an array of it, or save as {SAFETENSORS}"
+                f"at {name!r}: {a_type(value)} is not a tensor, and {suffix} holds nothing else; "
+                f"make an array of it, or save as {SAFETENSORS}"
             )
     return SplitTree(tensors, None, {})
 

@@ -67,7 +67,7 @@ def _tensor(
     unit = DType("uint8") if dtype is _FLOAT4 else dtype  # torch counts that type in pairs.
     sizes, steps = checked_shape(shape, unit), checked_axes(strides, "strides")
     if not is_count(offset) or len(sizes) != len(steps):
-        raise FormatError("a tensor in it has a bad offset, or more strides or fewer than axes")
+        raise FormatError("a tensor in it has a bad offset, or not one stride for each axis")
     assert isinstance(offset, int)
     bits = {} if bits is None else expect(bits, dict)
     for bit in bits.keys() - {"conj", "neg"}:

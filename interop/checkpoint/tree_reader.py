@@ -48,8 +48,8 @@ def revived(steps: Steps, saved: object, loaded: Any) -> Any:
         raise
     except Exception as error:  # Each library refuses a state in its own way.
         raise FormatError(
-            f"the random state {name_of(steps)!r} cannot be made here, so leave it out: "
-            f"{type(error).__name__}: {error}"
+            f"the random state {name_of(steps)!r} cannot be rebuilt in this process, so leave it "
+            f"out: {type(error).__name__}: {error}"
         ) from error
     return loaded
 
@@ -109,8 +109,8 @@ def _parse(text: str) -> tuple[Any, set[str]]:
         document = json.loads(text)
         if (version := expect(document["version"], int)) != VERSION:
             raise FormatError(
-                f"its tree is of version {version}, and this release reads version {VERSION}; "
-                "upgrade, or use checkpoint.open for the tensors alone"
+                f"its tree is in format version {version}, and this release reads version "
+                f"{VERSION}; upgrade interop, or use checkpoint.open for the tensors alone"
             )
         reader = _Reader()
         return expect(reader.decode(document["tree"], 0, True), dict, list, tuple), reader.names

@@ -18,7 +18,7 @@ from interop.api.types import Tensor
 from interop.checkpoint import limits
 from interop.checkpoint.tree_reader import VERSION
 from interop.checkpoint.unpickling import checked_keys
-from interop.errors import ArgumentTypeError, FormatError, locate
+from interop.errors import ArgumentTypeError, FormatError, a_type, locate
 
 _LARGEST_PLAIN_INTEGER = 1 << 53  # Most readers of JSON would round a larger one.
 _MAPPINGS: dict[type, str] = {dict: "dict", OrderedDict: "ordered_dict", Counter: "counter"}
@@ -35,7 +35,7 @@ class SplitTree(NamedTuple):
 def split_tree(tree: object) -> SplitTree:
     if states.container_of(tree) is None:
         advice = "its state_dict()" if hasattr(tree, "state_dict") else "a dict"
-        raise ArgumentTypeError(f"a {type(tree).__name__} is not a container; pass {advice}")
+        raise ArgumentTypeError(f"{a_type(tree)} is not a container; pass {advice}")
     writer = _Writer()
     root = writer.encode(Leaf(tree, None, None), 0)
     tensors = writer.name_tensors()
@@ -61,7 +61,10 @@ class _Writer:
         for name, (node, tensor, _) in zip(names, self._tensors, strict=True):
             try:
                 if name in tensors:
-                    raise ArgumentTypeError("two tensors have this name; change one of the keys")
+                    raise ArgumentTypeError(
+                        "two tensors have this name once their nested keys are joined with dots; "
+                        "change one of the keys"
+                    )
                 source = source_or_shards(tensor)  # Only once, since reading may be the work.
                 tie = states.tie_of(source) if node["type"] == "tensor" else None
             except Exception as error:

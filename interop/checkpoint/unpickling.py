@@ -189,7 +189,7 @@ class _Unpickler(pickle._Unpickler):
 
     def _call(self, function: object, arguments: object) -> object:
         if not isinstance(function, Global | Placeholder):
-            raise FormatError("it calls what is no function")
+            raise FormatError("its pickle calls something that is not a function")
         if not isinstance(arguments, tuple | list):
             raise TypeError("the arguments of a call are not a tuple")
         self._charge([arguments, *arguments])

@@ -54,6 +54,7 @@ class CudaDelegate(Delegate):
 def _matching(handle: object, host: Tensor) -> Tensor:
     if not isinstance(handle, Tensor) or (handle.shape, handle.dtype) != (host.shape, host.dtype):
         raise DelegateError(
-            f"the handle must be a Tensor of {host.dtype} with shape {host.shape}, not {handle!r}"
+            f"the handle must be an interop.Tensor of {host.dtype} with shape {host.shape}, not "
+            f"{handle!r}"
         )
     return handle[...]  # A view, so that nobody moves it during the copy.

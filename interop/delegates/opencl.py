@@ -33,7 +33,9 @@ class OpenClDelegate(Delegate):
         try:
             self._cl = import_module("pyopencl")
         except ImportError as error:
-            raise MissingFrameworkError(f"{error}; install tensor-interop[opencl]") from error
+            raise MissingFrameworkError(
+                f"{error}; run pip install 'tensor-interop[opencl]'"
+            ) from error
         self.queue = queue
 
     def prepare(self) -> None:

@@ -93,7 +93,7 @@ def load_plugin(
     context = ctypes.create_string_buffer(_ERROR_BYTES)
     plain = create(context, keys, values, c_size_t(len(options)))
     if not plain:
-        raise DelegateError(f"{path} made no delegate{_reason(context)}")
+        raise DelegateError(f"the plug-in {path} made no delegate{_reason(context)}")
     return _Plugin(Path(path).name, plain, destroy)
 
 
@@ -101,7 +101,9 @@ def _c_strings(words: Iterable[object]) -> ctypes.Array[c_char_p]:
     encoded = [os.fsencode(word if isinstance(word, bytes) else str(word)) for word in words]
     for word in encoded:
         if b"\0" in word:
-            raise ArgumentError(f"the option {word!r} has a NUL, where a C string would end")
+            raise ArgumentError(
+                f"the option {word!r} has a NUL character, which a C string cannot hold"
+            )
     return (c_char_p * len(encoded))(*encoded)
 
 

@@ -67,7 +67,7 @@ class DelegatedTensor:
         if not isinstance(delegate, Delegate):
             raise ArgumentTypeError(f"expected a Delegate, not {delegate!r}")
         if as_dtype(dtype).is_object:
-            raise DTypeError(f"{dtype} elements have no fixed bytes for a delegate to hold")
+            raise DTypeError(f"{dtype} elements have no fixed size, so a delegate cannot hold them")
         host = (zeros if handle is None else empty)(shape, dtype, label="DelegatedTensor")
         _prepare_once(delegate)
         self._delegate, self._shape, self._dtype = delegate, host.shape, host.dtype
@@ -274,7 +274,10 @@ class DelegatedTensor:
             self.release()
 
     def __reduce__(self) -> Any:
-        raise ArgumentTypeError("a handle cannot be pickled or copied; use .read_host()")
+        raise ArgumentTypeError(
+            "a DelegatedTensor cannot be pickled or copied, since it holds a delegate's handle; "
+            "use .read_host() to get its values"
+        )
 
     def __repr__(self) -> str:
         state = "released" if self._host is None else f"stale={self._stale!r}"

@@ -76,7 +76,9 @@ cdef int check_stream(object stream, Device device) except -1:
         raise ArgumentError(f"the CPU has no streams, so stream must be None, not {stream}")
     if stream < -1 or (stream == 0 and device.dl.device_type in (
             kDLCUDA, kDLCUDAHost, kDLCUDAManaged)):
-        raise ArgumentError(f"DLPack has no stream {stream} here; CUDA's legacy default is 1")
+        raise ArgumentError(
+            f"DLPack does not allow stream={stream} on this device; for CUDA's legacy default "
+            "stream, pass 1")
     return 0
 
 

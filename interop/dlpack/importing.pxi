@@ -24,7 +24,7 @@ cdef Tensor from_producer(object producer, object stream, Device device=None,
 
 cdef Device producer_device(object producer):
     if not hasattr(producer, "__dlpack_device__"):
-        raise NotDLPackError(f"a {type(producer).__name__} has no __dlpack_device__")
+        raise NotDLPackError(f"{a_type(producer)} has no __dlpack_device__")
     answer = producer.__dlpack_device__()
     try:
         device_type, device_id = answer

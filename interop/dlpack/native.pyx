@@ -82,6 +82,7 @@ from interop.errors import (
     ExchangeError,
     LayoutError,
     NotDLPackError,
+    a_type,
 )
 
 include "consumers.pxi"

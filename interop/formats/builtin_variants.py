@@ -164,7 +164,9 @@ def _register_scalar(type_name: str, cls: type[Any], stored_as: str) -> None:
         try:
             return np.array(value, dtype).tobytes(), ()
         except OverflowError:
-            raise FormatError(f"a variant's {type_name} is {dtype}, and {value} is not") from None
+            raise FormatError(
+                f"a variant stores {type_name} as {dtype}, which cannot hold {value}"
+            ) from None
 
     def decode(metadata: bytes, tensors: tuple[Tensor, ...]) -> object:
         if tensors or len(metadata) != dtype.itemsize or (cls is bool and metadata[0] > 1):

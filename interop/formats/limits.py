@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 
-from interop.errors import ArgumentError, ArgumentTypeError, LimitError
+from interop.errors import ArgumentError, ArgumentTypeError, LimitError, a_type
 
 _REFERENCE_BYTES = 8
 _TEXT_GROWTH = 6  # One wide character makes every other take four bytes, beside a narrow copy.
@@ -64,7 +64,7 @@ class Budget:
 
     def __init__(self, limits: Limits) -> None:
         if not isinstance(limits, Limits):
-            raise ArgumentTypeError(f"limits must be a Limits, not a {type(limits).__name__}")
+            raise ArgumentTypeError(f"limits must be a Limits, not {a_type(limits)}")
         self._limits = limits
         self._bytes = self._elements = self._depth = 0
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from interop.core.host_memory import with_room
 from interop.core.native import Buffer
-from interop.errors import ArgumentTypeError
+from interop.errors import ArgumentTypeError, a_type
 from interop.formats import native, raw
 from interop.formats.limits import DEFAULT_LIMITS, Budget, Limits
 from interop.formats.raw import byte_view, checked_int
@@ -33,7 +33,7 @@ def encode_list(items: Iterable[object]) -> Buffer:
     b'\x02\x01abc'
     """
     if not isinstance(items, Iterable) or isinstance(items, str | bytes):
-        raise ArgumentTypeError(f"expected a list of bytes, not a {type(items).__name__}")
+        raise ArgumentTypeError(f"expected a list of bytes, not {a_type(items)}")
     payloads = [item if type(item) is bytes else byte_view(item).tobytes() for item in items]
     buffer = raw.allocate(native.list_size(payloads))
     native.write_list(buffer, payloads)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from interop.core.host_memory import with_room
 from interop.core.native import Buffer
-from interop.errors import ArgumentTypeError, FormatError, LimitError
+from interop.errors import ArgumentTypeError, FormatError, LimitError, a_type
 from interop.formats import schema
 from interop.formats.raw import INT32_MAX, byte_view
 
@@ -61,7 +61,7 @@ def message_to_buffer(message: "Message") -> Buffer:
     b'\x08\x07'
     """
     if not is_message(message):
-        raise ArgumentTypeError(f"expected a protobuf message, not a {type(message).__name__}")
+        raise ArgumentTypeError(f"expected a protobuf message, not {a_type(message)}")
     return Buffer.from_bytes(serialised(message))
 
 

@@ -19,7 +19,7 @@ def read_dtype(number: int) -> DType | None:
     try:
         return TfDataType(number).dtype if number else None
     except DTypeError:
-        raise FormatError(f"the dtype number {number} is none of TensorFlow's 33") from None
+        raise FormatError(f"the dtype number {number} is not one that TensorFlow defines") from None
 
 
 def dtype_number(dtype: object) -> int:

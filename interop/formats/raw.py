@@ -9,7 +9,7 @@ import numpy as np
 
 from interop.api import asarray, copy, empty
 from interop.core.native import Buffer, DType, Tensor
-from interop.errors import ArgumentError, ArgumentTypeError, FormatError
+from interop.errors import ArgumentError, ArgumentTypeError, FormatError, a_type
 from interop.routing.native import framework_of
 
 Shape: TypeAlias = tuple[int, ...]
@@ -22,7 +22,7 @@ def byte_view(data: Any) -> memoryview:
     """The bytes of a bytes-like object, a contiguous tensor of bytes, or a string scalar."""
     if not isinstance(data, bytes | bytearray | memoryview | Buffer):
         if framework_of(data) is None:
-            raise ArgumentTypeError(f"expected bytes or a Buffer, not a {type(data).__name__}")
+            raise ArgumentTypeError(f"expected bytes or a Buffer, not {a_type(data)}")
         tensor = asarray(data, device="cpu")
         if tensor.dtype.name == "string" and tensor.ndim == 0:
             return memoryview(tensor.tolist())

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from interop.api.native import values_of
 from interop.core.native import Tensor
-from interop.errors import ArgumentError, ArgumentTypeError, FormatError
+from interop.errors import ArgumentError, ArgumentTypeError, FormatError, a_type
 from interop.routing.native import framework_of
 
 T = TypeVar("T")
@@ -15,20 +15,20 @@ T = TypeVar("T")
 
 def as_sequence(tensors: Iterable[T]) -> tuple[T, ...]:
     if framework_of(tensors) is not None or not isinstance(tensors, Iterable):
-        raise ArgumentTypeError(f"expected a list of tensors, not a {type(tensors).__name__}")
+        raise ArgumentTypeError(f"expected a list of tensors, not {a_type(tensors)}")
     return tuple(tensors)
 
 
 def as_tensor(obj: object) -> Tensor:
     """Refuses numbers and lists: in a list of tensors, they mean that a level is missing."""
     if framework_of(obj) is None:
-        raise ArgumentTypeError(f"a {type(obj).__name__} is not a tensor; make an array of it")
+        raise ArgumentTypeError(f"{a_type(obj)} is not a tensor; make an array of it")
     return values_of(obj)
 
 
 def _check_type_name(type_name: object) -> None:
     if not isinstance(type_name, str):
-        raise ArgumentTypeError(f"a type name is a str, not a {type(type_name).__name__}")
+        raise ArgumentTypeError(f"a type name must be a str, not {a_type(type_name)}")
     try:
         type_name.encode()
     except UnicodeEncodeError:
@@ -67,7 +67,7 @@ class Variant:
     ) -> None:
         _check_type_name(type_name)
         if not isinstance(metadata, bytes | bytearray | memoryview):
-            raise ArgumentTypeError(f"metadata must be bytes, not a {type(metadata).__name__}")
+            raise ArgumentTypeError(f"metadata must be bytes, not {a_type(metadata)}")
         object.__setattr__(self, "type_name", type_name)
         object.__setattr__(self, "metadata", bytes(metadata))
         object.__setattr__(self, "tensors", tuple(map(as_tensor, as_sequence(tensors))))
@@ -131,7 +131,10 @@ def register_variant(
     if not isinstance(cls, type) or not callable(encode) or not callable(decode):
         raise ArgumentTypeError("cls must be a class, and encode and decode must be callable")
     if not type_name or cls in (Variant, type(None)):
-        raise ArgumentError("the empty name and None mean an unset variant, and Variant is raw")
+        raise ArgumentError(
+            "an empty type name, NoneType and Variant cannot be registered: they stand for an "
+            "unset or an undecoded variant"
+        )
     with _registering:
         if taken := _by_name.get(type_name) or _by_class.get(cls):
             raise ArgumentError(
@@ -169,8 +172,7 @@ def encode_variant(obj: object) -> Variant:
     codec = _by_class.get(type(obj))
     if codec is None:
         raise ArgumentTypeError(
-            f"a {type(obj).__qualname__} has no variant encoder; add one with "
-            "interop.formats.register_variant"
+            f"{a_type(obj)} has no variant encoder; add one with interop.formats.register_variant"
         )
     parts = codec.encode(obj)
     if not isinstance(parts, tuple) or len(parts) != 2:
@@ -211,7 +213,7 @@ def decode_variant(variant: Variant, *, keep_unknown: bool = False) -> Any:
     True
     """
     if not isinstance(variant, Variant):
-        raise ArgumentTypeError(f"expected a Variant, not a {type(variant).__name__}")
+        raise ArgumentTypeError(f"expected a Variant, not {a_type(variant)}")
     if not keep_unknown:
         check_known(variant.type_name)
     codec = _by_name.get(variant.type_name)
@@ -225,7 +227,7 @@ def decode_variant(variant: Variant, *, keep_unknown: bool = False) -> Any:
         raise FormatError(f"cannot decode a {codec.type_name!r} variant: {error}") from error
     if type(obj) is not codec.cls:
         raise FormatError(
-            f"the decoder of {codec.type_name!r} gave a {type(obj).__qualname__}, "
-            f"not a {codec.cls.__qualname__}"
+            f"the decoder of {codec.type_name!r} gave {a_type(obj)}, not an instance of "
+            f"{codec.cls.__qualname__}"
         )
     return obj

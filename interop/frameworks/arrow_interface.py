@@ -84,7 +84,10 @@ def _has_numbers(field: Field) -> bool:
 def _joined(field: Field, parts: list[NDArray[Any]]) -> NDArray[Any]:
     parts = [part for part in parts if len(part)] or parts[:1] or [_values(field, None)]
     if len({part.shape[1:] for part in parts}) > 1:
-        raise UnsupportedSourceError(f"the lists of {_named(field)} are ragged")
+        raise UnsupportedSourceError(
+            f"the lists of {_named(field)} are ragged (they differ in length); pad them to one "
+            "length first"
+        )
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
@@ -134,7 +137,10 @@ def _values(field: Field, chunk: Chunk | None, rows: range | None = None) -> NDA
     is_known = code in (*_NUMBERS, *_STRINGS, _BOOL) or _is_list(field)
     if not is_known or extension not in (None, b"arrow.fixed_shape_tensor"):
         held = extension.decode() if extension else _NAMES.get(code[0], f"Arrow's type {code!r}")
-        raise UnsupportedSourceError(f"{_named(field)} holds {held}, which no tensor can; cast it")
+        raise UnsupportedSourceError(
+            f"{_named(field)} holds {held}, which is not a tensor type; cast it to numbers, or "
+            "leave it out"
+        )
     rows = _stored_rows(field, chunk, rows)
     if _is_list(field):
         return _lists(field, chunk, rows)
@@ -156,7 +162,10 @@ def _lists(field: Field, chunk: Chunk | None, rows: range) -> NDArray[Any]:
         offsets = _buffer(chunk, 1, _OFFSETS[field.format], range(rows.start, rows.stop + 1))
         start, length = int(offsets[0]), int(offsets[1] - offsets[0])
         if (np.diff(offsets) != length).any():
-            raise UnsupportedSourceError(f"the lists of {_named(field)} are ragged")
+            raise UnsupportedSourceError(
+                f"the lists of {_named(field)} are ragged (they differ in length); pad them to one "
+                "length first"
+            )
     else:
         start = length = 0
     inner = field.children[0]._replace(name=field.name)

@@ -43,7 +43,10 @@ def check_column_order(items: list[Any]) -> None:
     frames = [(i, list(item.columns)) for i, item in enumerate(items) if _is_frame(item)]
     for position, names in frames[1:]:
         if is_reordered(names, frames[0][1]):
-            raise ArgumentError(f"items[{position}] has the first frame's columns in another order")
+            raise ArgumentError(
+                f"items[{position}] has the first frame's columns in another order; reorder them "
+                "to match"
+            )
 
 
 def _is_frame(item: object) -> bool:

@@ -69,7 +69,9 @@ _COPIED = [
 def _view(value: Any) -> Tensor:
     """Reads a value by its address."""
     if value.element_type() not in _NAMES:
-        raise UnsupportedSourceError(f"cannot read a {value.data_type()} of this ONNX Runtime")
+        raise UnsupportedSourceError(
+            f"this release of ONNX Runtime cannot export a {value.data_type()}"
+        )
     dtype, shape = DType(_NAMES[value.element_type()]), value.shape()
     count = math.prod(shape)
     nbytes = -(-count * dtype.bits // 8)
@@ -97,7 +99,7 @@ class OnnxRuntime(Framework):
             raise UnsupportedSourceError(f"this OrtValue holds {held}, not dense numbers")
         if obj.device_name() != "cpu":
             raise UnsupportedSourceError(
-                f"ONNX Runtime orders no stream when it exports, so an OrtValue on "
+                "ONNX Runtime does not wait for the GPU when it exports, so an OrtValue on "
                 f"{obj.device_name()} could be read too early; call .numpy() on it first"
             )
         tensor = _EXPORTS.recognise(super().read(obj, stream) if _HAS_ALL_TYPES else _view(obj))

@@ -21,8 +21,8 @@ def _refuse_nulls(column: Any) -> None:
     if not isinstance(column.dtype, np.dtype) and (count := pd.isna(column).sum()):
         name = getattr(column, "name", None)
         raise UnsupportedSourceError(
-            f"the pandas column{'' if name is None else f' {name!r}'} has {count} nulls; "
-            "call .fillna() or .dropna()"
+            f"the pandas column{'' if name is None else f' {name!r}'} has {count} nulls; call "
+            ".fillna(value) or .dropna()"
         )
 
 

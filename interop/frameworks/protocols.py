@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from interop.core.native import Tensor
-from interop.errors import ArgumentError, DTypeError, ExchangeError, UnsupportedSourceError
+from interop.errors import ArgumentError, DTypeError, ExchangeError, UnsupportedSourceError, a_type
 from interop.frameworks.containers import find_container
 from interop.frameworks.data_frames import check_column_order, is_reordered
 from interop.frameworks.numpy.native import has_buffer, read_array, read_array_method, refuse_mask
@@ -25,7 +25,7 @@ class Sparse(Framework):
         return hasattr(type(obj), "todense")
 
     def read(self, obj: Any, stream: object) -> Tensor:
-        raise UnsupportedSourceError(f"a {type(obj).__name__} is sparse; call .todense() first")
+        raise UnsupportedSourceError(f"{a_type(obj)} is sparse; call .todense() first")
 
 
 class BufferProtocol(Framework):

@@ -108,8 +108,8 @@ class TensorFlow(Framework):
             )
         if tf.DeviceSpec.from_string(obj.backing_device).device_type != "CPU":
             raise UnsupportedSourceError(
-                f"TensorFlow orders no stream when it exports, so a tensor on {obj.backing_device} "
-                "could be read too early; call .numpy() on it first"
+                "TensorFlow does not wait for the GPU when it exports, so a tensor on "
+                f"{obj.backing_device} could be read too early; call .numpy() on it first"
             )
         name = obj.dtype.name
         if name in _WITHOUT_DLPACK:
@@ -122,7 +122,8 @@ class TensorFlow(Framework):
                 return self.read(tf.bitcast(obj, name[1:]), stream).view(name)
         if name not in groups.STANDARD:
             raise UnsupportedSourceError(
-                f"TensorFlow gives a {name} only serialised; use interop.formats.to_tensor_proto"
+                f"TensorFlow exports a {name} tensor only as serialised bytes; use "
+                "interop.formats.to_tensor_proto"
             )
         producer = obj if hasattr(obj, "__dlpack__") else _Exported(obj)
         return _EXPORTS.recognise(super().read(producer, stream))

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from interop.errors import ArgumentError
+from interop.errors import ArgumentError, a_type
 from interop.ops import statics
 from interop.routing.trees import flatten
 
@@ -93,7 +93,7 @@ def _take_apart(node: Any, is_leaf: Callable[[Any], bool]) -> tuple[str, Any, li
     if any(leaf.value is not node and is_leaf(leaf.value) for leaf in leaves):
         rebuild = _Other(lambda children: structure.rebuild(children)[0])
         return "other", rebuild, [leaf.value for leaf in leaves]
-    statics.check_hashable(node, "an argument or a result that is no tensor")
+    statics.check_hashable(node, "an argument or a result that is not a tensor")
     return "static", node, []
 
 
@@ -141,8 +141,8 @@ def tensors_in(tree: Any, outline: Outline, name: str, *, is_gradient: bool = Fa
     if kind == "static":
         if type(context) in statics.PLAIN and repr(tree) != repr(context):
             raise ArgumentError(
-                f"{name} has {tree!r} where it had {context!r}. What is no tensor is static, so "
-                "return a value that varies as a tensor"
+                f"{name} has {tree!r} where it had {context!r}. A result that is not a tensor must "
+                "be the same on every call; return it as a tensor"
             )
         return []
     if kind in ("dict", "ordered"):
@@ -153,7 +153,7 @@ def tensors_in(tree: Any, outline: Outline, name: str, *, is_gradient: bool = Fa
         children = [] if found in ("dict", "ordered") else list(others)
     if len(children) != len(outlines):
         expected = join(outline, itertools.repeat(...))
-        raise ArgumentError(f"{name} has a {type(tree).__name__} in the place of {expected}")
+        raise ArgumentError(f"{name} has {a_type(tree)} where {expected} is expected")
     return [
         each
         for child, inner in zip(children, outlines, strict=True)

@@ -52,8 +52,8 @@ class _Results:
             self.latest.trials = None
         if len({repr(arguments.plain_values(outline)) for outline in trials}) > 1:
             raise ArgumentError(
-                f"a result of {self._callee.name} is no tensor, so it is static, but it depends on "
-                "a size that tf.function does not know; return it as a tensor"
+                f"a result of {self._callee.name} is not a tensor, so it must be a constant, but "
+                "it depends on a size that tf.function does not know; return it as a tensor"
             )
 
 
@@ -148,7 +148,7 @@ def _deliver(
     for output, result in zip(outputs, results, strict=True):
         if result is None:
             if not may_be_missing:
-                raise ArgumentTypeError(f"{name} has None in the place of a tensor")
+                raise ArgumentTypeError(f"{name} has None where a tensor is expected")
             copy(output, 0)
             continue
         found = asarray(result)

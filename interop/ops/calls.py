@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from interop.api import asarray
 from interop.core.native import Tensor
-from interop.errors import ArgumentTypeError, DTypeError, GradientError, LayoutError
+from interop.errors import ArgumentTypeError, DTypeError, GradientError, LayoutError, a_type
 from interop.ops import statics
 from interop.ops.parameters import Parameters
 from interop.ops.specs import Spec, as_spec
@@ -94,10 +94,15 @@ class Call:
         is_single = not isinstance(found, (tuple, list))
         specs = [as_spec(each, op.name) for each in ((found,) if is_single else found)]
         if not specs:
-            raise ArgumentTypeError(f"{op.name} has no results, so a compiler would drop it")
+            raise ArgumentTypeError(
+                f"{op.name} has no results, so a compiler would drop it; describe at least one "
+                "with results="
+            )
         for spec in specs:
             if spec.dtype.is_object:
-                raise DTypeError(f"{op.name} cannot give {spec.dtype}, which has no fixed bytes")
+                raise DTypeError(
+                    f"{op.name} cannot return {spec.dtype}, whose elements have no fixed size"
+                )
         return specs, is_single
 
     def run(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], stream: object) -> None:
@@ -147,9 +152,7 @@ def _check_returned(returned: Any, outputs: Sequence[Tensor], name: str) -> None
 
 def _check_gradient(gradient: Any, source: Any, where: str) -> None:
     if not hasattr(gradient, "shape"):
-        raise GradientError(
-            f"the gradient for {where} is a {type(gradient).__name__}, not an array"
-        )
+        raise GradientError(f"the gradient for {where} is {a_type(gradient)}, not an array")
     if getattr(gradient.shape, "rank", 0) is None:  # TensorFlow may not know it yet.
         return
     given, wanted = tuple(gradient.shape), tuple(source.shape)

@@ -35,8 +35,8 @@ def declare(definition: Definition, qualified_name: str) -> str:
 def definition_at(address: str) -> Definition:
     if (definition := _definitions.get(address)) is None:
         raise ArgumentError(
-            f"this process has no op named {address}; import the module that defines it. An op can "
-            "be found in another process only if no earlier op has its module and name"
+            f"this process has no op named {address}; import the module that defines it. If two "
+            "ops there have the same name, rename one: another process can find only the first"
         )
     return definition
 

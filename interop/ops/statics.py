@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from interop.errors import ArgumentTypeError
+from interop.errors import ArgumentTypeError, a_type
 from interop.routing.trees import flatten
 
 # `repr` tells any two of these apart, even 1 from True, and 0.0 from -0.0.
@@ -60,5 +60,6 @@ def check_hashable(value: object, name: str) -> None:
         hash(value)
     except TypeError:
         raise ArgumentTypeError(
-            f"{name} is static, so it must be hashable, and a {type(value).__name__} is not"
+            f"{name} is static (a compile-time constant), so it must be hashable, and "
+            f"{a_type(value)} is not"
         ) from None

@@ -40,7 +40,8 @@ def find(pid: int, fd: int, inode: int, arena_id: int) -> int:
     if denied and _is_running(pid):
         raise ExchangeError(
             f"permission to open the shared memory of process {pid} is denied: it belongs to "
-            "another user, or is not dumpable. Send the tensor without sharing it"
+            "another user, or is not dumpable (see PR_SET_DUMPABLE). Send the tensor without "
+            "sharing it"
         )
     raise gone(pid)
 

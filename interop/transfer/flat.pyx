@@ -40,7 +40,8 @@ def unflatten(Tensor data not None, dtype, shape, axes, bint packed, bint readon
     cdef DType element = as_dtype(dtype)
     cdef Draft draft
     if sorted(axes) != list(range(len(shape))):
-        raise ExchangeError(f"{axes} is no order for the axes of shape {shape}")
+        raise ExchangeError(
+            f"the saved tensor is damaged: {axes} is not an order of the axes of shape {shape}")
     if element.is_object or (packed and (element.bits >= 8 or list(axes) != sorted(axes))):
         raise ExchangeError(f"{'packed ' * packed}{element} cannot be read from these bytes")
     parse_dense([shape[axis] for axis in axes], element.itemsize, start_draft(&draft))

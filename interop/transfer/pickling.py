@@ -103,7 +103,7 @@ def _check(header: Header, fields: set[str]) -> None:
     if version != VERSION:
         raise ExchangeError(
             f"this tensor was saved in format version {version!r}, but this release of interop "
-            f"reads version {VERSION}; upgrade tensor-interop"
+            f"reads version {VERSION}; upgrade interop"
         )
     if missing := fields - header.keys():
         raise ExchangeError(f"the saved tensor is damaged: it has no {', '.join(sorted(missing))}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from interop.api.annotations import OneTensor, ResultOptions, Tree
 from interop.core.native import Allocator
-from interop.errors import ArgumentError, ArgumentTypeError
+from interop.errors import ArgumentError, ArgumentTypeError, a_type
 from interop.routing.native import Request, request_ahead
 from interop.transfer.positions import Position, getter_of
 from interop.transfer.read_ahead import Pass, Settings
@@ -115,7 +115,7 @@ def prefetch(
     if depth < 1:
         raise ArgumentError(f"depth must be at least 1, not {depth}")
     if not isinstance(iterable, Iterable) and not hasattr(iterable, "__getitem__"):
-        raise ArgumentTypeError(f"a {type(iterable).__name__} is not iterable")
+        raise ArgumentTypeError(f"{a_type(iterable)} is not iterable")
     request = request_ahead(to, dtype, device, allocator, saturate)
     if device is None and "cpu" not in request.target.describe()["devices"]:
         request = request_ahead(to, dtype, "cuda", allocator, saturate)

@@ -144,7 +144,10 @@ class Pass:
                 self._position = item.position
                 return result
         if self.is_superseded:
-            raise ExchangeError("the prefetcher's position has been set; start the loop again")
+            raise ExchangeError(
+                "the prefetcher's position has been set while this loop was running; start a new "
+                "loop over it"
+            )
         raise StopIteration
 
     def _deliver(self, item: CopiedTree) -> Any:

@@ -262,8 +262,9 @@ def new_share_request(dtype):
 def share_tensor(Request request not None, Framework source not None, obj, Tensor tensor not None):
     cdef bint is_on_host = tensor.device.type in ("cpu", "pinned")
     if not is_on_host and request.dtype is None and request.dtype_map is None:
-        raise DeviceError(f"share takes host memory, but this tensor is on {tensor.device}; pass "
-                          "dtype= for a copy on the host, or send it as it is, which copies it")
+        raise DeviceError(
+            f"share takes host memory, but this tensor is on {tensor.device}; convert it with "
+            "device='cpu' first, or send it without share, which copies it")
     if not is_on_host or request.dtype_for(tensor.dtype) is not tensor.dtype:
         request = request.on("cpu")
         request.copy = True

@@ -78,5 +78,5 @@ def test_peft_gives_the_new_adapter(is_safetensors, tmp_path):
     assert_equal(loaded.state_dict(), model.state_dict())
     # PEFT would find none of these names, and go on with an untrained adapter.
     for wrong in (model.state_dict(), model.merge_and_unload().state_dict()):
-        with pytest.raises(errors.ArgumentError, match="none of these names"):
+        with pytest.raises(errors.ArgumentError, match="none of the tensors being saved"):
             checkpoint.save(tmp_path, wrong)

@@ -132,7 +132,7 @@ def test_paths_that_are_not_files(path, tmp_path):
         checkpoint.load(tmp_path)
     os.mkfifo(tmp_path / "pipe")
     assert_refused(tmp_path / "pipe", "not a regular file")
-    with pytest.raises(errors.ArgumentTypeError, match="not a int"):
+    with pytest.raises(errors.ArgumentTypeError, match="not an int"):
         checkpoint.load(0)
 
 

@@ -53,10 +53,10 @@ def test_a_folder_gets_the_file_that_its_library_reads(names, written, tmp_path)
     [
         (f"model.safetensors {PEFT}", NEW, {}, f"{PEFT} or model.safetensors"),
         ("model.safetensors adapter_config.json", NEW, {}, f"{PEFT} or model.safetensors"),
-        ("consolidated.safetensors", NEW, {}, "these names in consolidated"),
-        ("model.fp16.safetensors", NEW, {}, "these names in model.fp16"),
+        ("consolidated.safetensors", NEW, {}, "these tensors in consolidated"),
+        ("model.fp16.safetensors", NEW, {}, "these tensors in model.fp16"),
         ("model_index.json", NEW, {}, "diffusers pipeline"),
-        (PEFT, {"merged": np.ones(1)}, {}, "none of these names"),
+        (PEFT, {"merged": np.ones(1)}, {}, "none of the tensors being saved"),
         (PEFT, NEW, {"max_shard_bytes": 32}, "only as one file"),
     ],
 )

@@ -64,7 +64,7 @@ def test_bad_file_objects_are_named(tmp_path):
             (closed, "has been closed"),
             (pipe, "cannot seek"),
             (output, "cannot be read"),
-            (listing, "only lists the files"),
+            (listing, "an index of other files"),
             (io.BytesIO(), "<BytesIO>: it is empty"),
             (fsspec.open(index), "with block"),
         ]:

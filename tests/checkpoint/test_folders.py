@@ -128,7 +128,7 @@ def test_a_missing_shard_is_named_unless_nothing_in_it_is_wanted(tmp_path):
         checkpoint.open(tmp_path)
     assert list(checkpoint.load(tmp_path, keys=["embed"])) == ["embed"]
     (tmp_path / INDEX).unlink()
-    with pytest.raises(errors.MissingFileError, match="No index for shard model-00001"):
+    with pytest.raises(errors.MissingFileError, match="index file of shard model-00001"):
         checkpoint.open(tmp_path)
 
 
@@ -145,7 +145,7 @@ def test_an_index_cannot_name_a_file_outside_its_folder(shard, tmp_path):
     ("text", "why"),
     [
         ('{"weight_map": {"other": "x"}}', "/x: it lacks 'other'"),
-        (f'{{"weight_map": {{"w": "{INDEX}"}}}}', "an index, where a shard should be"),
+        (f'{{"weight_map": {{"w": "{INDEX}"}}}}', "as a shard, but it is another index"),
         ('// A comment\n{"weight_map": {}}', "not valid JSON for an index.*// A comment"),
         ('{"weight_map": {"w": 1}}', "not an index"),
         ('{"error": "Invalid password."}', "not an index.*Invalid password"),

@@ -178,4 +178,5 @@ def test_the_commands_say_what_they_pass_over(capsys):
     torch.save({"model": torch.nn.Linear(1, 1), "epoch": 1}, "b.pt")
     with pytest.raises(SystemExit):
         main(["convert", "b.pt", "b.safetensors"])
-    assert "no tensors outside model (torch.nn" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert "no tensors that can be read" in printed and "rebuild: model (torch.nn" in printed

@@ -432,7 +432,7 @@ def test_what_cannot_be_done_is_refused_clearly(url, tmp_path, monkeypatch):
     for path, options, why in [
         ("ftp://127.0.0.1/w.pt", None, "ftp:// addresses are not supported"),
         (pathlib.Path(url), None, "as a str"),
-        (tmp_path, {"region": "a"}, "this is not one"),
+        (tmp_path, {"region": "a"}, "this is a local path"),
         (url, {"region": "a"}, "has no 'region'"),
         (url, {"headers": {"X-Key": "read from a file\n"}}, "'X-Key' is not one line of text"),
         (url, {"timeout": "1s"}, "number of seconds"),

@@ -254,7 +254,9 @@ def test_a_new_optimizer_does_not_lose_its_moments(strict, tmp_path):
     assert checkpoint.restore(new, tmp_path, strict=strict) == new
     (optimizer := torch.optim.Adam([weight])).step()
     checkpoint.save(tmp_path, optimizer.state_dict())
-    with pytest.raises(errors.MismatchError, match=r"state, as it is empty.*use load"):
+    with pytest.raises(
+        errors.MismatchError, match=r"state, as it is an empty dict.*checkpoint.load"
+    ):
         checkpoint.restore(new, tmp_path, strict=strict)
 
 
@@ -266,7 +268,7 @@ def test_without_strict_a_value_is_kept_but_nothing_abstract(tmp_path):
         checkpoint.restore({"a": meta(2), "b": kept}, tmp_path)
     assert (caught.value.missing, caught.value.unexpected) == (["b"], ["extra"])
     for abstract in (meta(2), jax.ShapeDtypeStruct((2,), "f4")):
-        with pytest.raises(errors.MismatchError, match=r"(?s)source: b.*no values to keep"):
+        with pytest.raises(errors.MismatchError, match=r"(?s)source: b.*no data in the template"):
             checkpoint.restore({"a": meta(2), "b": abstract}, tmp_path, strict=False)
     with pytest.raises(errors.MismatchError, match=r"(?s)source: a; extra.*No name is in both"):
         checkpoint.restore({"model.a": kept}, tmp_path, strict=False)
@@ -283,7 +285,12 @@ def test_without_strict_a_value_is_kept_but_nothing_abstract(tmp_path):
         (None, ONE, errors.MismatchError, "unexpected in the source: x"),
         (random.Random(), 3, errors.MismatchError, "cannot fill a Random"),
         (torch.nn.ReLU(), 3, errors.MismatchError, r"(?s)a ReLU is not.*state_dict"),
-        (jax.random.key(0, impl="rbg"), jax.random.key(0, impl="unsafe_rbg"), ValueError, "of rbg"),
+        (
+            jax.random.key(0, impl="rbg"),
+            jax.random.key(0, impl="unsafe_rbg"),
+            ValueError,
+            "is for rbg",
+        ),
         (jax.ShapeDtypeStruct((), "i4"), np.array(2**40), errors.DTypeError, "'x'.*1099511627776"),
         (jax.ShapeDtypeStruct((), "i4"), 2**40, errors.DTypeError, "'x'.*1099511627776"),
         (meta(2, dtype=torch.int8), ONE / 2, errors.DTypeError, "int8 cannot hold the value 0.5"),
@@ -313,5 +320,5 @@ def test_device_is_for_the_leaves_that_are_nowhere():
         template, dict.fromkeys(template, ONE), device=lambda name, _: asked.append(name) or device
     )
     assert asked == ["abstract"] and result["abstract"].committed and not result["real"].committed
-    with pytest.raises(errors.ArgumentError, match="has none"):
+    with pytest.raises(errors.ArgumentError, match="device= would have no effect"):
         checkpoint.restore({"real": ONE}, {"real": ONE}, device="cpu")

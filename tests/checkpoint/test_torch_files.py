@@ -187,7 +187,7 @@ def test_a_view_cannot_reach_outside_its_storage(view, save, path):
 
 def test_a_small_file_cannot_fill_memory_with_repeats(path):
     torch.save({"w": torch.ones(1).expand(1 << 40)}, path)
-    with pytest.raises(errors.LimitError, match="views repeat"):
+    with pytest.raises(errors.LimitError, match="are overlapping views"):
         checkpoint.load(path)
     assert checkpoint.open(path)["w"][-2:].tolist() == [1, 1]
 

@@ -300,7 +300,7 @@ TENSOR = {"type": "tensor", "name": "w"}
                 ({"type": "scalar", "dtype": "object", "base64": ""}, "not a type of number"),
                 ({"type": "array", "dtype": "int8", "base64": "", "shape": [9]}, "damaged"),
                 ({"type": "float", "hex": "00"}, "damaged"),
-                ({"type": "generator", "class": "os.system", "state": ""}, "'1' cannot be made"),
+                ({"type": "generator", "class": "os.system", "state": ""}, "'1' cannot be rebuilt"),
                 ({"type": "generator", "class": "random.Random", "state": 1}, "'1' cannot be"),
                 (json.loads("[" * 70 + "]" * 70), "deeper"),
             ]

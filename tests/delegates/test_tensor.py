@@ -193,7 +193,7 @@ class Contradictory(Delegate):
     [
         (lambda: DelegatedTensor(None, 2, "int8"), "expected a Delegate"),
         (lambda: DelegatedTensor(Store(), -2, "int8"), "negative"),
-        (lambda: DelegatedTensor(Store(), 2, "string"), "no fixed bytes"),
+        (lambda: DelegatedTensor(Store(), 2, "string"), "no fixed size"),
         (lambda: DelegatedTensor(Contradictory(), 2, "int8"), "needs ALLOW_DYNAMIC_TENSORS"),
         (lambda: delegated()[1].set_handle(None, holds_values=True), "cannot be None"),
         (lambda: copy.copy(delegated()[1]), "cannot be pickled or copied"),

@@ -133,7 +133,7 @@ def test_built_in_variants_pass_through_tensorflow():
     assert described(back) == described(tensor)
     assert [type(value) for value in back.tolist()] == [type(value) for value in tensor.tolist()]
     assert tf.raw_ops.OptionalHasValue(optional=theirs[-1])
-    with pytest.raises(interop.InteropError, match="variant only serialised"):
+    with pytest.raises(interop.InteropError, match="variant tensor only as serialised"):
         interop.asarray(theirs)
 
 

@@ -121,7 +121,7 @@ def list_variant(*numbers, shape=b"", tensors=ONE):
         (Variant("int", b"abc"), "one int32"),
         (Variant("bool", b"\2"), "one bool"),
         (Variant("tests.Labelled", b"\xff", ONE), "tests.Labelled.*utf-8"),
-        (Variant("tests.Impostor"), "gave a int, not a Impostor"),
+        (Variant("tests.Impostor"), "gave an int, not an instance of Impostor"),
     ],
 )
 def test_a_decoder_refuses_with_its_cause(variant, cause):
@@ -139,7 +139,7 @@ def test_a_decoder_refuses_with_its_cause(variant, cause):
         (lambda: Variant("t", b"", np.zeros(2)), "list of tensors"),
         (lambda: Optional([1]), "not a tensor"),
         (lambda: TensorList(element_shape=(-1,)), "None if unknown"),
-        (lambda: register_variant("", set, encode=id, decode=id), "empty name"),
+        (lambda: register_variant("", set, encode=id, decode=id), "empty type name"),
         (lambda: register_variant("int", set, encode=id, decode=id), "already registered"),
         (lambda: register_variant("new", Labelled, encode=id, decode=id), "already registered"),
     ],

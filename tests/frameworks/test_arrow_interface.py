@@ -76,7 +76,7 @@ def test_the_producers_memory_lives_as_long_as_the_result():
         (pl.Series([[1], [None]]), "1 nulls"),
         (pl.Series([[1], [2, 3]]), "ragged"),
         (pl.concat([pl.Series([[1]]), pl.Series([[2, 3]])], rechunk=False), "ragged"),
-        (pl.Series([2**70], dtype=pl.Int128), "no tensor can"),
+        (pl.Series([2**70], dtype=pl.Int128), "which is not a tensor type"),
         (pl.Series([1]).cast(pl.Decimal(10, 2)), "decimals"),
         (pl.DataFrame({"x": [0.5, 1.5], "id": [3, None]}), "'id' has 1 nulls"),
         (pl.DataFrame({"x": [0.5], "id": [2**53 + 1]}), "'id' has integers that float64"),

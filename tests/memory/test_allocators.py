@@ -229,7 +229,7 @@ def test_memory_that_would_not_do_is_refused_and_freed(fault):
         (lambda: interop.empty(1, "int8", label=3), TypeError, "label"),
         (lambda: memory.allocator("pool").allocate(-1), ValueError, "-1 bytes"),
         (lambda: memory.allocator("pool", size=1), TypeError, "size"),
-        (lambda: memory.allocator("pool", max_cached_bytes=-1), ValueError, "cannot be -1"),
+        (lambda: memory.allocator("pool", max_cached_bytes=-1), ValueError, "cannot be negative"),
         (lambda: memory.allocator("aligned", alignment=96), ValueError, "power of two"),
         (lambda: memory.Limit("pool", 1.5), ValueError, "whole number"),
         (lambda: memory.Limit("pool", np.array(1.5)), ValueError, "whole number"),

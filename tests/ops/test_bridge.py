@@ -286,7 +286,7 @@ def test_a_result_that_left_its_framework_is_no_constant(framework):
 
     bridged = interop.bridge(lambda x: values(x) * 2, framework, results=lambda x: x)
     assert_close(bridged(jnp.array(X)), 2 * X)
-    with pytest.raises(errors.GradientError, match="returns a ndarray"):
+    with pytest.raises(errors.GradientError, match="returns an ndarray"):
         jax.grad(lambda x: bridged(x).sum())(X)
     with_index = interop.bridge(
         lambda x: (x * 2, int(values(x).argmax())),
@@ -448,7 +448,7 @@ def gradient_of(bridged):
         (lambda: numpy_bridge(lambda x: x[0])(jnp.array(X)), r"\(3,\), and must have \(2, 3\)"),
         (lambda: numpy_bridge(lambda x: x / 2)(jnp.arange(2)), "float64, and must be int32"),
         (lambda: numpy_bridge(lambda x: x + np.int64(2**40))(jnp.arange(2)), "int32"),
-        (lambda: numpy_bridge(lambda x: None)(jnp.array(X)), "None in the place of a tensor"),
+        (lambda: numpy_bridge(lambda x: None)(jnp.array(X)), "None where a tensor is expected"),
         (lambda: interop.bridge(abs, "numpy", results=lambda x: {"y": x})(jnp.ones(2)), "'y'"),
         (lambda: gradient_of(numpy_bridge(abs, lambda g, x: (g, g))), "but gave 2"),
         (

@@ -440,7 +440,7 @@ def check_bad_placements(world):
     for placements, message in [
         ([Shard(0), Shard(0)], "as many placements"),
         (Shard(0), "as many placements"),
-        (["x"], "is no placement"),
+        (["x"], "is not a placement"),
         ([Shard(2)], "has no axis"),
     ]:
         with pytest.raises(interop.InteropError, match=message):

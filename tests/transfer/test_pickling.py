@@ -184,7 +184,7 @@ def test_what_is_written_matches_the_golden_file_of_this_version(protocol, tmp_p
         ({"shape": (2, 3, 5)}, "needs 60 contiguous bytes, but its buffer has 48"),
         ({"shape": (2, -3, -4)}, "negative"),
         ({"shape": (2**40, 2**40, 1)}, "overflows"),
-        ({"axes": (0, 0, 1)}, "no order"),
+        ({"axes": (0, 0, 1)}, "not an order"),
         ({"dtype": "int3"}, "unknown dtype"),
         ({"dtype": "string"}, "no string elements"),
         ({"packed": True}, "packed int16"),

@@ -86,7 +86,7 @@ def test_going_back_drops_what_was_read_ahead_and_ends_the_old_loop_with_an_erro
         state, rows = batches.get_state(), rows_of(next(loop) for _ in range(3))
         await_reading_ahead(batches, 2)
         batches.set_state(state)
-        with pytest.raises(errors.ExchangeError, match="start the loop again"):
+        with pytest.raises(errors.ExchangeError, match="start a new loop"):
             next(loop)
         assert rows_of(batches)[:3] == rows
 

@@ -142,7 +142,7 @@ cdef class Pool(Allocator):
         if max_cached_bytes is None:
             max_cached_bytes = min(usable_bytes() // 16, 512 << 20)
         if as_int64(max_cached_bytes, "max_cached_bytes") < 0:
-            raise ArgumentError(f"max_cached_bytes cannot be {max_cached_bytes}")
+            raise ArgumentError(f"max_cached_bytes cannot be negative, but is {max_cached_bytes}")
         self.max_cached_bytes = max_cached_bytes
         register_cache(self)
 

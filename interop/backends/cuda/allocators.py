@@ -51,7 +51,10 @@ def _freeing_stream(ordinal: int) -> Any:
 class _StreamOrderedBlock(_Block):
     def __init__(self, nbytes: int, device: Device, stream: Any) -> None:
         if stream.is_capturing():
-            raise DeviceError("the stream-ordered allocator cannot be used in a graph's capture")
+            raise DeviceError(
+                "the stream-ordered allocator cannot be used in a CUDA graph's capture; allocate "
+                "before the capture begins"
+            )
         self._freeing = _freeing_stream(stream.ordinal)
         result = driver.bindings().cuMemAllocAsync(nbytes, stream.handle)
         self.ptr = int(driver.check(result, f"allocate {nbytes:,} bytes"))

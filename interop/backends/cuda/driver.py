@@ -6,7 +6,9 @@ from typing import Any
 
 from interop.errors import DeviceError, OutOfMemoryError
 
-INSTALL = "install tensor-interop[cuda12] or tensor-interop[cuda13], to match your driver"
+INSTALL = (
+    "run pip install 'tensor-interop[cuda12]' or 'tensor-interop[cuda13]', to match your driver"
+)
 FORKED = (
     "CUDA cannot be used in a process that was forked after its parent had used it; "
     "start the process with multiprocessing's 'spawn' or 'forkserver' method"

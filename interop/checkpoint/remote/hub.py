@@ -29,8 +29,7 @@ def address_of(url: str, options: Mapping[str, Any]) -> Address:
         from huggingface_hub import get_cached_repo_tree, parse_hf_uri  # noqa: F401
     except ImportError:
         raise MissingFrameworkError(
-            "hf:// addresses need a recent huggingface_hub; run pip install -U "
-            "'tensor-interop[hub]'"
+            "hf:// addresses need a recent huggingface_hub; run pip install 'tensor-interop[hub]'"
         ) from None
     for name in options.keys() - _OPTIONS:
         raise ArgumentError(

@@ -45,7 +45,10 @@ class Follower:
                 return target
             old, new = urlsplit(target.url), urlsplit(url := urljoin(target.url, location))
             if new.scheme not in ("https", old.scheme):
-                raise DownloadError(f"{label}: it is redirected to a less secure kind of address")
+                raise DownloadError(
+                    f"{label}: it is redirected to a less secure kind of address, as from https:// "
+                    "to http://"
+                )
             target = Target(url, target.headers if new[:2] == old[:2] else {})
         raise DownloadError(f"{label}: it is redirected too many times")
 

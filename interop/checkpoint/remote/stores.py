@@ -218,7 +218,10 @@ class _Bucket(_Remote):
         super().__init__(path, options)
         self._root = f"{scheme}://{bucket}"
         if self.named_key and not set(self.named_key.split("/")).isdisjoint(("", ".", "..")):
-            raise ArgumentError(f"{url} has an empty part, or one of dots, which obstore refuses")
+            raise ArgumentError(
+                f"{url} has an empty part, or a '.' or '..', between its slashes, which obstore "
+                "refuses"
+            )
         settings = [*self._options.values(), *map(os.environ.get, _ENDPOINT_VARIABLES)]
         urls = [v for v in settings if isinstance(v, str) and re.match("https?://", v)]
         if any(url.startswith("http://") for url in urls):

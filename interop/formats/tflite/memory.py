@@ -23,7 +23,9 @@ _VARIANT_REFUSAL = (
 
 def check_dims(shape: raw.Shape) -> None:
     if any(size >= raw.INT32_MAX for size in shape):
-        raise LayoutError(f"TFLite's sizes are int32 and at most 2**31 - 2, unlike {shape}")
+        raise LayoutError(
+            f"the shape {shape} is too large: TFLite's sizes are int32, and at most 2**31 - 2"
+        )
 
 
 def shape_and_type(tensor: object) -> tuple[raw.Shape, TfLiteType]:

@@ -4,7 +4,7 @@ import re
 from typing import SupportsIndex
 
 from interop.core.resource import ResourceHandle
-from interop.errors import ArgumentTypeError, FormatError
+from interop.errors import ArgumentTypeError, FormatError, a_type
 from interop.formats.raw import INT32_MAX, INT32_MIN, checked_int
 
 _PREFIX = "tflite_resource_variable:"
@@ -62,8 +62,11 @@ def resource_id(handle: ResourceHandle | str) -> int:
     """
     name = handle.name if isinstance(handle, ResourceHandle) else handle
     if not isinstance(name, str):
-        raise ArgumentTypeError(f"expected a ResourceHandle or a str, not a {type(name).__name__}")
+        raise ArgumentTypeError(f"expected a ResourceHandle or a str, not {a_type(name)}")
     match = _IDENTIFIER.fullmatch(name)
     if match is None or not INT32_MIN <= (number := int(match[1] + match[2])) <= INT32_MAX:
-        raise FormatError(f"{name[:200]!r} is not {_PREFIX!r} and then an int32")
+        raise FormatError(
+            f"{name[:200]!r} is not a TFLite resource's name, which is {_PREFIX!r} followed by an "
+            "int32"
+        )
     return number

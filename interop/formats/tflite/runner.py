@@ -19,6 +19,7 @@ from interop.errors import (
     ExchangeError,
     LayoutError,
     StatusError,
+    a_type,
 )
 from interop.formats import raw
 from interop.formats.tflite.memory import check_dims, check_string_size, unpacked_copy
@@ -47,7 +48,9 @@ class OutputView:
     @property
     def tensor(self) -> Tensor:
         if self._tensor is None:
-            raise ExchangeError("this view's block has ended; Runner.output gives a lasting copy")
+            raise ExchangeError(
+                "this view's with block has ended; Runner.output gives a lasting copy"
+            )
         return self._tensor
 
     def __enter__(self) -> Self:
@@ -92,7 +95,7 @@ class Runner:
         if not hasattr(kind, "get_input_details") or not hasattr(kind, "tensor"):
             raise ArgumentTypeError(
                 "expected an ai_edge_litert Interpreter (pip install 'tensor-interop[litert]'), "
-                f"not a {kind.__name__}"
+                f"not {a_type(interpreter)}"
             )
         self._interpreter = interpreter
         self.inputs = read_slots(interpreter, "input")
@@ -305,7 +308,7 @@ class Runner:
                 raise ArgumentError(f"two of the keys {list(values)} name the same input")
             return pairs
         if not isinstance(values, list | tuple):
-            raise ArgumentTypeError(f"expected a list or a dict, not a {type(values).__name__}")
+            raise ArgumentTypeError(f"expected a list or a dict, not {a_type(values)}")
         if len(values) != len(self.inputs):
             raise ArgumentError(f"the model has {len(self.inputs)} inputs, not {len(values)}")
         return list(zip(self.inputs, values, strict=True))
@@ -344,7 +347,8 @@ def _find(slots: tuple[Slot, ...], key: object) -> Slot:
     ]
     if not found:
         raise ArgumentError(
-            f"{key!r} is neither a position in nor one of {[s.name for s in slots]}"
+            f"the model has no tensor {key!r}; pass one of {[s.name for s in slots]}, or a "
+            "position in that list"
         )
     if len({slot.index for slot in found}) > 1:
         positions = [slots.index(slot) for slot in found]

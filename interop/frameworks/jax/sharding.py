@@ -69,7 +69,10 @@ def with_sharding(array: Any, sharding: Any) -> Any:
 
 def placement(sharding: Any) -> JaxPlacement:
     if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
-        raise DeviceError("the sharding's mesh is abstract, and so has no devices")
+        raise DeviceError(
+            "the sharding's mesh is abstract, and so has no devices; make the sharding from a "
+            "jax.sharding.Mesh"
+        )
     if not sharding.addressable_devices:
         raise DeviceError("the sharding has no device of this process")
     if not is_in_usual_memory(sharding):
@@ -79,7 +82,10 @@ def placement(sharding: Any) -> JaxPlacement:
             "jax.device_put the result there"
         )
     if getattr(getattr(sharding, "spec", None), "unreduced", None):
-        raise UnsupportedSourceError("an unreduced sharding stands for sums that are still pending")
+        raise UnsupportedSourceError(
+            "an unreduced sharding stands for partial sums, which cannot be made from values; pass "
+            "a sharding without unreduced="
+        )
     return JaxPlacement(sharding)
 
 

@@ -91,7 +91,8 @@ cdef class NumPy(Framework):
         if tensor.dtype.numpy is None:
             if tensor.dtype.is_object:
                 return to_object_array(tensor)
-            raise DTypeError(f"NumPy needs a newer ml_dtypes to hold {tensor.dtype}")
+            raise DTypeError(
+                f"NumPy needs a newer ml_dtypes to hold {tensor.dtype}; upgrade ml_dtypes")
         for axis in range(tensor.layout.ndim):
             strides[axis] = tensor.layout.strides[axis] * tensor.dtype.itemsize
             # Arrow refuses a negative stride even where it is never stepped along.
@@ -227,7 +228,8 @@ cdef object dtype_refusal(object descriptor):
         return UnsupportedSourceError(
             f"the structured dtype {descriptor} is not a tensor type; pass one field at a time")
     return UnsupportedSourceError(
-        f"the NumPy dtype {descriptor.name} is not a tensor type; use .astype() or .view()")
+        f"the NumPy dtype {descriptor.name} is not a tensor type; cast it with .astype(), for "
+        "example to int64 or float64")
 
 
 def refuse_mask(obj):
@@ -236,7 +238,7 @@ def refuse_mask(obj):
     is_array = hasattr(mask, "shape") or hasattr(mask, "__array__")
     if is_array or isinstance(mask, (bool, list, tuple)):
         raise UnsupportedSourceError(
-            f"a {type(obj).__name__} is masked, and would lose its mask; pass .filled(value)")
+            f"{a_type(obj)} is masked, and would lose its mask; pass .filled(value)")
 
 
 def read_array_method(obj):

@@ -43,7 +43,7 @@ from interop.core.native cimport (
 from interop.dlpack.native cimport borrower_named, exported_tensor, reimport
 from interop.routing.native cimport Framework, framework_of, mark_copied, moved_under
 
-from interop.errors import DeviceError, DTypeError, ExchangeError, UnsupportedSourceError
+from interop.errors import DeviceError, DTypeError, ExchangeError, UnsupportedSourceError, a_type
 
 include "owners.pxi"
 include "adapter.pxi"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from interop.core.native import Device, DType, Tensor, adopt_list, as_dtype, elements_of
-from interop.errors import LayoutError, UnsupportedSourceError
+from interop.errors import LayoutError, UnsupportedSourceError, a_type
 from interop.frameworks import dtype_groups as groups
 from interop.frameworks.numpy.native import ADAPTER as NUMPY
 from interop.frameworks.numpy.native import read_array
@@ -57,7 +57,8 @@ def _row_length(lists: Any) -> int:
     if (odd := np.flatnonzero(lengths != lengths[0])).size:
         raise UnsupportedSourceError(
             f"the Arrow lists are ragged: list 0 has {lengths[0]} values, and list {odd[0]} has "
-            f"{lengths[odd[0]]}; with pad=, take and stack fill out the rows of a column"
+            f"{lengths[odd[0]]}; to pad them, pass the column to interop.stack or interop.take "
+            "with pad="
         )
     return int(lengths[0])
 
@@ -115,7 +116,7 @@ class Arrow(Framework):
         if isinstance(obj, pa.Tensor):
             return _EXPORTS.recognise(read_array(obj.to_numpy()))
         if isinstance(obj, _SPARSE):
-            raise UnsupportedSourceError(f"a {type(obj).__name__} is sparse; call .to_tensor()")
+            raise UnsupportedSourceError(f"{a_type(obj)} is sparse; call .to_tensor()")
         if isinstance(obj, pa.ChunkedArray):
             if obj.num_chunks == 1:
                 return self.read(obj.chunk(0), stream)
@@ -125,7 +126,8 @@ class Arrow(Framework):
             return self._read_scalar(obj, stream)
         if obj.null_count:
             raise UnsupportedSourceError(
-                f"the Arrow array has {obj.null_count} nulls; call .fill_null() or .drop_null()"
+                f"the Arrow array has {obj.null_count} nulls; call .fill_null(value) or "
+                ".drop_null()"
             )
         if isinstance(obj, pa.FixedShapeTensorArray):
             return _shaped(self.read(obj.storage.flatten(), stream), obj.type, len(obj))
@@ -142,7 +144,9 @@ class Arrow(Framework):
         if pa.types.is_boolean(obj.type):  # Arrow holds these one to a bit.
             return mark_copied(read_array(obj.to_numpy(zero_copy_only=False)))
         if not (pa.types.is_integer(obj.type) or pa.types.is_floating(obj.type)):
-            raise UnsupportedSourceError(f"Arrow's {obj.type} is not a tensor type")
+            raise UnsupportedSourceError(
+                f"Arrow's {obj.type} is not a tensor type; cast it to numbers, or leave it out"
+            )
         if not len(obj):  # It may have no buffer, and then the export of older releases crashes.
             return read_array(np.frombuffer(b"", DType(obj.type).name))
         # Its export says that it is read-only only from 26 on.

@@ -203,8 +203,9 @@ cdef class Torch(Framework):
 
     cpdef check_write(self, Buffer buffer):
         if is_traced():
-            raise UnsupportedSourceError("torch is tracing, or a dispatch mode is on, and cannot "
-                                         "see a write to a tensor's memory")
+            raise UnsupportedSourceError(
+                "torch is tracing, or a dispatch mode is on, and cannot see a write to a tensor's "
+                "memory; write outside it, or use interop.custom_op")
         check_writable(buffer.source)
         if type(buffer.owner) is Tensor and (<Tensor>buffer.owner).buffer.framework is self:
             self.check_write((<Tensor>buffer.owner).buffer)

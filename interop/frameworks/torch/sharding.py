@@ -91,11 +91,11 @@ class TorchPlacement(Placement):
     def __init__(self, mesh: Any, placements: Sequence[Any]) -> None:
         if not isinstance(placements, Sequence) or len(placements) != mesh.ndim:
             raise ArgumentError(
-                f"a mesh of {mesh.ndim} axes needs as many placements: {placements}"
+                f"a mesh of {mesh.ndim} axes needs a list of as many placements, not {placements}"
             )
         for each in placements:
             if not hasattr(each, "is_partial"):
-                raise ArgumentError(f"{each!r} is no placement, such as Shard(0) or Replicate()")
+                raise ArgumentError(f"{each!r} is not a placement, such as Shard(0) or Replicate()")
             if each.is_partial():
                 raise UnsupportedSourceError(
                     f"the placement Partial ({each!r}) stands for sums that are still pending; "
@@ -124,7 +124,10 @@ class TorchPlacement(Placement):
             cuts[each.dim].append((each, count, index))
         axes = list(map(_local_runs, shape, cuts))
         if any(a.stop != b.start for runs in axes for a, b in itertools.pairwise(runs)):
-            raise UnsupportedSourceError(f"{self._placements} gives this rank scattered slices")
+            raise UnsupportedSourceError(
+                f"{self._placements} gives this rank scattered slices of the tensor, and only one "
+                "block is supported; redistribute to Shard() or Replicate() first"
+            )
         region = tuple(range(runs[0].start, runs[-1].stop) if runs else range(0) for runs in axes)
         return [(region, device)]
 

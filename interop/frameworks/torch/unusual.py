@@ -25,13 +25,19 @@ def refusal(obj: Any, known_dtypes: Collection[torch.dtype]) -> UnsupportedSourc
     if isinstance(obj, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
         why = f"an {name} has no data until its module has run once"
     elif obj.is_nested:
-        why = "a nested tensor has no single shape; call .to_padded_tensor() first"
+        why = "a nested tensor has no single shape; call .to_padded_tensor(padding) first"
     elif hasattr(obj, "get_mask"):
         why = f"a {name} would lose its mask; pass its .to_tensor(fill) or .get_data()"
     elif type(obj).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        why = f"a {name} is a tensor subclass whose values are not plain memory"
+        why = (
+            f"a {name} is a tensor subclass whose values are not plain memory; make a plain "
+            "torch.Tensor of it first"
+        )
     elif obj.is_meta:
-        why = "a meta tensor has no data"
+        why = (
+            "a meta tensor has no data; to fill a model on the meta device, use "
+            "interop.checkpoint.restore"
+        )
     elif obj.is_quantized:
         why = "a quantized tensor would lose its scale; call .dequantize() or .int_repr() first"
     elif obj.layout != torch.strided:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from interop.errors import ArgumentError, ArgumentTypeError
+from interop.errors import ArgumentError, ArgumentTypeError, a_type
 from interop.ops.callees.callee import Callee
 
 _CLASSES = {
@@ -18,9 +18,11 @@ _CLASSES = {
 
 def callee_for(function: Callable[..., Any], framework: str, results: Any) -> Callee:
     if not callable(function):
-        raise ArgumentTypeError(f"bridge takes a function, not a {type(function).__name__}")
+        raise ArgumentTypeError(f"bridge takes a function, not {a_type(function)}")
     if not isinstance(framework, str) or framework not in _CLASSES:
-        raise ArgumentError(f"bridge takes a function of {', '.join(_CLASSES)}, not {framework!r}")
+        raise ArgumentError(
+            f"bridge's framework must be one of {', '.join(_CLASSES)}, not {framework!r}"
+        )
     module, name = _CLASSES[framework]
     callee: Callee = getattr(import_module(f"{__name__}.{module}"), name)(
         function, framework, results

@@ -10,7 +10,7 @@ import numpy as np
 
 from interop.api import convert
 from interop.core.native import DType, Tensor
-from interop.errors import ArgumentTypeError, GradientError
+from interop.errors import ArgumentTypeError, GradientError, a_type
 from interop.ops import arguments, statics
 from interop.ops.arguments import Outline
 from interop.ops.calls import Cache
@@ -124,7 +124,7 @@ class Callee:
         for each in results:
             if not is_own(each) and is_inexact(np.asarray(each).dtype):
                 raise GradientError(
-                    f"{self.name} returns a {type(each).__name__}, which {self.framework} cannot "
+                    f"{self.name} returns {a_type(each)}, which {self.framework} cannot "
                     f"differentiate; return a {self.framework} tensor"
                 )
 

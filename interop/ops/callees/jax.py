@@ -86,7 +86,9 @@ class InJax(Callee):
         shapes = [[symbols.get(str(size), size) for size in spec.shape] for spec in inputs]
         results, static = self._abstract(given, shapes, inputs)
         if any(map(export.is_symbolic_dim, statics.objects_in(static.outline))):
-            raise ArgumentError(f"{self.name} returns a size, which must be fixed to be static")
+            raise ArgumentError(
+                f"{self.name} returns a size that is not known while tracing; return it as a tensor"
+            )
         return static.outline, [
             Spec([_evaluated(size, values) for size in each.shape], each.dtype) for each in results
         ]

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from interop.api import convert, framework_of
-from interop.errors import ArgumentTypeError
+from interop.errors import ArgumentTypeError, a_type
 from interop.ops.calls import Call
 from interop.ops.statics import is_tensor
 
@@ -22,8 +22,8 @@ def named(framework: str) -> Any:
 def _framework(array: Any, name: str) -> str:
     if not is_tensor(array):
         raise ArgumentTypeError(
-            f"the positional arguments of {name} must be tensors, and one is a "
-            f"{type(array).__name__}; pass other values by keyword"
+            f"the positional arguments of {name} must be tensors, and one is {a_type(array)}; pass "
+            "other values by keyword"
         )
     framework = framework_of(array)
     if framework in _WITH_TRACERS:
@@ -44,7 +44,9 @@ def calling_framework(inputs: Sequence[Any], name: str) -> tuple[str, Sequence[A
     if len(found) == 1:
         return each[0], inputs
     if not found:
-        raise ArgumentTypeError(f"{name} needs a tensor argument, to know its caller's framework")
+        raise ArgumentTypeError(
+            f"{name} needs a tensor argument, to know which framework's tensors to return"
+        )
     found.discard("numpy")
     if len(found) > 1:
         raise ArgumentTypeError(

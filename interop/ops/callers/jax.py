@@ -42,7 +42,9 @@ def apply(call: Call, inputs: Sequence[Any]) -> Any:
 def jax_dtype(dtype: DType, name: str) -> np.dtype[Any]:
     """JAX's form of a type that the op called `name` takes or gives."""
     if not hasattr(jnp, dtype.name) or dtype.bits < 8:
-        raise DTypeError(f"{name} uses {dtype}, which JAX cannot lend or take; bitcast it to uint8")
+        raise DTypeError(
+            f"{name} uses {dtype}, which JAX cannot pass to or from an op; bitcast it to uint8"
+        )
     found: np.dtype[Any] = np.dtype(getattr(jnp, dtype.name))
     if jax.dtypes.canonicalize_dtype(found) != found:
         raise DTypeError(

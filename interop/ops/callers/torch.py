@@ -51,7 +51,9 @@ def _record(call: Call, operands: Any, inputs: Tensors) -> Any:
 def torch_dtype(dtype: DType) -> torch.dtype:
     found = getattr(torch, dtype.name, None)
     if not isinstance(found, torch.dtype) or dtype.kind == "quantized":
-        raise DTypeError(f"torch has no tensors of {dtype} that an op could write")
+        raise DTypeError(
+            f"an op cannot return {dtype} to torch, which has no plain tensors of that type"
+        )
     return found
 
 

@@ -103,7 +103,7 @@ def test_dl_device_and_copy():
         tensor.__dlpack__(dl_device=(1, 0), copy=False)
     with pytest.raises(BufferError, match="there is no cuda:99"):
         tensor.__dlpack__(dl_device=(2, 99))
-    with pytest.raises(ValueError, match="no stream 0"):
+    with pytest.raises(ValueError, match="not allow stream=0"):
         tensor.__dlpack__(stream=0)
     capsule = interop.asarray(VALUES).__dlpack__(dl_device=(2, 0), max_version=(1, 0))
     assert (contents(capsule).flags, contents(capsule).tensor.device_type) == (IS_COPIED, 2)
