@@ -70,13 +70,19 @@ cdef class Framework(WriteObserver):
     cpdef note_export(self, Buffer buffer)
 
 
+# registry.pxi
+
 cpdef Framework target_named(object name)
 cpdef Framework framework_of(object obj)
 cdef Framework source_for(object obj)
-cpdef Tensor mark_copied(Tensor tensor)
-cdef Tensor moved_under(Buffer first, Tensor tensor, object owner)
 cdef Framework tensors
 cdef Framework producers
+
+
+# reading.pxi
+
+cpdef Tensor mark_copied(Tensor tensor)
+cdef Tensor moved_under(Buffer first, Tensor tensor, object owner)
 
 
 # meta.pxi

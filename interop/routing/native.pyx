@@ -119,6 +119,8 @@ from interop.errors import (
 
 include "columns.pxi"
 include "framework.pxi"
+include "registry.pxi"
+include "reading.pxi"
 include "meta.pxi"
 include "exports.pxi"
 include "request.pxi"
