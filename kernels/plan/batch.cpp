@@ -78,14 +78,16 @@ bool Batch::is_last_form(const CopyPlan& plan) const noexcept {
                     [](const Axis& a, const Axis& b) { return are_equal(a, b); });
 }
 
-void Batch::add(const CopyPlan& plan) {
+Batch::Item Batch::item_for(const CopyPlan& plan) {
   if (!is_last_form(plan)) {
     forms_.push_back(
         {plan.kind, plan.conversion, plan.ndim, plan.source_axis, plan.count, axes_.size()});
     axes_.insert(axes_.end(), plan.axes, plan.axes + plan.ndim);
   }
-  items_.push_back({plan.dst, plan.src, forms_.size() - 1});
+  return {plan.dst, plan.src, forms_.size() - 1};
 }
+
+void Batch::add(const CopyPlan& plan) { items_.push_back(item_for(plan)); }
 
 void Batch::expand(const Item& item, CopyPlan& plan) const noexcept {
   const Form& form = form_of(item);
@@ -100,9 +102,8 @@ void Batch::expand(const Item& item, CopyPlan& plan) const noexcept {
 }
 
 void Batch::merge_neighbours() {
-  Batch merged;
-  merged.reserve(items_.size());
   CopyPlan plan;
+  size_t kept = 0;
   for (size_t first = 0, next; first < items_.size(); first = next) {
     next = first + 1;
     expand(items_[first], plan);
@@ -113,9 +114,9 @@ void Batch::merge_neighbours() {
       if (progression.size > 1) add_axis(progression, plan);
       next = first + progression.size;
     }
-    merged.add(plan);
+    items_[kept++] = next == first + 1 ? items_[first] : item_for(plan);
   }
-  *this = std::move(merged);
+  items_.resize(kept);
 }
 
 Reach reach_of(const Batch& batch, const Batch::Item& item, bool destination) noexcept {

@@ -45,6 +45,7 @@ class Batch {
 
  private:
   bool is_last_form(const CopyPlan& plan) const noexcept;
+  Item item_for(const CopyPlan& plan);  // It adds the plan's form, unless that is the last one.
 
   std::vector<Item> items_;
   std::vector<Form> forms_;
