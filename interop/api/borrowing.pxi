@@ -1,7 +1,6 @@
 # Lends any framework's array to a kernel, in the form that the kernel needs.
 
 from interop.api.lent_casts import check_fits, is_lossless, with_changes
-from interop.copying.native import writing_to
 
 
 def borrow(obj, *, dtype=None, shape=None, order=None, align=None, device=None, stream=None,
@@ -121,8 +120,8 @@ cdef class Borrowed:
                 memory = with_changes(uncast, memory, stream)
         if self.is_shared:
             # The kernel has written it. Autograd is told again, as it may have saved it meanwhile.
-            with writing_to([destination.buffer]):
-                pass
+            begin_write(destination.buffer)
+            note_write(destination.buffer)
         elif self.writes and error_type is None:
             overwrite(new_copy(destination, memory, stream, False, False))
 

@@ -1,5 +1,8 @@
 # Reads one leaf of `stack` or `concat`: the value that each item has there becomes a view.
 
+from interop.api import empty_items
+
+
 # What a column's `parts` are.
 cdef enum Form:
     ONE_PER_ITEM
@@ -32,7 +35,7 @@ cdef Column read_column(list values, bint new_axis, int64_t axis, bint may_gathe
     elif column.form == ONE_PER_ITEM:
         if column.numbers is not None:
             column.numbers.put_views(column.parts)
-        column.fit_empty_items(new_axis, axis)
+        column.fit_empty_items(0 if new_axis else axis)
     return column
 
 
@@ -144,45 +147,22 @@ cdef class Column:
         self.form, self.parts = GATHERED, [gathered]
         return True
 
-    # `[]` and `torch.tensor([])` cannot say what their rows would be, so the other items decide.
-    cdef int fit_empty_items(self, bint new_axis, int64_t axis) except -1:
-        cdef Tensor part
+    cdef int fit_empty_items(self, int64_t axis) except -1:
+        cdef Tensor part, typed
         cdef Draft draft
-        cdef Py_ssize_t i
-        cdef list empty = [i for i in range(len(self.parts))
-                           if not (<Tensor>self.parts[i]).layout.size]
-        if not empty:
+        for part in self.parts:
+            if not part.layout.size:
+                break
+        else:
             return 0
-        cdef list like = list(max(self.parts, key=_shape_evidence).shape)
-        if len(like) > 1:
-            like[axis if not new_axis and -len(like) <= axis < len(like) else 0] = 0
-        cdef Tensor typed = self.choose_typed_part()
-        for i in empty:
-            part = <Tensor>self.parts[i]
-            shape = tuple(like) if part.shape == (0,) and len(like) > 1 else part.shape
-            if shape == part.shape and (part.dtype is typed.dtype or self.is_number(part)):
-                continue
+        numbers = None if self.numbers is None else self.numbers.tensor
+        typed, self.first = empty_items.choose_typed_part(self.parts, self.first, numbers)
+        for i, shape in empty_items.replacements(self.parts, typed, numbers, axis).items():
             parse_dense(shape, typed.dtype.itemsize, start_draft(&draft))
             self.parts[i] = (
                 new_view(typed, typed.data, typed.dtype, &draft.layout, 0) if self.is_number(typed)
                 else allocate_tensor(&draft.layout, typed.dtype, CPU, False, None))
         return 0
-
-    # The part whose type the empty ones take. It becomes the first, unless it is Python's numbers.
-    cdef Tensor choose_typed_part(self):
-        if self.first < 0:
-            return self.numbers.tensor
-        cdef list evidence = [() if self.is_number(part) else _type_evidence(part)
-                              for part in self.parts]
-        cdef Py_ssize_t best = evidence.index(max(evidence))
-        cdef Tensor typed = <Tensor>self.parts[best]
-        if (typed.shape == (0,) and typed.dtype.kind == "float" and self.numbers is not None
-                and self.numbers.flat and self.numbers.tensor.dtype.kind != "float"):
-            self.first = -1
-            return self.numbers.tensor
-        if typed.dtype is not self.leading_part().dtype or self.leading_part().shape == (0,):
-            self.first = best
-        return typed
 
     # The part whose type and device the result takes, unless the caller names others.
     cdef Tensor leading_part(self):
@@ -190,14 +170,3 @@ cdef class Column:
 
     cdef bint is_number(self, Tensor part) noexcept:
         return self.numbers is not None and part.buffer is self.numbers.tensor.buffer
-
-
-def _shape_evidence(Tensor part):
-    return part.layout.size > 0, part.layout.ndim
-
-
-# An empty tensor is float unless it is given a type, so any other type was meant.
-def _type_evidence(Tensor part):
-    if part.layout.size:
-        return (True,)
-    return False, part.dtype.kind != "float", part.layout.ndim

@@ -1,12 +1,8 @@
 # Makes the tensors of `stack` and `concat`: read each leaf, reserve its result, write, deliver.
 
-from itertools import accumulate
-
+from interop.api.chunks import split_at_chunks
 from interop.routing import placing
 from interop.routing.trees import locate_at, name_of
-
-cdef enum:
-    SHORTEST_SPLIT = 1024  # In rows, on average. See `assemblies_for`.
 
 
 @cython.final
@@ -182,21 +178,17 @@ cdef class Joiner:
         return self.request.target.autograd.link_parts(result, output.tracked)
 
 
-# Items that are stored in chunks are copied straight from those, by splitting the work wherever a
-# chunk ends. They are first copied into one piece if the result is packed, since two splits could
-# share a byte, if padding moves or follows the rows, or if the items' chunks end at so many rows
-# that the splits would be tiny.
+# One assembly fills the whole, unless some items are stored in chunks.
 cdef list assemblies_for(Column column, Assembly assembly, Tensor whole):
     assembly.whole = whole
     if not column.chunks:
         return [assembly]
-    ends = {end for views in column.chunks.values() for end in accumulate(map(len, views))}
-    is_split = assembly.new_axis or assembly.axis
-    if whole.dtype.bits < 8 or (
-            is_split and (assembly.is_shaped or len(ends) * SHORTEST_SPLIT > max(ends))):
+    splits = split_at_chunks(assembly.parts, column.chunks, whole, axis=assembly.axis,
+                             new_axis=assembly.new_axis, is_shaped=assembly.is_shaped)
+    if splits is None:
         column.combine_chunks()
         return [assembly]
-    return assembly.split_at_chunks(column.chunks)
+    return [assembly.with_parts(split.parts, split.whole) for split in splits]
 
 
 # The tensors of this framework that autograd is following, each with its index in the result.

@@ -28,6 +28,7 @@ from interop.copying.native cimport (
     least_extent,
     make_ready,
     new_scaled,
+    note_write,
     overwrite,
     plan_assembly,
     plan_spans,

@@ -95,8 +95,7 @@ def _agree(first: Fill, other: Fill, write: Write) -> bool:
 def _is_one_view(a: Tensor, b: Tensor) -> bool:
     if not (is_plain(a) and is_plain(b)) or a.dtype.is_object or b.dtype.is_object:
         return a is b
-    # Scaled values have no memory of their own.
-    return bool(a.buffer.nbytes) and (memory_of(a), a.strides) == (memory_of(b), b.strides)
+    return (memory_of(a), a.strides) == (memory_of(b), b.strides)
 
 
 def _values(src: Tensor, like: Tensor, write: Write) -> object:

@@ -1,8 +1,5 @@
 # Lays many tensors side by side in one, with padding around the small ones, as batched copies.
 
-from bisect import bisect_right
-from itertools import accumulate, chain, pairwise
-
 cdef enum:
     # Padding is copied from a run of this many values, which is quicker than repeating one.
     PAD_RUN = 1024
@@ -71,24 +68,6 @@ cdef class Assembly:
                 other.parts.append(part[tuple(index)])
             start += length
         return other
-
-    # Some parts are stored in chunks along their first axis, as Arrow's columns can be. `chunks`
-    # has those, by the part's index. This splits the work at every row where a chunk ends, so that
-    # in each of the smaller assemblies, every part is a view of one chunk.
-    cdef list split_at_chunks(self, dict chunks):
-        cdef list pieces = [chunks.get(i, [part]) for i, part in enumerate(self.parts)]
-        if self.axis == 0 and not self.new_axis:
-            return [self.with_parts(list(chain.from_iterable(pieces)), self.whole)]
-        cdef list starts = [[0, *accumulate(map(len, each))] for each in pieces]
-        cdef tuple before = (slice(None),) if self.axis == 0 else ()
-        cdef list splits = []
-        for begin, end in pairwise(sorted(set(chain.from_iterable(starts)))):
-            parts = []
-            for each, start in zip(pieces, starts):
-                k = min(bisect_right(start, begin), len(each)) - 1
-                parts.append(each[k][begin - start[k]:end - start[k]])
-            splits.append(self.with_parts(parts, self.whole[(*before, slice(begin, end))]))
-        return splits
 
     cdef Assembly with_parts(self, list parts, Tensor whole):
         cdef Assembly other = Assembly.__new__(Assembly)

@@ -1,8 +1,8 @@
 # Scaled tensors, and the plans of copies that have an index, a scale or a packed source.
 #
-# A tensor with the SCALED flag has no memory. Its address and strides count positions among the
-# values of a Scaling, which its buffer holds. So it can be sliced, permuted and broadcast as any
-# other source is, and only the planner has to know what it stands for.
+# A tensor with the SCALED flag has no memory and no address. Its buffer holds a Scaling, and its
+# position and strides count places among that Scaling's values. So it can be sliced, permuted and
+# broadcast as any other source is, and only this file has to know what it stands for.
 
 
 # Whether its values must be unpacked or scaled as they are read.
@@ -36,9 +36,6 @@ cdef extern from "plan/fused.h" namespace "interop" nogil:
         int64_t* phase
 
     void add_request(const FusedRequest& request, FusedBatch& batch) except +
-
-cdef enum:
-    FIRST_POSITION = 64  # The address of a scaled tensor's first value. No memory is there.
 
 # Those that the kernels read in place.
 cdef uint64_t FACTOR_TYPES = sum([as_dtype(name).mask for name in (
@@ -75,10 +72,9 @@ cdef int set_pitches(Layout* layout) except -1:
 cdef Tensor new_scaled(Scaling scaling, DType dtype):
     cdef Draft draft
     cdef Layout* layout = draft_from(&draft, &scaling.values.layout)
-    cdef char* data = <char*><uintptr_t>FIRST_POSITION
     set_pitches(layout)
-    cdef Tensor tensor = new_tensor(new_buffer(data, 0, scaling.values.buffer.device, scaling),
-                                    data, dtype, layout, SCALED | READONLY | COPIED)
+    cdef Tensor tensor = new_tensor(new_buffer(NULL, 0, scaling.values.buffer.device, scaling),
+                                    NULL, dtype, layout, SCALED | READONLY | COPIED)
     tensor.device = scaling.values.device
     return tensor
 
@@ -134,7 +130,7 @@ cdef int set_scaling(FusedRequest* request, Tensor view) except -1:
     cdef Scaling scaling = scaling_of(view)
     cdef Draft draft
     cdef Layout* whole = draft_from(&draft, &scaling.values.layout)
-    cdef int64_t position = (<uintptr_t>view.data - FIRST_POSITION) // view.dtype.itemsize
+    cdef int64_t position = view.position
     cdef int64_t first[MAX_AXES]
     cdef Tensor factor
     cdef int axis, k, role

@@ -198,6 +198,7 @@ cdef class Writer:
 
 cdef int check_write(Buffer buffer) except -1
 cdef int begin_write(Buffer buffer) except -1
+cdef int note_write(Buffer buffer) except -1
 cdef int overwrite(Copy copy) except -1
 
 
@@ -224,7 +225,6 @@ cdef class Assembly:
     cdef tuple largest_item(self)
     cdef int pad_items_to(self, list shape, int left_axis) except -1
     cdef Assembly cut(self, tuple region, Tensor shard)
-    cdef list split_at_chunks(self, dict chunks)
     cdef Assembly with_parts(self, list parts, Tensor whole)
     cdef tuple region_of(self, Py_ssize_t i, Py_ssize_t start)
 

@@ -3,7 +3,7 @@
 from interop.core.description import Description
 
 
-# Round trips between frameworks chain tsuccessor owners, to any length: hence the trashcan.
+# Round trips between frameworks chain their owners, to any length: hence the trashcan.
 @cython.final
 @cython.no_gc_clear
 @cython.freelist(16)

@@ -26,6 +26,7 @@ cdef Tensor new_tensor(Buffer buffer, char* data, DType dtype, const Layout* lay
 
 cdef Tensor new_view(Tensor base, char* data, DType dtype, const Layout* layout, int flags):
     cdef Tensor tensor = new_tensor(base.buffer, data, dtype, layout, flags)
+    tensor.position = base.position
     if tensor.device is not base.device:
         tensor.device = base.device
     return tensor

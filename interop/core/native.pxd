@@ -197,7 +197,7 @@ cdef enum:
     COPIED = 128        # Reading the object took a copy.
     UNCLAIMED = 256     # The buffer's owner is a capsule that nobody has consumed yet.
     NEEDS_GRAD = 512
-    SCALED = 1024       # It has positions but no memory: see `copying.fusing`. Only a source.
+    SCALED = 1024       # Only a copy's source, with no memory: see `copying/fusing.pxi`.
 
     LASTING = READONLY | IMMUTABLE | PACKED
     UNWRITABLE = READONLY | IMMUTABLE
@@ -208,6 +208,7 @@ cdef enum:
 @cython.final
 cdef class Tensor:
     cdef char* data
+    cdef int64_t position  # If it is SCALED, `data` is NULL, and this says where the view starts.
     cdef Layout layout
     cdef int flags
     cdef readonly DType dtype

@@ -1,8 +1,5 @@
-# The Tensor type. Its methods are thin: `views` and the table of `methods` do the work.
-
-
-cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
+# The Tensor type, which Cython needs in one file. Its methods only document and pass on: the work
+# is in `views.pxi`, `moving.pxi` and the table of `methods`.
 
 
 @cython.final
@@ -238,8 +235,7 @@ cdef class Tensor:
         >>> interop.zeros(4, "int8").can_move, interop.asarray(np.zeros(4)).can_move
         (True, False)
         """
-        return (self.buffer is not None and self.buffer.owns_memory and self.buffer.users == 1
-                and reference_count(<PyObject*>self.buffer) == 1)
+        return is_sole_user(self)
 
     def move(self):
         """Hand the memory to a new Tensor, with no copy. Any later use of this one raises.
@@ -260,15 +256,7 @@ cdef class Tensor:
         >>> old.move().tolist(), old
         ([0, 0], Tensor(moved))
         """
-        if not live(self).can_move:
-            raise MoveError("the memory cannot be moved, as " + (
-                "another view, export or reference to its Buffer is alive"
-                if self.buffer.owns_memory else "it is not owned")
-                + "; asarray(tensor, copy=True) makes a tensor that can")
-        cdef Tensor moved = held(self)
-        self.buffer.users -= 1
-        self.buffer = None
-        return moved
+        return move_memory(live(self))
 
     def __getitem__(self, index):
         return select(self, index)
@@ -711,34 +699,7 @@ cdef class Tensor:
 seal(Tensor)
 
 
-def view_key(Tensor tensor):
-    """Equal for two tensors that read the same memory in the same way."""
-    shape = tensor.shape
-    steps = tuple([stride for stride, size in zip(tensor.strides, shape) if size > 1])
-    return (<uintptr_t>tensor.data, tensor.device, tensor.dtype, shape, steps,
-            tensor.flags & ~NEEDS_GRAD, tensor.buffer if tensor.flags & SCALED else None)
-
-
 cdef object number_in(Tensor tensor):
     if tensor.dtype.is_object:
         raise DTypeError(f"a {tensor.dtype} is not a number; use .item()")
     return tensor.item()
-
-
-def revoke(Tensor tensor not None):
-    """For memory that its owner takes back: makes any later use of `tensor` raise.
-
-    Returns the Buffer if something else still refers to it, and otherwise None.
-    """
-    cdef Buffer buffer = tensor.buffer
-    if buffer is None:
-        return None
-    buffer.users -= 1
-    buffer.nbytes = 0
-    tensor.buffer = None
-    return buffer if reference_count(<PyObject*>buffer) > 1 else None
-
-
-cdef object moved_error():
-    return MoveError("this tensor has been moved, or was lent to a kernel that has returned; use "
-                     "the one that move() returned, or have the kernel keep a copy")

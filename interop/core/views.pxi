@@ -22,8 +22,16 @@ cdef Tensor select(Tensor tensor, object index):
             axis += 1
     keep_axes(old, axis, old.ndim, layout)
     count_elements(layout, tensor.dtype.itemsize)
-    cdef int unit = 8 if tensor.flags & BYTE_STRIDES else item_bits(tensor.dtype, tensor.flags)
-    offset = offset * unit if layout.size else 0
+    return view_from(tensor, offset if layout.size else 0, layout)
+
+
+# A view that starts `offset` further on, in the units of the tensor's strides.
+cdef inline Tensor view_from(Tensor tensor, int64_t offset, const Layout* layout):
+    if tensor.flags & SCALED:
+        tensor = new_view(tensor, NULL, tensor.dtype, layout, tensor.flags)
+        tensor.position += offset
+        return tensor
+    offset *= 8 if tensor.flags & BYTE_STRIDES else item_bits(tensor.dtype, tensor.flags)
     if offset & 7:
         raise LayoutError(f"this view of packed {tensor.dtype} would start inside a byte; "
                           "unpack it first, with .numpy() or .astype()")
@@ -229,3 +237,11 @@ cdef bint rescale(Layout* layout, int old_bits, int bits) noexcept:
         layout.shape[last] *= old_bits // bits
     layout.strides[last] = 1
     return True
+
+
+def view_key(Tensor tensor):
+    """Equal for two tensors that read the same memory in the same way."""
+    shape = tensor.shape
+    steps = tuple([stride for stride, size in zip(tensor.strides, shape) if size > 1])
+    start = (tensor.buffer, tensor.position) if tensor.flags & SCALED else <uintptr_t>tensor.data
+    return start, tensor.device, tensor.dtype, shape, steps, tensor.flags & ~NEEDS_GRAD
