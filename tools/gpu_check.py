@@ -30,7 +30,7 @@ MODULES = (
 )
 JAX_PLUGIN = ("jax_plugins", "jax_cuda12_plugin", "jax_cuda13_plugin")
 STEPS = ("compile", "driver", "values", "frameworks", "behaviour", "demo", "benchmarks")
-STEPS += ("memcheck", "racecheck")
+STEPS += ("bandwidth", "memcheck", "racecheck")
 VERSIONS = re.compile(r"cupy|cuda.bindings|nvidia.cuda.nvrtc|torch$|jax|numpy$|cython$", re.I)
 # Packages that bundle dlpack.h.
 HEADER_HOMES = ("tvm_ffi", "torch", "pyarrow", "cuda", "tensorflow", "jaxlib")
@@ -59,6 +59,16 @@ MEMCHECKED = (
 RACE_CHECKED = (FAMILIES, f"{LAYOUTS}::test_layout")
 SIMULATOR = "from tests import cudasim; cudasim.install()\n"
 DEMO = "import runpy; runpy.run_path('examples/checkpoint_demo.py', run_name='__main__')"
+# Two GPUs are enough for the copies between a pair.
+BANDWIDTH = """
+import sys, cupy
+from interop.__main__ import main
+gpus = range(min(cupy.cuda.runtime.getDeviceCount(), 2))
+cases = ["plain", "transpose float32", "gather 256", "load a", "pinned", "pageable"]
+cases += ["peer"] * (len(gpus) > 1)
+options = [*(f"--device=cuda:{gpu}" for gpu in gpus), *(f"--case={case}" for case in cases)]
+main(["bench", *options, *sys.argv[1:]])
+"""
 SANITIZED = """
 import os, sys
 from tests.cudasim.device import sanitizer_environment
@@ -234,6 +244,7 @@ def plan(options: argparse.Namespace, stage: Path) -> list[Step]:
 
     warm_up = [python, "-m", "interop", "warm-up", "float32:bfloat16", "uint8:float32"]
     model = [str(options.model)] if options.model else []
+    bench = [f"--sizes={'4K' if simulate else '64K,64M'}", f"--json={work / 'bandwidth.json'}"]
     earlier = DRIVER + VALUES + FRAMEWORKS
     steps = [
         Step("build", install),
@@ -245,6 +256,7 @@ def plan(options: argparse.Namespace, stage: Path) -> list[Step]:
         tests("behaviour", 4, "tests/backends/cuda", *(f"--ignore={file}" for file in earlier)),
         Step("demo", script(DEMO, "--require-gpu", *model), 2),
         Step("benchmarks", script("from benchmarks.gpu_copy import main; main()"), 4),
+        Step("bandwidth", script(BANDWIDTH, *bench), 2),
         sanitized("memcheck", MEMCHECKED),
         sanitized("racecheck", RACE_CHECKED),
     ]

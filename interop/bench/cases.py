@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from interop.api import empty
 from interop.api.native import asarray, copy
@@ -101,6 +102,16 @@ class Case:
         if self.gather:
             return dst[:count], src, {"src_index": index}
         return dst, src[:count], {"dst_index": index}
+
+    def values(self) -> NDArray[Any]:
+        """The source of `arguments`, made again on the host and viewed by NumPy."""
+        view = filled(self.shape, self.dtype, "cpu").numpy()[self.index].transpose(self.axes)
+        return view[: self.scatter or None]
+
+
+def moved_by(dst: Tensor, src: Tensor) -> int:
+    """The bytes that are read and written. An index picks only some rows of the larger operand."""
+    return min(dst.size, src.size) * (dst.dtype.itemsize + src.dtype.itemsize)
 
 
 def filled(shape: tuple[int, ...], dtype: str, device: str) -> Tensor:

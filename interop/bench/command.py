@@ -14,10 +14,10 @@ from interop.api import empty
 from interop.backends.cpu import native
 from interop.bench import own_case, report
 from interop.bench.cases import Case
-from interop.bench.results import Run, Sample, Speed
+from interop.bench.results import GpuSample, Key, Run, Sample
 from interop.bench.trials import BUFFERS_A_TRIAL, Trial, built_in_trials, find_gpus, trials_of
 from interop.core.native import Device
-from interop.errors import ArgumentError, InteropError
+from interop.errors import ArgumentError, InteropError, MismatchError
 
 DEFAULT_SIZES = "64K,1M,16M,256M"
 # Timings taken in one moment, on the same pages, agree far better than two runs do. So each trial
@@ -67,16 +67,39 @@ def run(options: argparse.Namespace) -> None:
     trials = _chosen_trials(list(devices), options.case or [""], options.sizes)
     used = {trial.device: devices[trial.device] for trial in trials}
     date = datetime.now(UTC).isoformat(timespec="seconds")
-    samples: dict[tuple[str, str, int], list[Sample]] = {}
-    for trial in _with_progress(trials * PASSES):
-        samples.setdefault((trial.device, trial.case, trial.size), []).append(trial.run())
-    speeds = {key: Speed.of(each) for key, each in samples.items()}
-    results = Run(date, _versions(list(used)), used, speeds)
+    samples = _measure(trials)
+    results = Run(date, _versions(list(used)), used, {}, _hardware(samples))
+    for key, passes in samples.items():
+        results.add(key, passes)
     if options.json:
         results.write(options.json)
     print(report.table(results))
     if options.plot:
         report.write_plot(options.plot, results)
+
+
+def _measure(trials: list[Trial]) -> dict[Key, list[Sample | GpuSample]]:
+    samples: dict[Key, list[Sample | GpuSample]] = {}
+    for trial in _with_progress(trials * PASSES):
+        passes = samples.setdefault((trial.device, trial.case, trial.size), [])
+        try:
+            passes.append(trial.run(not passes))  # Verifying takes longer than timing.
+        except MismatchError as error:
+            where = f"{trial.device} {trial.case}, {report.size_label(trial.size)}"
+            raise MismatchError(f"{where}: {error}") from None
+    return samples
+
+
+def _hardware(samples: dict[Key, list[Sample | GpuSample]]) -> dict[str, str]:
+    """Each GPU as it was when its link was fastest, which is the last that the dict is given."""
+    seen = [
+        (device, each.hardware)
+        for (device, _, _), passes in samples.items()
+        for each in passes
+        if isinstance(each, GpuSample)
+    ]
+    seen.sort(key=lambda pair: pair[1].link_gb_per_s or 0)
+    return {device: str(hardware) for device, hardware in seen}
 
 
 def _chosen_devices(names: Sequence[str] | None) -> dict[str, str]:
@@ -100,7 +123,7 @@ def _chosen_trials(
         for device in devices
         for trial in built_in_trials(device, sizes or _sizes(DEFAULT_SIZES), gpus)
     ]
-    chosen: dict[tuple[str, str, int], Trial] = {}
+    chosen: dict[Key, Trial] = {}
     for case in cases:
         if isinstance(case, Case):
             trials = [trial for device in devices for trial in trials_of(case, device, sizes)]

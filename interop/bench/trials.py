@@ -1,34 +1,27 @@
-"""Times each copy in turn with the plain copies that make its roof."""
+"""Lists the trials of a run, and times the host's.
 
-import os
-import statistics
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+Each copy is timed in turn with its roof: the fastest plain copy of as many bytes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from interop.api import empty
 from interop.api.native import copy
 from interop.backends.cpu import native
-from interop.bench.cases import COMMON, INDEXED, PLAIN, Case, filled
-from interop.bench.results import Sample
-from interop.bench.timing import Call, sample_times
-from interop.checkpoint import load, save
-from interop.core.native import Tensor
+from interop.bench import timing
+from interop.bench.cases import COMMON, INDEXED, PLAIN, Case, filled, moved_by
+from interop.bench.loads import LOADS, saved_file
+from interop.bench.results import GpuSample, Sample
+from interop.bench.timing import Call, Rivals, sample_times, together
+from interop.bench.verifying import verify, wipe
 from interop.errors import DeviceError
 
-ROUNDS = 3
 BUFFERS_A_TRIAL = 4  # Its own two operands, and the roof's.
-TENSORS_A_FILE = 8
-LOADS = {"load a float32 file": None, "load float32 as bfloat16": "bfloat16"}
-
-Rivals = Mapping[str, Call]
 
 
 @dataclass(frozen=True)
@@ -36,33 +29,49 @@ class Trial:
     device: str
     case: str
     size: int
-    run: Callable[[], Sample]
+    run: Callable[[bool], Sample | GpuSample]  # It is told whether to verify the values too.
 
 
 def built_in_trials(device: str, sizes: Sequence[int], gpus: Sequence[str]) -> Iterator[Trial]:
+    load: Callable[..., Sample | GpuSample] = _load
     if device != "cpu":
-        routes = {
-            "pinned upload": (device, "pinned"),
-            "pageable upload": (device, "cpu"),
-            "pinned download": ("pinned", device),
-            "pageable download": ("cpu", device),
-            **{f"peer copy to {peer}": (peer, device) for peer in gpus if peer != device},
-        }
-        for name, (to, origin) in routes.items():
+        from interop.bench import gpu_trials  # It needs CuPy.
+
+        load = partial(gpu_trials.load, device)
+        for name, routes in _transfers(device, gpus).items():
             for size in sizes:
-                yield Trial(device, name, size, partial(_transfer, device, to, origin, size))
+                yield Trial(device, name, size, partial(gpu_trials.transfer, device, routes, size))
     for case in (PLAIN, *COMMON, *INDEXED):
         yield from trials_of(case, device, sizes)
     for name, dtype in LOADS.items():
         for size in sizes:
-            yield Trial(device, name, size, partial(_load, device, dtype, size))
+            yield Trial(device, name, size, partial(load, dtype, size))
+
+
+def _transfers(gpu: str, gpus: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
+    """The routes that each transfer takes at once: to where, and from where."""
+    later = gpus[gpus.index(gpu) + 1 :]
+    return {
+        "pinned upload": [(gpu, "pinned")],
+        "pageable upload": [(gpu, "cpu")],
+        "pinned download": [("pinned", gpu)],
+        "pageable download": [("cpu", gpu)],
+        "pinned, both ways": [(gpu, "pinned"), ("pinned", gpu)],
+        **{f"peer copy to {peer}": [(peer, gpu)] for peer in gpus if peer != gpu},
+        **{f"peer copy with {peer}, both ways": [(peer, gpu), (gpu, peer)] for peer in later},
+    }
 
 
 def trials_of(case: Case, device: str, sizes: Sequence[int] | None) -> Iterator[Trial]:
     """With no sizes, the case has its own shape."""
+    within: Callable[..., Sample | GpuSample] = _within
+    if device != "cpu":
+        from interop.bench import gpu_trials
+
+        within = partial(gpu_trials.within, device)
     for size in sizes or [case.nbytes]:
         sized = case.resized(size) if sizes else case
-        yield Trial(device, case.kind, size, partial(_within, device, sized))
+        yield Trial(device, case.kind, size, partial(within, sized))
 
 
 def find_gpus() -> dict[str, str]:
@@ -84,97 +93,30 @@ def host_roofs(moved: int, executor: ThreadPoolExecutor) -> dict[str, Call]:
     return {
         "engine": partial(copy, dst, src),
         "memcpy": partial(np.copyto, *whole),
-        "threaded memcpy": partial(_together, executor, [partial(np.copyto, *p) for p in parts]),
+        "threaded memcpy": partial(together, executor, [partial(np.copyto, *p) for p in parts]),
     }
 
 
-def _together(executor: ThreadPoolExecutor, calls: Sequence[Call]) -> None:
-    futures = [executor.submit(call) for call in calls[1:]]
-    calls[0]()
-    for future in futures:
-        future.result()
-
-
-def _within(device: str, case: Case) -> Sample:
-    dst, src, indices = case.arguments(device)
-    moved = min(dst.size, src.size) * (dst.dtype.itemsize + src.dtype.itemsize)
+def _within(case: Case, verified: bool) -> Sample:
+    dst, src, indices = case.arguments("cpu")
+    moved = moved_by(dst, src)
     ours = partial(copy, dst, src, **indices)
-    if device == "cpu":
-        with ThreadPoolExecutor(native.num_threads()) as executor:
-            return _race(ours, [host_roofs(moved, executor)], moved)
-    plain = [filled((moved // 2,), "uint8", device) for _ in range(2)]
-    with _on_gpu(device) as (stream, finish):
-        ours = partial(ours, stream=stream, non_blocking=True)
-        return _race(ours, [_gpu_roofs(plain, stream)], moved, finish)
+    with ThreadPoolExecutor(native.num_threads()) as executor:
+        sample = _race(ours, host_roofs(moved, executor), moved)
+    if verified:
+        wipe(dst)
+        ours()
+        verify(dst, case.values(), **indices)
+    return sample
 
 
-def _transfer(gpu: str, to: str, origin: str, size: int) -> Sample:
-    """The roof of a pageable transfer is the pinned one. Each byte counts once."""
-    operands = [filled((size,), "uint8", device) for device in (to, origin)]
-    plain = [filled((size,), "uint8", "pinned") if t.device == "cpu" else t for t in operands]
-    with _on_gpu(gpu) as (stream, finish):
-        ours = partial(copy, *operands, stream=stream, non_blocking=True)
-        return _race(ours, [_gpu_roofs(plain, stream)], size, finish)
+def _load(dtype: str | None, size: int, verified: bool) -> Sample:
+    with saved_file("cpu", dtype, size) as file:
+        sample = _race(file.call, file.reads, file.values.nbytes)
+        if verified:
+            file.verify()
+    return sample
 
 
-def _load(device: str, dtype: str | None, size: int) -> Sample:
-    """The file is in the page cache, and each of its bytes counts once."""
-    values = filled((TENSORS_A_FILE, size // TENSORS_A_FILE // 4), "float32", "cpu")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ThreadPoolExecutor(native.num_threads()) as executor,
-    ):
-        path = Path(folder, "bench.safetensors")
-        save(path, list(values), fsync=True)  # Or the disk would be written during the timing.
-        ours = partial(load, path, dtype=dtype, device=device)
-        with path.open("rb", buffering=0) as file:
-            stages = [_file_roofs(file.fileno(), values, executor)]
-            if device == "cpu":
-                return _race(ours, stages, values.nbytes)
-            link = values.nbytes // (2 if dtype else 1)  # The narrower type crosses it.
-            plain = [filled((link,), "uint8", side) for side in (device, "pinned")]
-            with _on_gpu(device) as (stream, finish):
-                return _race(ours, [*stages, _gpu_roofs(plain, stream)], values.nbytes, finish)
-
-
-def _file_roofs(descriptor: int, into: Tensor, executor: ThreadPoolExecutor) -> Rivals:
-    memory = into.view("uint8").reshape(-1).numpy().data
-
-    def read(start: int, end: int) -> None:
-        while start < end:  # One call reads under 2 GiB.
-            start += os.preadv(descriptor, [memory[start:end]], start)
-
-    threads = native.num_threads()
-    parts = [
-        partial(read, len(memory) * part // threads, len(memory) * (part + 1) // threads)
-        for part in range(threads)
-    ]
-    return {
-        "read": partial(read, 0, len(memory)),
-        "threaded read": partial(_together, executor, parts),
-    }
-
-
-@contextmanager
-def _on_gpu(gpu: str) -> Iterator[tuple[Any, Call]]:
-    """Gives its current stream, and a call that waits for its work."""
-    import cupy
-
-    with cupy.cuda.Device(int(gpu.removeprefix("cuda:"))) as device:
-        yield cupy.cuda.get_current_stream(), device.synchronize
-
-
-def _gpu_roofs(plain: Sequence[Tensor], stream: Any) -> Rivals:
-    from cupy.cuda import runtime
-
-    dst, src = plain
-    arguments = dst.data_ptr, src.data_ptr, dst.nbytes, runtime.memcpyDefault, stream.ptr
-    return {"cudaMemcpyAsync": partial(runtime.memcpyAsync, *arguments)}
-
-
-def _race(ours: Call, stages: Sequence[Rivals], moved: int, finish: Call | None = None) -> Sample:
-    """Stages can overlap, so the roof is the slowest one, done in the fastest of its ways."""
-    roofs = {name: call for stage in stages for name, call in stage.items()}
-    seconds = sample_times({"ours": ours, **roofs}, ROUNDS, finish=finish)
-    roof = max(min(statistics.median(seconds[name]) for name in stage) for stage in stages)
-    return Sample(moved / statistics.median(seconds["ours"]) / 1e9, moved / roof / 1e9)
+def _race(ours: Call, roofs: Rivals, moved: int) -> Sample:
+    return Sample.of(sample_times(timing.rivals_of(ours, [roofs]), timing.ROUNDS), [roofs], moved)

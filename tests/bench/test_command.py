@@ -12,10 +12,10 @@ from PIL import Image
 
 import interop
 from interop.__main__ import main
-from interop.bench import command, report
+from interop.bench import command, report, trials
 from interop.bench.cases import COMMON, INDEXED, PLAIN
-from interop.bench.results import Run, Speed
-from interop.bench.trials import LOADS
+from interop.bench.loads import LOADS
+from interop.bench.results import GpuFigures, Run, Speed
 from tests.support import run_script
 
 KINDS = [case.kind for case in (PLAIN, *COMMON, *INDEXED)] + list(LOADS)
@@ -136,6 +136,15 @@ def test_only_the_chosen_cases_run_and_ones_own_keep_their_shape(tmp_path, monke
     assert capsys.readouterr().out.splitlines()[1].split() == ["210", "B"]
 
 
+def test_a_wrong_value_ends_the_run_and_names_its_case(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(trials, "copy", lambda dst, src: None)
+    with pytest.raises(SystemExit, match="1"):
+        main(["bench", "--case=plain", "--sizes=4K", "--json", str(tmp_path / "a.json")])
+    table, message = capsys.readouterr()
+    assert "cpu plain copy, 4 KiB: the copy gave wrong values" in message
+    assert not table and not list(tmp_path.iterdir())
+
+
 def saved_run(path, version, **ranges):
     speeds = {
         ("cpu", case, 1024): Speed((low + high) / 2, low, high, 40)
@@ -162,6 +171,58 @@ def test_a_comparison_marks_only_what_is_beyond_the_noise(tmp_path, capsys):
         "cpu gone, 1 KiB: only in the old run",
         "cpu b, 1 KiB: only in the new run",
     ]
+
+
+# As the first release with --compare wrote it, when a GPU went by the host's clock.
+RELEASED = """{"date": "2026-01-01", "versions": {}, "devices": {"cuda:0": "a GPU"}, "results": [
+    {"device": "cuda:0", "case": "kernel", "size": 1024, "gb_per_s": 1, "low_gb_per_s": 1,
+     "high_gb_per_s": 1, "roof_gb_per_s": 2, "spread": 0, "share": 0.5},
+    {"device": "cuda:0", "case": "load", "size": 1024, "gb_per_s": 1, "low_gb_per_s": 1,
+     "high_gb_per_s": 1, "roof_gb_per_s": 2, "spread": 0, "share": 0.5}]}"""
+
+
+def gpu_run(cold, link):
+    keys = [("cuda:0", case, 1024) for case in ("kernel", "load")]
+    figures = [
+        GpuFigures(Speed(cold, cold, cold, 8), 2e-6, 5e-6, 40),
+        GpuFigures(Speed(4, 4, 4, 8), None, 7e-6, None),
+    ]
+    speeds, figures = dict.fromkeys(keys, Speed(8, 8, 8, 10)), dict(zip(keys, figures, strict=True))
+    return Run("2026-01-02", {}, {"cuda:0": "a GPU"}, speeds, {"cuda:0": link}, figures)
+
+
+def words_of(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def test_a_gpus_figures_are_printed_and_saved(tmp_path):
+    run = gpu_run(4, "x16")
+    assert words_of(report.table(run))[:5] == [
+        "cuda:0: a GPU",
+        "x16",
+        "size warm cold of peak device µs host µs",
+        "kernel 1 KiB 8.0 ±0% 0.80 4.0 ±0% 0.50 0.10 2.0 5.0",
+        "load 1 KiB 8.0 ±0% 0.80 4.0 ±0% 0.50 - - 7.0",
+    ]
+    run.write(tmp_path / "a.json")
+    assert Run.read(tmp_path / "a.json") == run
+
+
+def test_a_released_file_is_compared_but_not_judged_by_another_clock(tmp_path, capsys):
+    (tmp_path / "old").write_text(RELEASED)
+    gpu_run(4, "x16").write(tmp_path / "new")
+    main(["bench", "--compare", str(tmp_path / "old"), str(tmp_path / "new")])
+    assert words_of(capsys.readouterr().out)[4:7] == [
+        "cuda:0 kernel, 1 KiB 1.0 ±0% 0.50 8.0 ±0% 0.80 8.00 different clocks",
+        "cuda:0 load, 1 KiB 1.0 ±0% 0.50 8.0 ±0% 0.80 8.00 faster",
+        "",
+    ]
+
+
+def test_a_comparison_has_the_cold_speeds_and_a_change_of_link():
+    lines = words_of(report.comparison(gpu_run(4, "x16"), gpu_run(2, "x8")))
+    assert "cuda:0 hardware: x16 -> x8" in lines
+    assert "cuda:0 kernel, 1 KiB, cold 4.0 ±0% 0.50 2.0 ±0% 0.25 0.50 slower" in lines
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import interop
-from interop.bench import timing, trials
+from interop.bench import loads, timing, trials, verifying
 from interop.bench.cases import COMMON, INDEXED, PLAIN
 from interop.bench.own_case import parse_case
-from interop.bench.results import Sample, Speed
+from interop.bench.results import GpuSample, Run, Sample, Speed
 from tests.support import assert_same, numpy_dtype
 
 
@@ -42,7 +42,7 @@ def test_rivals_take_turns_and_keep_their_best(monkeypatch):
         return call
 
     rivals = {"a": taking("a", 1, 1, 5, 3, 4), "b": taking("b", 2)}
-    assert timing.best_times(rivals, 3, finish=taking("", 0.5)) == {"a": 3.5, "b": 2.5}
+    assert timing.best_times(rivals, 3) == {"a": 3, "b": 2}
     assert "".join(order).endswith("ababab")
 
 
@@ -69,7 +69,7 @@ def test_a_users_case_is_the_copy_that_it_describes():
 def scripted(monkeypatch):
     """Ours has a median of 4 microseconds. One roof has a median of 1, and the others of 2."""
 
-    def seconds(calls, rounds, finish):
+    def seconds(calls, rounds):
         times = {"ours": [4, 100, 5, 2, 1], "memcpy": [1, 9, 1], "read": [1, 0.1, 1]}
         for call in calls.values():
             call()
@@ -88,7 +88,7 @@ def scripted(monkeypatch):
 )
 def test_a_speed_counts_the_bytes_moved_against_the_fastest_roof(name, moved, scripted):
     (trial,) = (t for t in trials.built_in_trials("cpu", [4096], []) if t.case == name)
-    assert trial.run() == pytest.approx((moved / 4000, moved / 1000))
+    assert trial.run(True) == pytest.approx((moved / 4000, moved / 1000))
 
 
 def test_a_figure_is_the_median_of_the_passes_and_its_spread_half_their_range():
@@ -98,4 +98,47 @@ def test_a_figure_is_the_median_of_the_passes_and_its_spread_half_their_range():
 
 def test_rows_that_are_not_gathered_do_not_count(scripted):
     (trial,) = trials.trials_of(parse_case("shape=100,10 gather=5"), "cpu", None)
-    assert trial.run().gb_per_s == pytest.approx(2 * 5 * 40 / 4000)
+    assert trial.run(True).gb_per_s == pytest.approx(2 * 5 * 40 / 4000)
+
+
+def test_a_pass_that_fell_back_to_the_hosts_clock_is_left_out():
+    def passes(*pairs):
+        return [GpuSample(Sample(s, 50), Sample(s / 2, 40), t, 3, 100, None) for s, t in pairs]
+
+    run = Run("", {}, {}, {})
+    run.add("mixed", passes((1, None), (40, 2), (44, 4)))
+    run.add("waits", passes((1, None), (3, None)))
+    assert run.speeds == {"mixed": Speed(42, 40, 44, 50), "waits": Speed(2, 1, 3, 50)}
+    assert [each.device_seconds for each in run.gpu_figures.values()] == [3, None]
+    assert run.gpu_figures["mixed"].share_of_peak == 0.21
+
+
+def doing_nothing(dst, src, **indices):
+    pass
+
+
+def missing_the_last_row(dst, src, **indices):
+    if indices:
+        ((name, index),) = indices.items()
+        dst, src = (dst[:-1], src) if name == "src_index" else (dst, src[:-1])
+        interop.copy(dst, src, **{name: index[:-1]})
+    else:
+        interop.copy(dst[:-1], src[:-1])
+
+
+@pytest.mark.parametrize("wrong", [doing_nothing, missing_the_last_row])
+@pytest.mark.parametrize("text", ["", "axes=1,0 to=float16", "gather=9", "steps=-2 scatter=9"])
+def test_a_wrong_copy_is_noticed(text, wrong, scripted, monkeypatch):
+    monkeypatch.setattr(verifying, "_SLAB_BYTES", 100)
+    (trial,) = trials.trials_of(parse_case(f"shape=30,20 dtype=uint8 {text}"), "cpu", None)
+    trial.run(True)
+    monkeypatch.setattr(trials, "copy", wrong)
+    with pytest.raises(interop.errors.MismatchError):
+        trial.run(True)
+
+
+def test_a_wrong_load_is_noticed(scripted, monkeypatch):
+    monkeypatch.setattr(loads, "load", lambda path, **_: interop.checkpoint.load(path)[::-1])
+    *_, trial = trials.built_in_trials("cpu", [4096], [])
+    with pytest.raises(interop.errors.MismatchError):
+        trial.run(True)

@@ -56,6 +56,7 @@ KERNELS = {
     "indexed rows": fused_kernel("Complex128", "Complex128", 1, False),
     "scaled nibbles": fused_kernel("Float4E2M1FN", "BFloat16", 8, True),
     "zero": "interop::cuda::zero",
+    "hold": "interop::cuda::hold",
     "pack": "interop::cuda::subbyte<4, true>",
     "unpack": "interop::cuda::subbyte<2, false>",
 } | {case.name: kernel_for_case(case) for case in COMMON}
