@@ -59,7 +59,8 @@ wheel: $(INSTALLED)/wheel
 test-install: wheel $(INSTALLED)/demo
 	$(PY) tools/check_install.py dist/tensor_interop-*.whl
 
-PYTHONS ?= python3.11 python3.13
+PYTHONS ?= $(addprefix python,3.11 3.12 3.13 3.14 3.14t 3.15)
+# Only a recent $(PYTHON) can install the newest releases, and the oldest need 3.11 or 3.12.
 STACKS ?= oldest middle newest
 
 test-versions: wheel
@@ -155,6 +156,9 @@ fuzz: build $(INSTALLED)/fuzz
 	$(PY) -m tests.checkpoint.fuzz build/fuzz-checkpoint -max_total_time=$(FUZZ_SECONDS)
 
 build:
+	@$(if $(wildcard $(PY)),$(PY),$(PYTHON)) -c 'import sys; sys.exit(sys.version_info >= (3, 15))' \
+		|| { echo "The tests need TensorFlow, ONNX Runtime and CuPy, which need Python 3.11 to 3.14." \
+		"Remove $(VENV), and name such a Python, as in: make test PYTHON=python3.14"; exit 1; }
 	$(call set_up,test)
 
 # With MAKEFLAGS, ninja would keep to make's spare jobs.

@@ -1,12 +1,15 @@
 """Tests wheels against other versions of Python, NumPy and the frameworks.
 
-Each stack of frameworks runs the exchange matrix. Each interpreter runs the tests that need no
-framework, and the first gets the oldest NumPy and ml_dtypes that the package allows.
+Each stack of frameworks runs the exchange matrix. The newest stack is whatever has been released
+by today, and runs every test that leans on a framework. Each interpreter builds a wheel, and runs
+the tests that need no framework. The oldest one gets the oldest NumPy and ml_dtypes that we allow.
 """
 
 import argparse
+import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 import venv
@@ -27,18 +30,38 @@ STACK_TESTS = [
         "torch/test_autograd",
     )
 ]
+NEWEST_TESTS = [
+    f"tests/{name}"
+    for name in ("frameworks", "api", "routing", "ops", "checkpoint", "sharding", "transfer")
+]
+
+
+def unpinned(group: str) -> list[str]:
+    """The requirements of a dependency group, without their exact versions."""
+    found = []
+    for entry in PYPROJECT["dependency-groups"][group]:
+        if isinstance(entry, dict):
+            found += unpinned(entry["include-group"])
+        else:
+            found.append(re.sub(r"==[\d.]+", "", entry, count=1))
+    return list(dict.fromkeys(found))
 
 
 def run_tests(python: Path, arguments: list[str]) -> None:
     # Beside the checkout's sources, the tests would import those and not the wheel.
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        shutil.copytree(ROOT / "tests", folder / "tests")
+        for part in ("tests", "examples"):
+            shutil.copytree(ROOT / part, folder / part)
         shutil.copy(ROOT / "pyproject.toml", folder)
         run(python, *arguments, cwd=folder)
 
 
-def check_interpreter(interpreter: str, requirements: list[str]) -> None:
+def check_interpreter(interpreter: str) -> None:
+    version = subprocess.check_output([interpreter, "--version"], text=True).split()[1]
+    is_oldest = version.startswith(PYPROJECT["project"]["requires-python"].lstrip(">=") + ".")
+    dependencies = PYPROJECT["project"]["dependencies"] if is_oldest else []
+    requirements = [requirement.replace(">=", "==") for requirement in dependencies]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         run(interpreter, "-m", "venv", "env", cwd=folder)
@@ -54,9 +77,12 @@ def check_stack(stack: str, wheel: Path, folder: Path) -> None:
     if not python.exists():
         venv.create(folder / stack, symlinks=True)
     install = (sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile")
-    run(*install, "--group", f"stack-{stack}", cwd=ROOT)
+    is_newest = stack == "newest"
+    packages = ("--upgrade", *unpinned("test")) if is_newest else ("--group", f"stack-{stack}")
+    run(*install, *packages, cwd=ROOT)
     run(*install, "--force-reinstall", "--no-deps", wheel, cwd=ROOT)
-    run_tests(python, ["-m", "pytest", "-q", *STACK_TESTS])
+    run(python, "-m", "interop", "info", cwd=folder)
+    run_tests(python, ["-m", "pytest", "-q", *(NEWEST_TESTS if is_newest else STACK_TESTS)])
 
 
 def main() -> None:
@@ -66,14 +92,14 @@ def main() -> None:
     parser.add_argument("--pythons", nargs="*", default=[])
     parser.add_argument("--folder", type=Path, default=ROOT / "build/stacks")
     options = parser.parse_args()
+    if missing := [name for name in options.pythons if not shutil.which(name)]:
+        sys.exit(f"{', '.join(missing)} cannot be found; list those that you have in PYTHONS")
     for stack in options.stacks:
         print(f"==> The {stack} stack", flush=True)
         check_stack(stack, options.wheel.resolve(), options.folder.resolve())
-    dependencies = PYPROJECT["project"]["dependencies"]
-    oldest = [requirement.replace(">=", "==") for requirement in dependencies]
-    for index, interpreter in enumerate(options.pythons):
+    for interpreter in options.pythons:
         print(f"==> {interpreter}", flush=True)
-        check_interpreter(interpreter, [] if index else oldest)
+        check_interpreter(interpreter)
 
 
 if __name__ == "__main__":

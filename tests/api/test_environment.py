@@ -47,5 +47,5 @@ def test_with_no_gpu_cuda_is_an_error_that_info_repeats(monkeypatch):
     """)
     info = run_python("-m", "interop", "info")
     assert re.search("driver|device", reason) and f"unavailable: {reason}" in info
-    for line in (r"cpu +\w+, \d+ threads", r"instruction set +\w+", r"torch +2\.13"):
+    for line in (r"cpu +\w+, \d+ threads", r"instruction set +\w+", r"torch +2\.\d+"):
         assert re.search(line, info)
