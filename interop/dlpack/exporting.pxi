@@ -87,9 +87,9 @@ cdef str obstacle_to_sharing(Tensor tensor, Device device, bint versioned, bint 
     if device is not tensor.device and not can_go_as(tensor.buffer.device, device):
         return f"the data is on {tensor.device}, not {device}"
     if not versioned and tensor.flags & READONLY:
-        return "a legacy capsule cannot say that the memory is read-only; pass max_version"
+        return "a legacy capsule cannot say that the memory is read-only; pass max_version=(1, 0)"
     if not versioned and is_padded(tensor):
-        return f"a legacy capsule cannot say that {tensor.dtype} is padded; pass max_version"
+        return f"a legacy capsule cannot say that {tensor.dtype} is padded; pass max_version=(1, 0)"
     if has_negative_stride(&tensor.layout) and is_for_torch_from_dlpack():
         return f"torch takes only non-negative strides, not {tensor.strides}"
     if tensor.flags & (READONLY if promised else UNWRITABLE) and is_for_torch_from_dlpack():

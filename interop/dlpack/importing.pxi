@@ -51,7 +51,8 @@ cdef Tensor from_method(object producer, object stream, Device device, bint may_
     # torch calls pinned memory pinned when asked, and CPU in the capsule.
     if tensor.device is not device and not (
             device.dl.device_type == kDLCUDAHost and tensor.device is CPU):
-        raise ExchangeError(f"the producer said {device} but exported memory on {tensor.device}")
+        raise ExchangeError(f"the DLPack producer's __dlpack_device__ gave {device}, but it "
+                            f"exported memory on {tensor.device}")
     if PyCapsule_IsValid(capsule, "dltensor_versioned") and (
             versioned_in(capsule).flags & DLPACK_FLAG_BITMASK_IS_COPIED):
         tensor.flags |= COPIED

@@ -50,11 +50,14 @@ def _pin_one(request, source, obj, Tensor tensor):
         tensor = held(convert_one(request, source, obj, tensor))
     except CopyRequiredError as error:
         reason = str(error).removeprefix("copy=False, but ")
-        raise CopyRequiredError(f"this tensor cannot be pinned in place: {reason}") from None
+        raise CopyRequiredError(f"this tensor cannot be pinned in place: {reason}. asarray(obj, "
+                                "device='pinned') makes a pinned copy") from None
     if tensor.dtype.is_object:
         raise DTypeError(f"a {tensor.dtype} tensor has no bytes to pin")
     if tensor.buffer.device.dl.device_type == kDLCUDAHost:
         return relabelled(tensor, tensor.buffer.device)
     if tensor.buffer.device is not CPU:
-        raise ArgumentError(f"only CPU memory can be pinned, and this is on {tensor.buffer.device}")
+        raise ArgumentError(
+            f"only CPU memory can be pinned, and this is on {tensor.buffer.device}; asarray(obj, "
+            "device='pinned') makes a pinned copy")
     return backend_for(as_device("pinned")).pin(tensor)

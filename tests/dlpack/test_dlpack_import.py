@@ -190,7 +190,7 @@ def test_a_producer_that_lies_about_its_device_is_refused(answer):
         def __dlpack__(self, **keywords):
             return self.memory.__dlpack__(**keywords)
 
-    with pytest.raises(BufferError, match=r"said opencl|not two integers"):
+    with pytest.raises(BufferError, match=r"gave opencl|not two integers"):
         interop.from_dlpack(Liar())
 
 

@@ -119,7 +119,8 @@ cdef class Aligned(Allocator):
         super().__init__("aligned")
         self.alignment = as_int64(alignment, "alignment")
         if not ALIGNMENT <= self.alignment <= 1 << 30 or self.alignment & (self.alignment - 1):
-            raise ArgumentError(f"alignment is a power of two from 64 to 2**30, not {alignment}")
+            raise ArgumentError("alignment must be a power of two from 64 to 2**30, not "
+                                f"{alignment}")
 
     cpdef Buffer acquire(self, Py_ssize_t nbytes, Device device, object stream, str label):
         return allocate_aligned(nbytes, max(self.alignment, ALIGNMENT))

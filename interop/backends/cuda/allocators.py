@@ -89,7 +89,10 @@ class TorchBlock(_Block):
         except ImportError as error:
             raise MissingFrameworkError(f"torch cannot be imported: {error}") from error
         if not torch.cuda.is_available():
-            raise DeviceError("this torch has no CUDA, and so no caching allocator")
+            raise DeviceError(
+                "allocator='torch' needs a CUDA build of torch that sees a GPU, and this one does "
+                "not; choose another allocator"
+            )
         if device.type == "pinned":
             block = torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=True)
             self.storage = block.untyped_storage()

@@ -56,7 +56,10 @@ def start() -> None:
         raise DeviceError(f"the NVIDIA driver did not start. {FORKED}")
     check(code, "start")
     if (version := check(driver.cuDriverGetVersion(), "read its version")) < _CUDA_12:
-        raise DeviceError(f"the NVIDIA driver runs CUDA {version // 1000}; 12 or later is needed")
+        raise DeviceError(
+            f"the NVIDIA driver runs CUDA {version // 1000}; 12 or later is needed, so update the "
+            "driver"
+        )
     _check_build("cuda-bindings", driver.CUDA_VERSION, version)
     try:
         cupy = import_module("cupy")

@@ -122,7 +122,8 @@ cdef class CudaBackend(Backend):
     cpdef wait_for_stream(self, object stream):
         cdef Stream named = as_stream(stream, context.current_ordinal())
         if named.is_capturing():
-            raise DeviceError("a CUDA graph cannot capture the CPU's use of host memory")
+            raise DeviceError("a CUDA graph cannot capture the CPU's use of host memory; do this "
+                              "outside the capture")
         named.record().wait()
 
     cpdef trim(self):

@@ -83,7 +83,7 @@ cdef class Pending:
         for stream in streams:
             if stream.is_blocked():
                 raise DeviceError("the host cannot wait for a tensor while its stream is being "
-                                  "captured in a CUDA graph")
+                                  "captured in a CUDA graph; read it after the capture ends")
         ours = self.events
         for event in (*ours, *[stream.record() for stream in streams]):
             event.wait()

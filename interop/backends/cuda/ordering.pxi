@@ -47,8 +47,8 @@ cdef class Work:
             if known.same_as(peer):
                 return 0
         if not self.capturing and peer.is_blocked():
-            raise DeviceError("an operand's stream is being captured in a CUDA graph, and the "
-                              "stream of this work is not; pass the capturing stream as stream=")
+            raise DeviceError("a tensor's stream is being captured in a CUDA graph, and this "
+                              "call's stream is not; pass the capturing stream as stream=")
         # A graph cannot wait for work outside it.
         if not self.capturing or peer.is_capturing():
             self.peers.append(peer)

@@ -88,12 +88,12 @@ cdef Work prepare(Way way, Pairs pairs, object stream, bint non_blocking):
     cdef Buffer buffer, dst = pairs.written[0], src = pairs.read[0]
     if way == ON_HOST:
         if as_stream(stream, context.current_ordinal()).is_capturing():
-            raise uncapturable("a write by the CPU to host memory")
+            raise uncapturable("a write by the CPU to host memory; do this outside the capture")
         return None
     cdef bint to_host = is_host_visible(dst.device)
     cdef Work work = new_work(stream, src if to_host else dst, src if way == PEER else None)
     if way == RELAYED and (work.capturing or new_work(stream, src).capturing):
-        raise uncapturable("a cast or a strided copy between two GPUs")
+        raise uncapturable("a cast or a strided copy between two GPUs; do this outside the capture")
     if work.capturing:
         if way in (STAGED_UP, STAGED_DOWN):
             raise uncapturable("a copy that is staged by the host; use pinned memory, "

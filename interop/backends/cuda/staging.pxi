@@ -37,7 +37,8 @@ cpdef run_ring(object pieces, object stream, object fill, object queue, object d
     cdef Py_ssize_t count
     cdef list chunks = []
     if on.is_blocked():
-        raise DeviceError("a CUDA graph cannot capture a copy that is staged by the host")
+        raise DeviceError("a CUDA graph cannot capture a copy that is staged by the host; do this "
+                          "outside the capture")
     arriving = deque()
     try:
         for count, piece in enumerate(pieces):
