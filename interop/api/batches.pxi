@@ -90,8 +90,8 @@ cdef int write_indexed(IndexedWrite indexed, list dsts, list srcs, bint saturate
 
 cdef int add_indexed(IndexedWrite indexed, object dst, object src, bint saturate) except -1:
     if framework_of(dst) is None and container_of(dst) is not None:
-        raise ArgumentTypeError(f"with an index, the destination is one tensor, not a "
-                                f"{type(dst).__name__}; for several, pass lists to copy_many")
+        raise ArgumentTypeError(f"with an index, the destination is one tensor, not {a_type(dst)}; "
+                                "for several, pass lists to copy_many")
     cdef Tensor destination = indexed.read_destination(source_for(dst), dst)
     indexed.add(destination,
                 load(src, indexed.stream, destination.device, destination.dtype, saturate))
@@ -110,7 +110,7 @@ cdef list listed(object tensors, str name):
             raise ArgumentTypeError(f"{name} is one tensor, not a list of them; use interop.copy")
         if isinstance(tensors, UNORDERED) or not isinstance(tensors, Iterable):
             raise ArgumentTypeError(
-                f"{name} must be a list of tensors, not a {type(tensors).__name__}")
+                f"{name} must be a list of tensors, not {a_type(tensors)}")
     return list(tensors)
 
 

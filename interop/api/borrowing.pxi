@@ -78,7 +78,8 @@ cdef class Borrowed:
 
     def __enter__(self):
         if self.is_used:
-            raise ArgumentError("one borrow serves one with block; call borrow again")
+            raise ArgumentError("what borrow returns can be used in only one with block; call "
+                                "borrow again")
         self.is_used = True
         cdef Request request = self.request
         cdef Tensor values = load(self.obj, request.stream, request.device, request.dtype)

@@ -80,8 +80,8 @@ cdef class Column:
                     framework = adapter_for(value)
                     if framework is None:
                         if not isinstance(value, NUMBER_TYPES):
-                            raise ArgumentTypeError(f"a {type(value).__name__} cannot be joined "
-                                                    "with the other items' tensors or numbers")
+                            raise ArgumentTypeError(f"{a_type(value)} cannot be joined with the "
+                                                    "other items' tensors or numbers")
                         places.append(i)
                         continue
                     chunks = framework.chunks_of(value)

@@ -80,7 +80,7 @@ cdef int normalise_bools(Column column, Framework target) except -1:
 
 cdef Tensor pad_value(object pad, DType dtype):
     if not isinstance(pad, TEXT_TYPES if dtype.is_object else NUMBER_TYPES):
-        raise ArgumentTypeError(f"{dtype} tensors cannot be padded with a {type(pad).__name__}")
+        raise ArgumentTypeError(f"{dtype} tensors cannot be padded with {a_type(pad)}")
     cdef Tensor value = from_literal(pad, dtype, True)
     check_cast(value.dtype, dtype)
     value = duplicate(value, dtype, CPU, False, None, False, False)

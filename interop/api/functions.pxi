@@ -154,7 +154,8 @@ cdef inline Request parse(to, like, dtype, device, order, copy, stream, bint non
     cdef Request request
     if like is None:
         if to is None:
-            raise ArgumentError("cannot convert to None; name the target, or pass like=")
+            raise ArgumentError("no target was given; name one, as in convert(obj, 'torch'), or "
+                                "pass like=")
         request = new_request(target_named(to), dtype, device, copy, stream)
     elif to is None and device is None:
         request = request_like(like, dtype, copy, stream)
@@ -338,7 +339,7 @@ def from_dlpack(obj, /, *, device=None, copy=None):
     [0, 1, 2]
     """
     if not (PyCapsule_CheckExact(obj) or hasattr(obj, "__dlpack__")):
-        raise NotDLPackError(f"a {type(obj).__name__} has no __dlpack__; try interop.asarray")
+        raise NotDLPackError(f"{a_type(obj)} has no __dlpack__; try interop.asarray")
     try:
         if device is not None and not PyCapsule_CheckExact(obj):
             obj = moved_by_producer(obj, as_device(device), copy)

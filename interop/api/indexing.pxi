@@ -79,8 +79,7 @@ cdef Tensor read_index(object obj, str name, object stream):
     cdef Framework framework = framework_of(obj)
     cdef Tensor tensor
     if framework is None and not isinstance(obj, (list, tuple, int)):
-        raise IndexingError(f"{name} must be a list or a tensor of integers, not a "
-                            f"{type(obj).__name__}")
+        raise IndexingError(f"{name} must be a list or a tensor of integers, not {a_type(obj)}")
     try:
         tensor = (from_literal(obj, None, False) if framework is None
                   else framework.load(obj, stream))

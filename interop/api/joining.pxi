@@ -214,6 +214,6 @@ cdef int check_out(Output output, Assembly assembly) except -1:
     checked_source(whole, whole)
     check_write(whole.buffer)
     if tracked_items(output.column, assembly, framework_of(output.result)):
-        raise ReadOnlyError("gradients cannot flow through out=, and an item requires grad; leave "
-                            "out= out, or call this under torch.no_grad()")
+        raise ReadOnlyError("gradients cannot flow through out=, and an item requires grad; call "
+                            "this without out=, or under torch.no_grad()")
     return 0

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from interop.errors import ArgumentTypeError
+from interop.errors import ArgumentTypeError, a_type
 from interop.routing.native import Framework
 from interop.routing.trees import flatten
 
@@ -11,7 +11,7 @@ def _first_tensor(obj: object) -> tuple[Framework, Any]:
     for value, framework, _ in flatten(obj)[0]:
         if framework is not None:
             return framework, value
-    raise ArgumentTypeError(f"a {type(obj).__name__} is not a tensor, and holds none")
+    raise ArgumentTypeError(f"{a_type(obj)} is not a tensor, and holds none")
 
 
 def target_and_device(like: object) -> tuple[Framework, Any]:

@@ -72,7 +72,8 @@ cdef object with_arrays_for_tensors(object node, list shape, int depth, int* fou
         found[0] |= 0 if -EXACT <= node <= EXACT else WIDE_INTEGERS
     elif isinstance(node, (list, tuple)):
         if depth >= len(shape) or len(node) != shape[depth]:
-            raise LayoutError(f"the lists are ragged at axis {depth}")
+            raise LayoutError(f"the lists are ragged at axis {depth}: they differ in length or "
+                              "depth; to pad them, use interop.stack with pad=")
         PyErr_CheckSignals()
         items = [with_arrays_for_tensors(item, shape, depth + 1, found) for item in node]
         for item, given in zip(items, node):  # Rows that are kept as they are cost no memory.
@@ -109,5 +110,5 @@ cdef object with_wide_integers(object plain, object inferred, int found, DType w
         return inferred
     for value in values:
         if not isinstance(value, (int, float, complex, np.generic)):  # NumPy makes None a NaN.
-            raise ArgumentError(f"a {type(value).__name__} is mixed with numbers")
+            raise ArgumentError(f"{a_type(value)} is mixed with numbers")
     return inferred.astype(complex if any(map(np.iscomplexobj, values)) else float)

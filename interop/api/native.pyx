@@ -131,6 +131,7 @@ from interop.errors import (
     NotDLPackError,
     ReadOnlyError,
     UnsupportedSourceError,
+    a_type,
     locate,
 )
 

@@ -50,7 +50,7 @@ class Padding:
         if to is None and multiple is None and side is None:
             return None
         if side not in (None, "left", "right"):
-            raise ArgumentError(f"pad_side is 'left' or 'right', not {side!r}")
+            raise ArgumentError(f"pad_side must be 'left' or 'right', not {side!r}")
         if isinstance(to, tuple | list):
             to = tuple(None if size is None else _count("pad_to", size, 0) for size in to)
         elif to is not None:
@@ -110,7 +110,7 @@ class Shaping(NamedTuple):
         if (fixed := wanted[axis]) is None:
             wanted[axis] = -(-largest[axis] // self.multiple) * self.multiple
         elif fixed % self.multiple:
-            raise ArgumentError(f"pad_to={fixed} is no multiple of pad_multiple={self.multiple}")
+            raise ArgumentError(f"pad_to={fixed} is not a multiple of pad_multiple={self.multiple}")
         self.shaped.append(self.path)
         return axis, [old if new is None else new for old, new in zip(largest, wanted, strict=True)]
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from interop.api.native import convert, source_view
 from interop.core.native import DType
+from interop.errors import a_type
 from interop.routing import labels
 from interop.routing.slots import Slots
 from interop.routing.trees import Leaf, Path, leaves_by_name
@@ -81,11 +82,11 @@ class PlainFill:
         assert path is not None
         if not is_plain_value(old):
             if not _are_equal(old, new):
-                self.obstacles[name] = f"a {type(old).__name__} is not a container or a plain value"
+                self.obstacles[name] = f"{a_type(old)} is not a container or a plain value"
             return name not in self.obstacles
         if source.framework is not None and not isinstance(new, np.generic):
             if not isinstance(old, Number | np.generic):
-                self.obstacles[name] = f"a tensor cannot fill a {type(old).__name__}"
+                self.obstacles[name] = f"a tensor cannot fill {a_type(old)}"
                 return False
             if (view := source_view(new, self._stream)).shape != ():
                 self.misfits.append(f"{name} is {view.shape}, and must be ()")
@@ -94,7 +95,7 @@ class PlainFill:
         if isinstance(new, np.generic) and type(old) in (bool, int, float, complex):
             new = new.item()
         if not is_plain_value(new):
-            self.obstacles[name] = f"a {type(new).__name__} is not a plain value"
+            self.obstacles[name] = f"{a_type(new)} is not a plain value"
             return False
         place = id(self._slots.holder(path)), path.key
         other, planned = self._planned.setdefault(place, (name, new))

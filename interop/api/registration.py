@@ -86,7 +86,7 @@ def register_framework(
     True
     """
     if not isinstance(name, str):
-        raise ArgumentTypeError(f"a framework's name is a string, not {name!r}")
+        raise ArgumentTypeError(f"a framework's name must be a string, not {name!r}")
     classes = tuple(types) if isinstance(types, Iterable) else (types,)
     if not all(isinstance(cls, type) for cls in classes):
         raise ArgumentTypeError(f"types must be classes, not {types!r}")
@@ -158,7 +158,7 @@ def register_container(
         parts = flatten(obj)
         if not (isinstance(parts, tuple) and len(parts) == 2 and isinstance(parts[0], Mapping)):
             raise ArgumentTypeError(
-                f"the flatten of {cls.__name__} must return ({{key: child}}, context)"
+                f"the flatten function of {cls.__name__} must return ({{key: child}}, context)"
             )
         return dict(parts[0]), parts[1]
 

@@ -101,7 +101,9 @@ def column_writer(slots: Slots, place: Leaf | None, column: object) -> Callable[
             )
         return partial(np.copyto, old, column)
     if place.path is None or (put := slots.writer(place.path, column)) is None:
-        raise ReadOnlyError("out cannot be changed here; give it a list, or a dict around this")
+        raise ReadOnlyError(
+            "out cannot be changed here; put a list in this place, or hold it in a dict"
+        )
     return put
 
 

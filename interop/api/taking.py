@@ -20,6 +20,7 @@ from interop.errors import (
     IndexingError,
     LayoutError,
     ReadOnlyError,
+    a_type,
 )
 from interop.routing import labels, native
 from interop.routing.native import (
@@ -147,7 +148,7 @@ def take(
         raise ArgumentError("out= cannot be combined with to=, dtype=, device= or allocator=")
     leaves, structure = flatten(obj, expand=True, is_leaf=_is_whole)
     if not any(leaf.framework or _has_labels(leaf) for leaf in leaves):
-        raise ArgumentTypeError(f"a {type(obj).__name__} is not a tensor, and holds none")
+        raise ArgumentTypeError(f"{a_type(obj)} is not a tensor, and holds none")
     padding = padding_of(pad, pad_to, pad_multiple, pad_side)
     taking = _Taking(leaves, index, axis, padding)
     if out is not None:
@@ -225,7 +226,7 @@ class _Taking:
         if padding is not None:
             padding.check_keys([leaf.path for leaf in leaves])
             if self.lists and axis != 0:
-                raise IndexingError("the rows of a column of lists are along axis 0")
+                raise IndexingError("rows of a column of lists can be taken only along axis 0")
 
     def positions(self) -> NDArray[np.int64]:
         return np.array(self._index.flat, np.int64).reshape(self._index.shape)
@@ -333,8 +334,8 @@ class _Taking:
             raise LayoutError(f"out has shape {destination.shape}, but the result has {shape}")
         if framework is target and needs_grad(source) and target.autograd.is_tracked(value):
             raise ReadOnlyError(
-                "gradients cannot flow through out=, and the source requires grad; leave out= out, "
-                "or call this under torch.no_grad()"
+                "gradients cannot flow through out=, and the source requires grad; call this "
+                "without out=, or under torch.no_grad()"
             )
         write.add(destination, source)
 
@@ -384,7 +385,7 @@ class _Taking:
 def _partner(outs: dict[tuple[Hashable, ...], Leaf], path: Path | None) -> Leaf:
     partner = outs.pop(keys_of(path), None)
     if partner is None or partner.framework is None:
-        raise ArgumentError("out has no tensor for this one")
+        raise ArgumentError("the result has a tensor here, but out has none")
     return partner
 
 

@@ -11,7 +11,14 @@ from interop.api.plain_values import PlainFill, is_blank, is_plain_value, named_
 from interop.api.ties import Fill, find_conflicts, memory_of
 from interop.copying.native import find_overlaps, writing_to
 from interop.core.native import Tensor
-from interop.errors import ArgumentTypeError, InteropError, MismatchError, ReadOnlyError, locate
+from interop.errors import (
+    ArgumentTypeError,
+    InteropError,
+    MismatchError,
+    ReadOnlyError,
+    a_type,
+    locate,
+)
 from interop.frameworks.templates import has_no_memory
 from interop.routing import mapped_files
 from interop.routing.containers import container_of
@@ -36,8 +43,8 @@ def copy_trees(
 ) -> Unmatched | None:
     if framework_of(src) is not None or container_of(src) is None:
         raise ArgumentTypeError(
-            f"the destination is a {type(dst).__name__} and not a tensor, so the source must be a "
-            f"container of tensors too, not a {type(src).__name__}"
+            f"the destination is {a_type(dst)} and not a tensor, so the source must be a container "
+            f"of tensors too, not {a_type(src)}"
         )
     if is_plain_value(dst) and dst:
         source_or_shards(dst)  # A bare list of numbers is refused, as it was meant as a tensor.
@@ -135,7 +142,9 @@ def _check_kept(view: Tensor | Sharded, value: object, again: object, stream: ob
         return
     other = source_or_shards(again, stream)
     if isinstance(other, Tensor) and other.buffer.ptr != view.buffer.ptr:
-        raise ReadOnlyError("the destination gives out only a copy, so a write would be lost")
+        raise ReadOnlyError(
+            "the destination gives out only a copy of its values, so a write would be lost"
+        )
 
 
 def _detached(pairs: list[_Pair], stream: object) -> list[_Pair]:

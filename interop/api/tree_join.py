@@ -13,7 +13,7 @@ import numpy as np
 from interop.api import rows, worker_memory
 from interop.api.native import Joiner, Output, holds_numbers, is_plain_list
 from interop.api.padding import Padding, Shaping
-from interop.errors import ArgumentError, ArgumentTypeError
+from interop.errors import ArgumentError, ArgumentTypeError, a_type
 from interop.routing import labels
 from interop.routing.containers import container_of
 from interop.routing.native import framework_of, is_placement, request_for_new, target_named
@@ -165,9 +165,7 @@ def _listed(items: Iterable[object]) -> list[object]:
         or isinstance(items, Set | Mapping | str)
         or not isinstance(items, Iterable)
     ):
-        raise ArgumentTypeError(
-            f"items must be a list of tensors or of trees, not a {type(items).__name__}"
-        )
+        raise ArgumentTypeError(f"items must be a list of tensors or of trees, not {a_type(items)}")
     if not (listed := list(items)):
         raise ArgumentError("there are no items, so the result's shape is unknown")
     return listed
@@ -223,8 +221,7 @@ def _as_list(column: list[Any], new_axis: bool) -> list[object] | None:
         is_whole = is_plain_list(value) if new_axis else _is_batch(value) or rows.is_rows(value)
         if container_of(value) is not None and not is_whole:
             raise ArgumentTypeError(
-                f"items[{index}] has a {type(value).__name__}, "
-                f"where items[0] has {reprlib.repr(column[0])}"
+                f"items[{index}] has {a_type(value)}, where items[0] has {reprlib.repr(column[0])}"
             )
     if new_axis:
         return column

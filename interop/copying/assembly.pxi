@@ -37,8 +37,9 @@ cdef class Assembly:
             if shape[k] < largest:
                 for i in range(self.count()):
                     if self.item(i).layout.shape[k] > shape[k]:
-                        raise LayoutError(f"items[{i}] has shape {self.item(i).shape}, but pad_to "
-                                          f"is {shape[k]} along axis {k}")
+                        raise LayoutError(
+                            f"items[{i}] has shape {self.item(i).shape}, but pad_to is {shape[k]} "
+                            f"along axis {k}; cut the item first, or raise pad_to")
             self.is_ragged |= shape[k] != largest
             self.shape.shape[k + (self.new_axis and k >= self.axis)] = shape[k]
         count_elements(&self.shape.layout, 1)
@@ -107,14 +108,15 @@ cdef Assembly plan_assembly(list parts, bint new_axis, object axis, bint may_pad
     for i in range(1, len(parts)):
         part = &(<Tensor>parts[i]).layout
         if part.ndim != first.ndim:
-            raise mismatch(parts, i, "they need as many axes")
+            raise mismatch(parts, i, "they must have the same number of axes")
         for k in range(first.ndim):
             if k == summed:
                 if add_overflows(whole.shape[k], part.shape[k], whole.shape + k):
                     raise LayoutError(f"the items' sizes along axis {k} overflow 64 bits")
             elif part.shape[k] != first.shape[k]:
                 if not may_pad:
-                    raise mismatch(parts, i, "pass pad= to fill out the smaller")
+                    raise mismatch(parts, i, "to pad them to one shape, pass pad= with the value "
+                                             "to fill in")
                 whole.shape[k] = max(whole.shape[k], part.shape[k])
                 assembly.is_ragged = True
     if new_axis:

@@ -23,14 +23,15 @@ cpdef int check_cast(DType source, DType destination) except -1:
         if source.is_object or destination.is_object:
             raise DTypeError(f"there is no cast from {source} to {destination}")
         raise DTypeError(f"{destination if source.castable else source} can be shared and copied "
-                         "but not cast; use ml_dtypes for that")
+                         "but not cast; for that, use NumPy's astype with ml_dtypes")
     return 0
 
 
 cpdef int check_repack(Tensor src, DType dtype, bint packed) except -1:
     if (packed or src.flags & PACKED) and not dtype.castable and not (
             packed and is_whole_packed_bytes(src)):
-        raise DTypeError(f"packed {dtype} passes through, but cannot be packed or unpacked")
+        raise DTypeError(f"{dtype} can be shared and copied whole, but cannot be packed or "
+                         "unpacked")
     return 0
 
 
@@ -42,12 +43,13 @@ cdef bint is_whole_packed_bytes(Tensor tensor) noexcept:
 # Refuses all that `write` cannot do, and returns the source in the destination's shape.
 cdef Tensor checked_source(Tensor dst, Tensor src):
     if dst.flags & IMMUTABLE:
-        raise ReadOnlyError("the destination is read-only, as its memory is immutable; "
-                            "convert makes a new one")
+        raise ReadOnlyError("the destination is read-only, as its memory is immutable; to get a "
+                            "new tensor with the values, use interop.convert")
     if dst.flags & READONLY:
         raise ReadOnlyError("the destination is read-only")
     if dst.flags & COPIED:
-        raise ReadOnlyError("the destination gives out only a copy, so a write would be lost")
+        raise ReadOnlyError("the destination gives out only a copy of its values, so a write would "
+                            "be lost")
     if may_repeat(&dst.layout, dst.dtype.itemsize if dst.flags & BYTE_STRIDES else 1):
         raise LayoutError(f"the destination is broadcast or overlaps itself: shape {dst.shape}, "
                           f"strides {dst.strides}")

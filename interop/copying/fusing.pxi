@@ -157,7 +157,8 @@ cdef int set_scaling(FusedRequest* request, Tensor view) except -1:
                 set_scaled_axis(request, axis, scaling, k, first[k] % scaling.block[k])
                 break
         else:
-            raise LayoutError("scaled values cannot be reshaped, or sliced with a step")
+            raise LayoutError("scaled values cannot be reshaped, or sliced with a step; convert "
+                              "them first")
     return 0
 
 

@@ -45,7 +45,7 @@ cdef class Allocator:
     def __init__(self, str name not None, str device_type="cpu"):
         if device_type not in ("cpu", "pinned", "managed", "cuda"):
             raise ArgumentError(
-                f"device_type is 'cpu', 'pinned', 'managed' or 'cuda', not {device_type!r}")
+                f"device_type must be 'cpu', 'pinned', 'managed' or 'cuda', not {device_type!r}")
         self.name, self.device_type = name, device_type
 
     def allocate(self, nbytes, *, device=None, stream=None, label=None):
@@ -132,7 +132,7 @@ cpdef str as_label(object label, str operation):
         return operation
     if isinstance(label, str):
         return str(label)
-    raise ArgumentTypeError(f"a label is a string, not {label!r}")
+    raise ArgumentTypeError(f"label must be a string, not {label!r}")
 
 
 def declare_allocator(str name, factory):

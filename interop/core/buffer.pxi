@@ -30,7 +30,8 @@ cdef class Buffer:
     """
 
     def __init__(self, *args, **kwargs):
-        raise ArgumentTypeError("use Buffer.wrap or Buffer.from_bytes")
+        raise ArgumentTypeError("a Buffer is not made by calling the class; use Buffer.wrap or "
+                                "Buffer.from_bytes")
 
     def __dealloc__(self):
         if self._pending is not None:

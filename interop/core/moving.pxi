@@ -15,7 +15,7 @@ cdef Tensor move_memory(Tensor tensor):
         raise MoveError("the memory cannot be moved, as " + (
             "another view, export or reference to its Buffer is alive"
             if tensor.buffer.owns_memory else "it is not owned")
-            + "; asarray(tensor, copy=True) makes a tensor that can")
+            + "; asarray(tensor, copy=True) makes a tensor that can be moved")
     cdef Tensor moved = held(tensor)
     tensor.buffer.users -= 1
     tensor.buffer = None

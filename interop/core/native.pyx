@@ -11,7 +11,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.number cimport PyIndex_Check, PyNumber_Index
-from cpython.object cimport Py_EQ, PyObject
+from cpython.object cimport Py_EQ, PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.slice cimport PySlice_GetIndicesEx
@@ -41,6 +41,7 @@ from interop.errors import (
     LayoutError,
     MoveError,
     OutOfMemoryError,
+    a_type,
 )
 
 include "dtype.pxi"

@@ -60,7 +60,8 @@ cdef list checked(list elements, DType dtype):
     elements = list(elements)
     for element in elements if dtype.name == "resource" else ():
         if not isinstance(element, ResourceHandle):
-            raise DTypeError(f"a resource is a ResourceHandle, not a {type(element).__name__}")
+            raise DTypeError("a tensor of resources holds only ResourceHandles, not "
+                             f"{a_type(element)}")
     return elements
 
 
@@ -70,8 +71,8 @@ cdef bytes as_string(object element):
     if isinstance(element, bytes):
         return memoryview(element).tobytes()
     if not isinstance(element, str):
-        raise DTypeError(f"a string is bytes or str, not a {type(element).__name__}; "
-                         "interop.asarray(..., dtype='variant') holds other objects")
+        raise DTypeError(f"a tensor of strings holds only bytes or str, not {a_type(element)}; for "
+                         "other objects, use interop.asarray(..., dtype='variant')")
     try:
         return str.encode(element)
     except UnicodeEncodeError as error:
@@ -99,12 +100,12 @@ cpdef Tensor from_nested(object nested, DType dtype):
         rows, level = level, []
         for row in rows:
             if not is_axis(row, axis_types) or len(row) != size:
-                raise LayoutError(f"the lists are ragged at axis {axis}")
+                raise LayoutError(f"the lists are ragged at axis {axis}: they differ in length")
             PyErr_CheckSignals()
             level.extend(row)
     for element in level:
         if type(element) is not bytes and is_axis(element, axis_types):
-            raise LayoutError(f"the lists are ragged at axis {len(shape)}")
+            raise LayoutError(f"the lists are ragged at axis {len(shape)}: they differ in depth")
     return from_elements(level, dtype, shape)
 
 

@@ -34,7 +34,8 @@ cdef class Tensor:
     """
 
     def __init__(self, *args, **kwargs):
-        raise ArgumentTypeError("use interop.asarray, interop.empty or Tensor.from_buffer")
+        raise ArgumentTypeError("an interop.Tensor is not made by calling the class; use "
+                                "interop.asarray, interop.empty or Tensor.from_buffer")
 
     def __dealloc__(self):
         if self.layout.shape != self.inline_axes:
@@ -74,8 +75,8 @@ cdef class Tensor:
         [1, 3, 5]
         """
         if not isinstance(buffer, Buffer):
-            raise ArgumentTypeError(f"expected a Buffer, not a {type(buffer).__name__}; "
-                                    "interop.asarray views other objects")
+            raise ArgumentTypeError(f"expected a Buffer, not {a_type(buffer)}; interop.asarray "
+                                    "views other objects")
         return view_buffer(buffer, as_dtype(dtype), shape, strides, as_int64(offset, "offset"))
 
     @property
@@ -254,7 +255,7 @@ cdef class Tensor:
         --------
         >>> old = interop.zeros(2, "int8")
         >>> old.move().tolist(), old
-        ([0, 0], Tensor(moved))
+        ([0, 0], interop.Tensor(moved))
         """
         return move_memory(live(self))
 
@@ -271,7 +272,8 @@ cdef class Tensor:
 
     def __bool__(self):
         if self.layout.size != 1:
-            raise ArgumentError(f"a tensor of {self.layout.size} elements is not true or false")
+            raise ArgumentError(f"a tensor of {self.layout.size} elements is not true or false; "
+                                "use .numpy().any() or .numpy().all()")
         return bool(self.item())
 
     def item(self):
@@ -651,7 +653,7 @@ cdef class Tensor:
         backend_for(buffer.device).synchronize(buffer)
 
     def __repr__(self):
-        return "Tensor(moved)" if self.buffer is None else methods.show(held(self))
+        return "interop.Tensor(moved)" if self.buffer is None else methods.show(held(self))
 
     def __reduce_ex__(self, protocol):
         return serializer().reduce(held(self), protocol)
@@ -697,6 +699,8 @@ cdef class Tensor:
 
 
 seal(Tensor)
+# Python's own messages print this name, so it is the public one.
+(<PyTypeObject*>Tensor).tp_name = "interop.Tensor"
 
 
 cdef object number_in(Tensor tensor):

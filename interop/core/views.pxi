@@ -33,8 +33,8 @@ cdef inline Tensor view_from(Tensor tensor, int64_t offset, const Layout* layout
         return tensor
     offset *= 8 if tensor.flags & BYTE_STRIDES else item_bits(tensor.dtype, tensor.flags)
     if offset & 7:
-        raise LayoutError(f"this view of packed {tensor.dtype} would start inside a byte; "
-                          "unpack it first, with .numpy() or .astype()")
+        raise LayoutError(f"this view of packed {tensor.dtype} would start inside a byte; unpack "
+                          "it first, with .numpy() or a cast to a wider type")
     return new_view(tensor, tensor.data + (offset >> 3), tensor.dtype, layout, tensor.flags)
 
 
@@ -76,7 +76,8 @@ cdef int64_t position(object item, int axis, int64_t size) except -1:
     except TypeError:
         number = None
     if number is None:
-        raise IndexingError(f"only integers, slices, None and ... give a view, not {item!r}")
+        raise IndexingError(f"only integers, slices, None and ... give a view, not {item!r}; to "
+                            "pick rows by position, use interop.take")
     if not -size <= number < size:
         raise IndexingError(f"index {number} is out of range for axis {axis}, of size {size}")
     return number + size if number < 0 else number
@@ -126,7 +127,7 @@ cdef int fill_unknown_size(Layout* layout, object shape, long long count) except
             layout.shape[axis] = 1
             count_elements(layout, 1)
             if layout.size == 0:
-                raise LayoutError(f"the -1 in {shape} could be any size")
+                raise LayoutError(f"the -1 in {shape} could be any size, since another size is 0")
             layout.shape[axis] = count // layout.size
     return 0
 
@@ -192,8 +193,8 @@ cdef Tensor view(Tensor tensor, DType dtype):
     if layout.ndim == 0:
         raise LayoutError(f"a 0-d {tensor.dtype} has no axis to rescale as {dtype}; use bitcast")
     if bits > old_bits and layout.shape[layout.ndim - 1] % (bits // old_bits):
-        raise LayoutError(f"a last axis of {layout.shape[layout.ndim - 1]} {tensor.dtype} is not "
-                          f"a whole number of {dtype}")
+        raise LayoutError(f"a last axis of {layout.shape[layout.ndim - 1]} {tensor.dtype} is not a "
+                          f"whole number of {dtype}; to convert the values, use astype")
     if not rescale(layout, old_bits, bits):
         raise LayoutError(f"{tensor.dtype} with strides {tensor.strides} cannot be viewed as "
                           f"{dtype}; use bitcast, or call .contiguous() first")

@@ -80,7 +80,8 @@ cdef int decide_new(Request request, TensorMeta meta, bint unpacked, Decision* d
     check_allocatable(request, dtype, device)
     if (meta.is_packed or decision.packed) and not dtype.castable and (
             meta.is_packed != decision.packed or meta.draft.layout.size * dtype.bits & 7):
-        raise DTypeError(f"packed {dtype} passes through, but cannot be packed or unpacked")
+        raise DTypeError(f"{dtype} can be shared and copied whole, but cannot be packed or "
+                         "unpacked")
     if is_opaque(meta.device) or is_opaque(device):
         raise DeviceError(f"memory on {meta.device} cannot be copied to {device}")
     return 0
@@ -151,7 +152,7 @@ cdef inline object mapped_file_of(Tensor tensor):
 # It names a mapping, which is as safe on a tree as on one tensor, to a type that loses nothing.
 cdef str remedy_for(DType source, Framework target):
     if source.is_object:
-        return "interop.formats.to_tensor_proto serialises it"
+        return "to serialise it, use interop.formats.to_tensor_proto"
     wider = {"float": "float32", "complex": "complex64", "integer": "int8", "bool": "uint8"}
     cdef DType exact = as_dtype(wider.get(source.kind, source))
     if source.mask & target.accepts.dtypes:
@@ -348,7 +349,7 @@ cdef str obstacle_in_words(Request request, Tensor tensor, const Decision* decis
         bit = "conjugate" if tensor.flags & CONJUGATE else "negative"
         return f"the source has a lazy {bit} bit"
     if reason == ODD_STRIDES:
-        return "the source's strides are no multiple of its item size"
+        return "the source's strides are not multiples of its item size"
     if reason == PACKING:
         return f"{name} holds {tensor.dtype} {'packed' if decision.packed else 'one to a byte'}"
     if reason == STRIDES:

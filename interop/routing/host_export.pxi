@@ -10,7 +10,7 @@ cdef int fill_buffer(Tensor tensor, Py_buffer* view, int flags) except -1:
     cdef int ndim = tensor.layout.ndim, itemsize = tensor.dtype.itemsize
     cdef int axis
     if tensor.dtype.format is None:
-        remedy = ".tolist()" if tensor.dtype.is_object else ".view('uint8') or .numpy()"
+        remedy = ".tolist()" if tensor.dtype.is_object else ".view('uint8') for its bytes"
         raise ExchangeError(f"the buffer protocol has no format for {tensor.dtype}; use {remedy}")
     if flags & PyBUF_WRITABLE and tensor.flags & UNWRITABLE:
         raise ExchangeError("the tensor is read-only")
@@ -138,6 +138,7 @@ cdef bytes to_bytes(Tensor tensor):
 
 # Values are shown only where reading them needs no wait and no copy.
 cdef str show(Tensor tensor):
+    prefix = "interop.Tensor("
     facts = [f"shape={tensor.shape}", f"dtype={tensor.dtype}", f"device={tensor.device}"]
     if not tensor.is_contiguous:
         facts.append(f"strides={tensor.strides}")
@@ -145,10 +146,10 @@ cdef str show(Tensor tensor):
     readable = (tensor.layout.size <= 64 if tensor.dtype.is_object
                 else tensor.dtype.numpy is not None or tensor.dtype.stored_as is not None)
     if tensor.buffer.device is not CPU or tensor.is_packed or not readable:
-        return f"Tensor({', '.join(facts)})"
-    values = np.array2string(peek(tensor), separator=", ", prefix="Tensor(", threshold=64)
-    gap = "\n       " if "\n" in values else " "
-    return f"Tensor({values},{gap}{', '.join(facts)})"
+        return f"{prefix}{', '.join(facts)})"
+    values = np.array2string(peek(tensor), separator=", ", prefix=prefix, threshold=64)
+    gap = "\n" + " " * len(prefix) if "\n" in values else " "
+    return f"{prefix}{values},{gap}{', '.join(facts)})"
 
 
 methods.array_interface = array_interface

@@ -115,6 +115,7 @@ from interop.errors import (
     MissingFrameworkError,
     OutOfMemoryError,
     UnsupportedSourceError,
+    a_type,
 )
 
 include "columns.pxi"

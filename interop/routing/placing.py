@@ -90,7 +90,7 @@ def pieces_of(source: Tensor | Sharded, load: Callable[[Any], Tensor], obj: obje
                 f"{shape_of(region)}"
             )
     if not pieces:
-        raise UnsupportedSourceError(f"this process holds no shard of it; {source.remedy}")
+        raise UnsupportedSourceError(f"this process holds no shard of the tensor; {source.remedy}")
     return pieces
 
 

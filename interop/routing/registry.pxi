@@ -133,6 +133,6 @@ cdef Framework source_for(object obj):
     cdef Framework source = framework_of(obj)
     if source is None:
         raise ArgumentTypeError(
-            f"a {type(obj).__name__} is not a tensor: it has no DLPack, array interface, "
-            "__array__ or buffer protocol. Make an array of it first")
+            f"{a_type(obj)} is not a tensor: it has no DLPack, array interface, __array__ or "
+            "buffer protocol. Make an array of it first")
     return source

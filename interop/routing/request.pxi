@@ -109,7 +109,8 @@ cdef int set_device(Request request, object device) except -1:
             callable(device) and not hasattr(device, "axis_names"))):
         request.device = device_for(request.target, device)
     elif request.target is tensors:
-        raise ArgumentError("a Tensor is on one device; for shards, convert to 'jax' or 'torch'")
+        raise ArgumentError("an interop.Tensor is on one device; for shards, convert to 'jax' or "
+                            "'torch'")
     return 0
 
 

@@ -9,7 +9,8 @@ cdef tuple LITERALS = (Number, list, tuple)
 
 cdef object item(Tensor tensor):
     if tensor.layout.size != 1:
-        raise ArgumentTypeError(f"a tensor of {tensor.layout.size} elements is not one value")
+        raise ArgumentTypeError(f"a tensor of {tensor.layout.size} elements is not one value; "
+                                "index it first, or use .tolist()")
     return peek(tensor).item()
 
 

@@ -37,7 +37,7 @@ class Sharded(NamedTuple):
 def not_one_tensor() -> UnsupportedSourceError:
     """What an adapter's `read` raises for a sharded tensor."""
     return UnsupportedSourceError(
-        "this tensor is sharded, and a single one is needed here; pass a shard"
+        "this tensor is sharded, and this call needs one that is on a single device; pass a shard"
     )
 
 

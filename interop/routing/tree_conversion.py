@@ -5,7 +5,7 @@ from typing import Any
 
 from interop.copying.native import Writer
 from interop.core.native import Device, DType, Tensor, view_key
-from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError
+from interop.errors import ArgumentTypeError, DTypeError, UnsupportedSourceError, a_type
 from interop.routing import labels, native
 from interop.routing.containers import container_of
 from interop.routing.native import Pending, Request, framework_of, needs_grad
@@ -69,7 +69,8 @@ def _for_each_tensor(
     request.in_tree = framework_of(tree) is None
     if request.in_tree and container_of(tree) is None:
         raise ArgumentTypeError(
-            f"a {type(tree).__name__} is neither a tensor nor a container; see register_container"
+            f"{a_type(tree)} is neither a tensor nor a container; make a tensor of a number with "
+            "interop.asarray, or add your own class with interop.register_container"
         )
     leaves, structure = flatten(tree)
     tensors, sharded, results = _load(leaves, request)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
-from interop.errors import ArgumentError, ArgumentTypeError, locate
+from interop.errors import ArgumentError, ArgumentTypeError, a_type, locate
 from interop.routing.containers import Container, container_of
 from interop.routing.native import Framework, framework_of, split_plain
 
@@ -100,7 +100,10 @@ def leaves_by_name(
     named: dict[str, Leaf] = {}
     for leaf in flatten(tree, expand=True, is_leaf=is_leaf)[0]:
         if named.setdefault(name := name_of(leaf.path), leaf) is not leaf:
-            raise ArgumentError(f"two leaves have the name {name!r} once their keys are joined")
+            raise ArgumentError(
+                f"two leaves have the name {name!r} once their nested keys are joined with dots; "
+                "change one of the keys"
+            )
     return named
 
 
@@ -213,7 +216,7 @@ def _matching(branch: _Branch, value: object, name: str, position: int) -> dict[
     """The children of a container that stands in the place of `branch`."""
     container = None if framework_of(value) else container_of(value)
     if container is None:
-        why = f"has a {type(value).__name__} where a container is expected"
+        why = f"has {a_type(value)} where a container is expected"
         raise ArgumentTypeError(f"{name.format(position)} {why}")
     children, context = container.flatten(value)
     if children.keys() != branch.children.keys():
@@ -224,7 +227,7 @@ def _matching(branch: _Branch, value: object, name: str, position: int) -> dict[
         else:
             why = f"lacks the key {missing[0]!r}" if missing else f"has the key {extra[0]!r} too"
     elif container.compares_context and not _are_equal(context, branch.context):
-        why = f"has a {type(value).__name__} whose context or static fields are not the first one's"
+        why = f"has {a_type(value)} whose context or static fields differ from the first item's"
     else:
         return children
     raise ArgumentError(f"{name.format(position)} {why}")

@@ -227,7 +227,7 @@ def test_a_capsule_is_consumed_only_by_a_batch_that_runs():
         (np.zeros((2, 1)), ArgumentTypeError, "one tensor"),
         ({torch.zeros(1), torch.zeros(1)}, ArgumentTypeError, "not a set"),
         ({"a": np.zeros(1), "b": np.zeros(1)}, ArgumentTypeError, "not a dict"),
-        (None, ArgumentTypeError, "not a NoneType"),
+        (None, ArgumentTypeError, "not None"),
     ],
 )
 def test_the_arguments_are_two_sequences_of_one_length(dsts, kind, message):

@@ -219,7 +219,7 @@ def test_a_tree_is_taken_leaf_by_leaf_into_the_first_framework():
     [
         ({"index": [3]}, IndexError, r"at \['y'\]: index\[0\] is 3"),
         ({"dtype": "complex64"}, DTypeError, "casts only"),
-        ({"out": {"x": np.zeros((1, 4, 3))}}, ArgumentError, r"\['y'\]: out has no tensor"),
+        ({"out": {"x": np.zeros((1, 4, 3))}}, ArgumentError, r"\['y'\]: the result has a tensor"),
         ({"out": {"x": np.zeros((2, 4, 3))}}, LayoutError, r"\['x'\]: out has shape"),
         ({"out": {}, "to": "torch"}, ArgumentError, "cannot be combined"),
         ({"obj": [1, 2]}, TypeError, "holds none"),

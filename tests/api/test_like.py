@@ -57,7 +57,7 @@ def test_order_c_copies_only_if_it_must(to):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "name the target"),
+        ({}, "no target was given"),
         ({"to": "torch", "like": np.ones(1)}, "leave out to="),
         ({"device": "cpu", "like": np.ones(1)}, "leave out to="),
         ({"like": "torch"}, "a str is not a tensor"),

@@ -215,7 +215,7 @@ def test_a_batch_can_be_the_next_ones_out():
         ({"a": Sample(np.ones(2), "1")}, ArgumentTypeError, r"\.weight: items\[1\]: a str"),
         ({"a": Sample(np.ones(2), 1, np.ones(1))}, ArgumentTypeError, r"\.mask: items\[0\]"),
         ({"a": Sample(np.ones(2), 1, {})}, ArgumentTypeError, r"\.mask: items\[1\] has a dict"),
-        ({"a": np.ones(2)}, ArgumentTypeError, r"at \['a'\]: items\[1\] has a ndarray"),
+        ({"a": np.ones(2)}, ArgumentTypeError, r"at \['a'\]: items\[1\] has an ndarray"),
         ({"b": 1}, ArgumentError, r"items\[1\] lacks the key 'a'"),
         ({"a": 1, "b": 1}, ArgumentError, r"items\[1\] has the key 'b'"),
         (collections.defaultdict(int, b=1), ArgumentError, "lacks the key 'a'"),

@@ -89,7 +89,7 @@ def test_items_in_large_chunks_and_packed_results():
         ({"pad_to": -1}, "cannot be -1"),
         ({"pad_to": 2**61, "to": "numpy"}, "64 bits|overflow|too large"),
         ({"pad_multiple": 0}, "cannot be 0"),
-        ({"pad_to": 5, "pad_multiple": 2}, "no multiple"),
+        ({"pad_to": 5, "pad_multiple": 2}, "not a multiple"),
         ({"pad_side": "both"}, "'left' or 'right'"),
         ({"pad_to": {"idz": 4}}, "pad_to has the key 'idz'"),
         ({"pad_to": {"y": 4}}, r"pad_to\['y'\] applies to nothing"),

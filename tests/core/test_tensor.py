@@ -175,6 +175,19 @@ def test_methods_return_the_tensor_itself_when_nothing_changes():
 
 def test_repr():
     assert repr(interop.asarray(np.arange(4, dtype=np.int8))[::2]) == (
-        "Tensor([0, 2], shape=(2,), dtype=int8, device=cpu, strides=(2,))"
+        "interop.Tensor([0, 2], shape=(2,), dtype=int8, device=cpu, strides=(2,))"
     )
     assert len(repr(interop.zeros(1, "float32").broadcast_to((10**6, 10**6)))) < 500
+
+
+def test_the_class_prints_under_its_public_name():
+    assert repr(Tensor) == "<class 'interop.Tensor'>"
+    assert repr(interop.zeros((2, 1), "int8")).splitlines() == [
+        "interop.Tensor([[0],",
+        "                [0]],",
+        "               shape=(2, 1), dtype=int8, device=cpu)",
+    ]
+    with pytest.raises(TypeError, match=r"'interop\.Tensor' and 'int'"):
+        interop.zeros(1, "int8") + 1
+    assert pickle.loads(pickle.dumps(Tensor)) is Tensor
+    assert pickle.loads(b"cinterop.core.native\nTensor\n.") is Tensor

@@ -34,9 +34,9 @@ def test_lists_keep_nul_bytes_and_text_becomes_utf8():
 @pytest.mark.parametrize(
     ("values", "dtype", "cause"),
     [
-        (["a", 1], None, "not a int"),
-        ([1, "a"], None, "not a int"),
-        (np.array(["a", None], object), None, "not a NoneType"),
+        (["a", 1], None, "not an int"),
+        ([1, "a"], None, "not an int"),
+        (np.array(["a", None], object), None, "not None"),
         ([["a"], ["b", "c"]], None, "ragged"),
         ([1, [2]], "variant", "ragged"),
         (["\ud800"], None, "not valid text"),

@@ -185,7 +185,7 @@ def test_a_move_hands_on_the_memory_and_the_view():
     address, new = old.data_ptr, old.move()
     assert (new.data_ptr, new.tolist(), new.can_move) == (address, [[1, 3], [2, 4]], True)
     del new
-    assert (counted.live_bytes, old.can_move, repr(old)) == (0, False, "Tensor(moved)")
+    assert (counted.live_bytes, old.can_move, repr(old)) == (0, False, "interop.Tensor(moved)")
 
 
 ARGUMENTS = {

@@ -171,5 +171,5 @@ def test_a_bad_registration_is_named():
     with pytest.raises(ValueError, match="dict cannot be registered"):
         interop.register_container(dict, len, len)
     interop.register_container(Box, lambda box: ([], None), len)
-    with pytest.raises(TypeError, match="flatten of Box must return"):
+    with pytest.raises(TypeError, match="flatten function of Box must return"):
         halved([Box()])

@@ -39,7 +39,7 @@ def test_a_dtype_mapping_leaves_other_types_alone():
     ("to", "keywords", "kind", "cause"),
     [
         ("pandas", {}, ValueError, "cannot convert to 'pandas'"),
-        (None, {}, ValueError, "cannot convert to None"),
+        (None, {}, ValueError, "no target was given"),
         ("numpy", {"dtype": "float31"}, TypeError, "unknown dtype"),
         ("numpy", {"dtype": {"float31": "int8"}}, TypeError, "unknown dtype"),
         ("numpy", {"device": "gpu"}, ValueError, "unknown device"),
@@ -76,7 +76,7 @@ def test_wide_python_integers_are_never_rounded(values):
     [
         ([2**53 + 1, 1.0], "int64", "would round"),
         ([2**53 + 1, 1.0], None, "would round"),
-        ([2**70, None], "float64", "NoneType is mixed with numbers"),
+        ([2**70, None], "float64", "None is mixed with numbers"),
         ([2**70, 1j], "float64", "imaginary"),
         ([2**63, -1], None, "cannot make a tensor"),
         ([2**40 + 5], "int32", "does not fit in int32"),
