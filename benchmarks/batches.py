@@ -2,8 +2,9 @@
 
 python -m benchmarks.batches [words that a case's name must have]
 
-Every call allocates its result. The plain copy reads and writes as many bytes, between two warm
-buffers. The last column is the most memory that our call allocates beyond its result.
+Our pool gives each call the memory of the result before. So JAX reuses its last result too, and
+torch gathers into a tensor that exists. The plain copy reads and writes as many bytes, between two
+warm buffers. The last column is the most memory that our call allocates beyond its result.
 """
 
 import functools
@@ -43,8 +44,16 @@ def noise(*shape: int, below: int = 256) -> np.ndarray:
 
 
 def jitted(function: Callable[..., Any], *arguments: object) -> Call:
-    compiled, on_device = jax.jit(function), jax.device_put(arguments)
-    return lambda: compiled(*on_device).block_until_ready()
+    compiled = jax.jit(lambda _, *rest: function(*rest), donate_argnums=0, keep_unused=True)
+    on_device = jax.device_put(arguments)
+    result = jnp.zeros_like(jax.eval_shape(function, *on_device))
+
+    def call() -> Any:
+        nonlocal result
+        result = compiled(result, *on_device).block_until_ready()
+        return result
+
+    return call
 
 
 @functools.cache
@@ -57,8 +66,10 @@ def rows(row_bytes: int, dtype: str) -> Case:
     values, in_jax = (whole.reshape(-1, row_bytes // 4) for whole in table())
     index = RNG.integers(0, len(values), TAKEN_BYTES // row_bytes)
     tensor, positions = torch.from_numpy(values), torch.from_numpy(index)
+    taken = tensor[positions]
+    cast = taken.to(getattr(torch, dtype))  # For float32 this is `taken`, and `copy_` does nothing.
     peers = {
-        "torch": lambda: tensor.index_select(0, positions).to(getattr(torch, dtype)),
+        "torch": lambda: cast.copy_(torch.index_select(tensor, 0, positions, out=taken)),
         "numpy": lambda: values.take(index, 0).astype(dtype, copy=False),
         "jax": jitted(lambda x, i: x[i].astype(dtype), in_jax, index.astype(np.int32)),
     }
@@ -73,9 +84,8 @@ def images(picked: bool) -> Case:
     each = [pool[i] for i in index]
     tensors, (scale, offset) = interop.convert((each, (SCALE, OFFSET)), "torch")
 
-    items = [interop.scaled(image.transpose(2, 0, 1), SCALE, OFFSET) for image in each]
-
     def stacked() -> Any:
+        items = [interop.scaled(image.transpose(2, 0, 1), SCALE, OFFSET) for image in each]
         return interop.stack(items, dtype="bfloat16")
 
     def taken() -> Any:
@@ -190,6 +200,8 @@ def main() -> None:
         sides = [interop.asarray(noise(case.traffic // 2), copy=True) for _ in range(2)]
         quick = {"interop": case.ours, "copy": functools.partial(interop.copy, *sides)}
         times = best_times(quick, rounds=9, pause=0.005) | best_times(case.peers, 2, pause=0.005)
+        best = min(case.peers, key=times.__getitem__)  # It gets as many turns as we had.
+        times[best] = min(times[best], best_times({best: case.peers[best]}, 7, pause=0.005)[best])
         lead = min(times[peer] for peer in case.peers) / times["interop"]
         of_copy = times["copy"] / times["interop"]
         cells = "".join(f"{times[column] * 1e3:>9.2f}" for column in names)

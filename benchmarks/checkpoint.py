@@ -37,6 +37,17 @@ def owned(tensors: Tensors) -> Tensors:
     return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
+def summed(tensors: Tensors) -> Tensors:
+    """Reads every value, since a mapped file costs nothing until its pages are touched."""
+    for tensor in tensors.values():
+        tensor.sum()
+    return tensors
+
+
+def put_in_jax(tensors: Tensors) -> Tensors:
+    return jax.block_until_ready(jax.device_put({k: v.numpy() for k, v in tensors.items()}))
+
+
 def halved(tensors: Tensors) -> Tensors:
     return {k: v.to(torch.bfloat16) if v.is_floating_point() else v for k, v in tensors.items()}
 
@@ -56,6 +67,10 @@ WAYS: dict[str, Callable[..., Any]] = {
     "to numpy": lambda path: checkpoint.load(path, "numpy"),
     "to jax": lambda path: jax.block_until_ready(checkpoint.load(path, "jax")),
     "to bfloat16": lambda path: checkpoint.load(path, "torch", dtype="bfloat16"),
+    "to torch, sum": lambda path: summed(checkpoint.load(path, "torch")),
+    "copy=False, sum": lambda path: summed(checkpoint.load(path, "torch", copy=False)),
+    "safetensors, sum": lambda path: summed(safetensors.torch.load_file(path)),
+    "safetensors, device_put": lambda path: put_in_jax(safetensors.torch.load_file(path)),
     "safetensors, clone": lambda path: owned(safetensors.torch.load_file(path)),
     "safetensors, pread": pread,
     "torch.load": lambda path: torch.load(path, weights_only=True),
@@ -87,14 +102,20 @@ class Case(NamedTuple):
 
 
 OWNING = ["safetensors, clone", "safetensors, pread"]
+MAPPING = ["safetensors, sum"]
 CASTING = ["safetensors, .to", "torch.load(mmap), .to:pt", "torch.load, .to:pt"]
 CASES = [
     Case("load to torch", "to torch", [*OWNING, "torch.load:pt"], 1.5),
+    Case("load, then read it all", "to torch, sum", MAPPING, None),
+    Case("map, then read it all", "copy=False, sum", MAPPING, 0.9),
     Case("load .pt to torch", "to torch:pt", [*OWNING, "torch.load:pt"], 1.5),
     Case("load .npy to NumPy", "to numpy:npy", ["np.load:npy"], 1.2),
     Case("load .npz to NumPy", "to numpy:npz", ["np.load, every array:npz"], 1.2),
     Case("load, page cache evicted", "to torch", OWNING, 1.3, is_cold=True),
+    Case("load, then read, evicted", "to torch, sum", MAPPING, None, is_cold=True),
+    Case("map, then read, evicted", "copy=False, sum", MAPPING, 0.9, is_cold=True),
     Case("load to JAX", "to jax", ["safetensors.flax"], 4),
+    Case("load to JAX, beside a map", "to jax", ["safetensors, device_put"], None),
     Case("load as bfloat16", "to bfloat16", CASTING, 1.2),
     Case("save", "save", ["save_file"], 1.0),
     Case("save and fsync", "save, fsync", ["save_file, fsync"], 1.4),
@@ -168,7 +189,7 @@ def run(cases: list[Case], folder: Path, rounds: int) -> None:
             ratio = min(peers, default=ours) / ours
             missed = ratio < (case.target or 0) or spare >= MOST_SPARE_BYTES
             rivals = "; ".join(f"{n} {t * 1e3:.0f}" for n, t in zip(case.peers, peers, strict=True))
-            versus = f"{ratio:7.2f}{case.target:8}" if peers else ""
+            versus = f"{ratio:7.2f}{case.target or '':>8}" if peers else ""
             print(
                 f"{case.title:26}{ours * 1e3:6.0f}{spare / 2**20:11.0f}{versus}  {rivals}"
                 f"{'  MISSED' * missed}",

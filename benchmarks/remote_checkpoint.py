@@ -50,6 +50,12 @@ def streamed(name: str) -> dict[str, Any]:
         return dict(streamer.get_tensors())
 
 
+def streamed_widely(name: str) -> dict[str, Any]:
+    """With as many requests at once as we make, since the server limits each connection."""
+    os.environ["RUNAI_STREAMER_OBJ_CONCURRENCY"] = "32"
+    return streamed(name)
+
+
 def downloaded(name: str) -> dict[str, Any]:
     url = f"{os.environ['AWS_ENDPOINT_URL']}/models/{name}.safetensors"
     with urllib.request.urlopen(url) as response, open_scratch() as file:
@@ -85,6 +91,7 @@ WAYS: dict[str, Callable[[str], Any]] = {
     ".pt to torch": lambda name: loaded(name, ".pt"),
     "four times the size": lambda name: loaded(name, "-times-4.safetensors", dtype="bfloat16"),
     "Run:ai's streamer": streamed,
+    "Run:ai's, 32 at once": streamed_widely,
     "download, then load": downloaded,
     "a few keys": lambda name: loaded(name, keys=FEW_KEYS),
     "a few keys of .pt": lambda name: loaded(name, ".pt", keys=FEW_KEYS),
@@ -97,7 +104,7 @@ WAYS: dict[str, Callable[[str], Any]] = {
 }
 # Our way, and each peer with the ratio that is the target.
 SPEEDS = {
-    "to torch": {"Run:ai's streamer": 1, "download, then load": 5},
+    "to torch": {"Run:ai's streamer": 1, "Run:ai's, 32 at once": 1, "download, then load": 5},
     "to bfloat16": {},
     ".pt to torch": {},
     "four times the size": {},

@@ -18,7 +18,6 @@ from typing import Any
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", GLOO_SOCKET_IFNAME="lo")
 
 import jax
-import safetensors.numpy
 import safetensors.torch
 import torch
 import torch.distributed as dist
@@ -67,8 +66,9 @@ def rows_in(mesh: Any) -> Callable[[str, Any], Any]:
 
 
 def put(path: Path, mesh: Any) -> Tensors:
-    place = rows_in(mesh)
-    return {k: jax.device_put(v, place(k, v)) for k, v in safetensors.numpy.load_file(path).items()}
+    """safetensors maps the file for torch, and would copy it for NumPy."""
+    place, whole = rows_in(mesh), safetensors.torch.load_file(path)
+    return {k: jax.device_put(v.numpy(), place(k, v)) for k, v in whole.items()}
 
 
 WAYS: dict[str, Callable[[Path, Any], Tensors]] = {

@@ -2,7 +2,8 @@
 
 python -m benchmarks.stacking [words that a case's name must have]
 
-Every call allocates its result. The plain copy moves as many bytes between two warm buffers.
+Every call allocates its result, except torch's loop over images. The plain copy moves as many bytes
+between two warm buffers.
 """
 
 import functools
@@ -126,8 +127,9 @@ def normalised_images() -> Case:
         planes = tensor.movedim(-1, -3).to(torch.float32, memory_format=torch.contiguous_format)
         return planes.mul_(torch.from_numpy(scale)).add_(torch.from_numpy(offset))
 
+    result = torch.empty(BATCH, 3, 224, 224, dtype=torch.bfloat16)  # Reused, as our pool's is.
+
     def torch_in_cache() -> torch.Tensor:
-        result = torch.empty(BATCH, 3, 224, 224, dtype=torch.bfloat16)
         for row, tensor in zip(result, tensors, strict=True):
             row.copy_(normalised(tensor))
         return result

@@ -37,6 +37,13 @@ def tensors_in(state: State) -> list[torch.Tensor]:
     return [x for x in torch.utils._pytree.tree_leaves(state) if isinstance(x, torch.Tensor)]
 
 
+def summed(state: State) -> State:
+    """Reads every value, since a mapped file costs nothing until its pages are touched."""
+    for tensor in tensors_in(state):
+        tensor.sum()
+    return state
+
+
 def resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
@@ -58,9 +65,10 @@ def show(title: str, figure: str, target: str, is_met: bool) -> None:
     print(f"{title:44}{figure:42}target {target}{'  MISSED' * (not is_met)}", flush=True)
 
 
-def compare(title: str, ours: float, theirs: float, least_ratio: float) -> None:
+def compare(title: str, ours: float, theirs: float, least_ratio: float | None) -> None:
     figure = f"{ours * 1e3:.0f} ms and {theirs * 1e3:.0f} ms: {theirs / ours:.2f} times as fast"
-    show(title, figure, f"{least_ratio:.2f}", theirs / ours >= least_ratio)
+    target = "none" if least_ratio is None else f"{least_ratio:.2f}"
+    show(title, figure, target, theirs / ours >= (least_ratio or 0))
 
 
 def show_spare(title: str, nbytes: int) -> None:
@@ -116,6 +124,8 @@ def blocking(state: State, nbytes: int, folder: Path, rounds: int) -> None:
         "torch.save": lambda: torch.save(state, theirs),
         "load": lambda: checkpoint.load(ours, "torch"),
         "torch.load": lambda: torch.load(theirs),
+        "load, sum": lambda: summed(checkpoint.load(ours, "torch")),
+        "mmap, sum": lambda: summed(torch.load(theirs, mmap=True)),
     }
     samples: dict[str, list[tuple[float, int]]] = {name: [] for name in ways}
     for _ in range(rounds):
@@ -128,6 +138,8 @@ def blocking(state: State, nbytes: int, folder: Path, rounds: int) -> None:
         times = [min(samples[each])[0] for each in (name, f"torch.{name}")]
         compare(f"{name}, beside torch.{name}", *times, 1.5)
         show_spare("  memory beyond the state", max(grown for _, grown in samples[name]) - kept)
+    times = [min(samples[name])[0] for name in ("load, sum", "mmap, sum")]
+    compare("load and read it all, beside mmap=True", *times, None)
 
 
 def main() -> None:
