@@ -1,5 +1,10 @@
-"""Runs each page's Python examples in order, and checks what the page says that they print."""
+"""Runs each page's Python examples, and checks what the page says that they print.
 
+A guide's examples are one program, and each recipe is a program of its own. An example that starts
+with a comment such as `# server.py` is saved as that file.
+"""
+
+import os
 import re
 import textwrap
 
@@ -7,91 +12,83 @@ import pytest
 
 from tests.support import ROOT, run_python, run_script
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# What a page's examples take as given.
-GIVEN = {
-    "checkpoints.md": """
-        import os, tempfile, interop, torch
-        from tests.checkpoint import servers
-        os.chdir((folder := tempfile.TemporaryDirectory()).name)
-        layers = {"wte": torch.nn.Embedding(2000, 8)}
-        model = torch.nn.ModuleDict({"transformer": torch.nn.ModuleDict(layers)})
-        masks = {"h.0.attn.bias": torch.ones(1)}
-        servers.stand_in_for_the_hub(model.transformer.state_dict() | masks)
-        torch.save({"model": model.state_dict(), "epoch": 3}, "last.pt")
+# Globs, since `make gpu-check` imports this from a folder that has only the tests.
+PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+NEEDS_A_GPU = "# Needs a GPU."
+STAND_INS = """
+    import numpy
+    from tests.checkpoint import servers
+    gpt2 = {"wte.weight": numpy.ones((8, 768), "f4"), "ln_f.bias": numpy.ones(768, "f4")}
+    _, SIGNED_URL = servers.stand_in_for_s3(servers.stand_in_for_the_hub(gpt2))
+"""
+SIMULATOR = """
+    from tests import cudasim
+    cudasim.install()
+    import cupy
+    from tests.cudasim.device.raw_kernels import raw_kernel
+    cupy.RawKernel = raw_kernel
+"""
+# What a page takes from the world around it.
+SETTINGS = {
+    "recipes.md": STAND_INS
+    + """
+    import atexit, os, secrets, subprocess, sys
+    os.environ.update(JAX_NUM_CPU_DEVICES="4", WEIGHTS_KEY=secrets.token_hex())
+    server = subprocess.Popen([sys.executable, "server.py"], stdout=subprocess.PIPE)
+    atexit.register(server.kill)
+    assert server.stdout.readline()
     """,
-    "cuda.md": """
-        from tests import cudasim
-        cudasim.install()
-        import interop
-        tensor = interop.zeros(4, "int8", device="cuda")
-        launch_my_kernel = lambda pointer, stream: None
+    "remote.md": STAND_INS
+    + """
+    import os
+    os.environ["SIGNED_URL"] = SIGNED_URL
     """,
-    "formats.md": """
-        import os, pathlib, tempfile, interop, jax, torch
-        from tests.formats.test_litert import converter, layer, tf
-        model = converter(layer, tf.TensorSpec([2, 4]), tf.TensorSpec([3])).convert()
-        os.chdir((folder := tempfile.TemporaryDirectory()).name)
-        pathlib.Path("model.tflite").write_bytes(model)
-        torch_batch, jax_array = torch.ones(2, 4), jax.numpy.ones(3)
-        x = torch_batch
-    """,
-    "recipes.md": """
-        import os, tempfile
-        from tests import cudasim
-        cudasim.install()
-        import cupy
-        from tests.cudasim.device.raw_kernels import raw_kernel
-        cupy.RawKernel = raw_kernel
-        os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-        import numpy
-        from tests.checkpoint import servers
-        gpt2 = {"wte.weight": numpy.ones((8, 768), "f4")}
-        servers.stand_in_for_s3(servers.stand_in_for_the_hub(gpt2))
-        os.chdir((folder := tempfile.TemporaryDirectory()).name)
-    """,
-    "remote.md": """
-        import numpy
-        from tests.checkpoint import servers
-        folder = servers.stand_in_for_the_hub({"wte.weight": numpy.ones((8, 768), "f4")})
-        endpoint, signed_url = servers.stand_in_for_s3(folder)
-        key_id = secret = "dummy"
-    """,
-    "training.md": """
-        import os, tempfile, torch
-        os.chdir((folder := tempfile.TemporaryDirectory()).name)
-        build_model = lambda: torch.nn.Linear(2, 2)
-        optimizer = torch.optim.AdamW((model := build_model()).parameters())
-    """,
-    "pipelines.md": """
-        import numpy as np
-        model, device = len, "cpu"
-        from torch.utils.data import DataLoader
-        dataset, epochs = np.ones((4, 2)), 2
-    """,
-    "processes.md": """
-        import multiprocessing, interop, numpy as np
-        from concurrent.futures import ProcessPoolExecutor
-        multiprocessing.set_start_method("fork")
-        decode, train = np.ones, len
+    "sharding.md": """
+    import os
+    os.environ.update(RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     """,
 }
 
 
-def examples_in(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+def examples_in(text):
+    return re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
 
 
-def check_examples(page, run):
-    code = examples_in(page)
-    printed = run(textwrap.dedent(GIVEN.get(page.name, "")) + code)
-    for line in re.findall(r"print\(.*\n# (.*)", code):
-        assert line in printed.splitlines()
+def file_name_of(example):
+    return (match := re.match(r"# (\w+\.py)\n", example)) and match[1]
 
 
-@pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page):
-    check_examples(page, run_script)
+def programs_in(page, *, on_gpu):
+    text = page.read_text()
+    parts = text.split("\n## ") if page.name == "recipes.md" else [text]
+    programs = ["\n".join(e for e in examples_in(part) if not file_name_of(e)) for part in parts]
+    return [program for program in programs if program and (NEEDS_A_GPU in program) == on_gpu]
+
+
+def pages_to_run(*, on_gpu):
+    pages = [page for page in PAGES if programs_in(page, on_gpu=on_gpu)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def check_programs(programs, folder, setting):
+    """They share a process, since importing the frameworks takes longer than any of them."""
+    script = textwrap.dedent(setting) + "import runpy\n"
+    for number, program in enumerate(programs):
+        (folder / f"example_{number}.py").write_text(program)
+        script += f"runpy.run_path('example_{number}.py', run_name='__main__')\n"
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path}
+    printed = run_script(script, cwd=folder, environment=environment).splitlines()
+    promised = re.findall(r"print\(.*\n((?: *# .*\n)+)", "\n".join(programs))
+    assert printed == re.findall(r"^ *# (.*)", "".join(promised), re.M)
+
+
+@pages_to_run(on_gpu=False)
+def test_the_examples_run(page, tmp_path):
+    for example in filter(file_name_of, examples_in(page.read_text())):
+        (tmp_path / file_name_of(example)).write_text(example)
+    check_programs(programs_in(page, on_gpu=False), tmp_path, SETTINGS.get(page.name, ""))
 
 
 def test_every_link_leads_to_a_file():
