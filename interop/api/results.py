@@ -1,6 +1,7 @@
 """New tensors that a feature fills itself, as from a file: reserve each, fill it, deliver it."""
 
 from collections.abc import Hashable, Iterable
+from functools import partial
 from typing import Any
 
 from interop.core.native import DType
@@ -32,6 +33,9 @@ class Results:
         label: str,
     ) -> None:
         self.to = to or (placing.target_for(device) if is_placement(device) else "interop")
+        self._casting_to = partial(
+            Results, self.to, device=device, allocator=allocator, label=label
+        )
         self._request = request_for_new(
             target_named(self.to), dtype, device, allocator, label=label
         )
@@ -52,6 +56,18 @@ class Results:
 
     def dtype_for(self, source: DType) -> DType:
         return cast_for(self._request, source)
+
+    def for_leaf(self, shape: tuple[int, ...], source: DType) -> "Results":
+        """These arguments for one tensor of a checkpoint, which keeps 32 bits if it is a scalar.
+
+        Optimizers count their steps in float32 scalars, and in bfloat16 257 would become 256.
+        """
+        cast = self.dtype_for(source)
+        if shape or not (
+            self.in_tree and cast.kind == source.kind and cast.bits < 32 <= source.bits
+        ):
+            return self
+        return self._casting_to(dtype="float32" if source.name == "float64" else None)
 
     def check_kinds(self, dtypes: Iterable[DType]) -> None:
         """Refuses a `dtype` that would cast none of the tensors, which have these types."""

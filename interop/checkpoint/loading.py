@@ -67,7 +67,8 @@ def load(
         A framework, as for `interop.convert`. Without one, the results are `Tensor` objects.
     dtype : optional
         A type for the tensors of its own kind, so that "bfloat16" leaves integers alone, or a
-        mapping of old types to new ones.
+        mapping of old types to new ones. A tensor with no axes, such as an optimizer's step count,
+        is not narrowed to under 32 bits.
     device : optional
         Where the results are: a device, a JAX sharding, a torch `(device_mesh, placements)`, or a
         function `(name, tensor)` that gives one of those. Each process reads only its own slices.
@@ -247,7 +248,8 @@ class _Loader:
                 )
             if file not in self._maps:
                 self._maps[file] = map_file(file, writable=True)
-            view, cast = stored.view(self._maps[file]), self._results.dtype_for(stored.dtype)
+            cast = self._results.for_leaf(stored.shape, stored.dtype).dtype_for(stored.dtype)
+            view = stored.view(self._maps[file])
             dtype = None if cast is stored.dtype else cast  # The target may have to narrow it.
             return _Slot(convert(view, self._results.to, dtype=dtype, device=device, copy=False))
         except CopyRequiredError:
@@ -256,7 +258,8 @@ class _Loader:
             raise
 
     def _reserve(self, stored: Stored, meta: TensorMeta, device: object) -> _Slot:
-        pending = self._results.reserve(meta, device)
+        results = self._results.for_leaf(stored.shape, stored.dtype)
+        pending = results.reserve(meta, device)
         for region, shard in pending.regions.items():
             if (part := stored if region is None else stored.cut(region)) is None:
                 raise LayoutError(
@@ -264,4 +267,4 @@ class _Loader:
                     "it along its first axis, or convert the tensor that `open` gives"
                 )
             self.fills.append(Fill(part, shard.result, shard.stream))
-        return _Slot(None, partial(self._results.deliver, pending))
+        return _Slot(None, partial(results.deliver, pending))

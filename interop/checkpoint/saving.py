@@ -75,7 +75,8 @@ def save(
         it back, and other readers see the tensors under dotted names. An .npz file keeps only
         those, and a .npy file one tensor.
     dtype : optional
-        A type for the tensors of its own kind, or a mapping of old types to new ones.
+        A type for the tensors of its own kind, or a mapping of old types to new ones. A tensor with
+        no axes, such as an optimizer's step count, is not narrowed to under 32 bits.
     metadata : mapping of str to str, optional
         For safetensors. "format" is "pt" unless it is given, since Hugging Face asks for that.
     max_shard_bytes : int, optional
@@ -238,9 +239,8 @@ def _items_of(tree: SplitTree, dtype: object, suffix: str) -> dict[str, Item]:
             source = value if isinstance(value, Stored) else view_of(value)
             tensor = (pieces := _pieces_of(source))[0].view
             is_sharded = isinstance(source, Sharded)
-            items[name] = item = Item(
-                source.shape, results.dtype_for(tensor.dtype), pieces, is_sharded
-            )
+            in_file = results.for_leaf(source.shape, tensor.dtype).dtype_for(tensor.dtype)
+            items[name] = item = Item(source.shape, in_file, pieces, is_sharded)
             check_cast(tensor.dtype, item.dtype)
             check(name, item.dtype, item.shape)
         except Exception as error:

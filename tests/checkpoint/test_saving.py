@@ -47,9 +47,8 @@ def test_any_framework_and_layout_comes_out_row_major(suffix, dtype, tmp_path, a
     expected = {}
     for name, value in tree.items():
         array = support.to_numpy(value)
-        expected[name] = array.astype(
-            dtype if dtype and array.dtype.kind == "f" else array.dtype.name
-        )
+        is_cast = dtype and array.dtype.kind == "f" and array.ndim  # A scalar keeps its 32 bits.
+        expected[name] = array.astype(dtype if is_cast else array.dtype.name)
     assert_equal(READERS[suffix](path), expected)
     assert list(checkpoint.open(path)) == list(tree)
     assert [file.name for file in tmp_path.iterdir()] == [path.name]

@@ -334,3 +334,67 @@ def test_a_mutated_description_loads_or_is_called_damaged(tmp_path):
             assert isinstance(checkpoint.load(path, "jax"), dict | list | tuple)
         except errors.FormatError as error:
             assert "w.safetensors" in str(error) or "random state" in str(error)
+
+
+def adam_after(steps):
+    weight = torch.nn.Parameter(torch.ones(4))
+    weight.grad = torch.ones(4)
+    optimizer = torch.optim.NAdam([weight])
+    for _ in range(steps):
+        optimizer.step()
+    return optimizer
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", {"float32": "float16"}], ids=str)
+@pytest.mark.parametrize("cast_by", ["save", "background save", "load", "mapped load", "convert"])
+def test_a_narrow_dtype_leaves_an_optimizers_counters_exact(cast_by, dtype, tmp_path):
+    state, path = adam_after(3).state_dict(), tmp_path / "run.safetensors"
+    state["state"][0]["step"].fill_(2049)  # Neither type holds it.
+    in_save, in_load = ({"dtype": dtype} if each in cast_by else {} for each in ("save", "load"))
+    if pending := checkpoint.save(path, state, wait=cast_by != "background save", **in_save):
+        pending.result()
+    if cast_by == "convert":
+        commands.convert(str(path), str(path), dtype, None)
+    loaded = checkpoint.load(path, "torch", copy="mapped" not in cast_by or None, **in_load)
+    found, expected = loaded["state"][0], state["state"][0]
+    assert found["exp_avg"].element_size() == 2
+    assert found["mu_product"].item() == expected["mu_product"].item()
+    (resumed := adam_after(0)).load_state_dict(loaded)
+    resumed.step()
+    assert resumed.state_dict()["state"][0]["step"].item() == 2050
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "scalar", "vector"),
+    [
+        ("float64", "bfloat16", "float32", "bfloat16"),  # As JAX needs, while x64 mode is off.
+        ("float64", "float32", "float32", "float32"),
+        ("float32", "float64", "float64", "float64"),
+        ("float16", "bfloat16", "bfloat16", "bfloat16"),
+        ("int64", "int16", "int64", "int16"),
+        ("uint32", "int8", "uint32", "int8"),
+        ("int64", "int32", "int32", "int32"),
+        ("int32", {"int32": "float16"}, "float16", "float16"),
+    ],
+    ids=str,
+)
+def test_only_a_scalar_that_would_be_narrowed_to_under_32_bits_is_spared(
+    source, dtype, scalar, vector, tmp_path
+):
+    tree = {"scalar": np.array(100, source), "vector": np.array([100], source)}
+    checkpoint.save(tmp_path / "cast", tree, dtype=dtype)
+    checkpoint.save(tmp_path / "plain", tree)
+    for found in (
+        checkpoint.load(tmp_path / "cast"),
+        checkpoint.load(tmp_path / "plain", dtype=dtype),
+    ):
+        assert [(t.dtype.name, t.item()) for t in found.values()] == [(scalar, 100), (vector, 100)]
+
+
+def test_a_scalar_that_is_named_alone_or_by_a_template_is_cast(tmp_path):
+    checkpoint.save(path := tmp_path / "one.npy", np.array(2049, "f4"))
+    assert checkpoint.load(path, dtype="float16").item() == 2048
+    checkpoint.save(path, np.array(2049, "f4"), dtype="float16")
+    assert checkpoint.load(path).item() == 2048
+    checkpoint.save(tmp_path / "tree", {"w": np.array(2049, "f4")})
+    assert checkpoint.restore({"w": np.array(0, "f2")}, tmp_path / "tree")["w"] == 2048
