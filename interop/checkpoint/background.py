@@ -1,8 +1,6 @@
 """Runs the writing of one save at a time on a thread, and sees that no failure goes unnoticed."""
 
-import atexit
 import contextlib
-import ctypes
 import os
 import sys
 import threading
@@ -10,6 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
+
+from interop.checkpoint.exit_status import ExitStatus
 
 _SIGNAL_SECONDS = 0.1  # A signal that another thread takes does not wake a waiting one.
 
@@ -89,6 +89,7 @@ def start(begin: Callable[[], Writing], save_now: Callable[[], None]) -> Future[
 
 def _hand_over(writing: Writing) -> Future[None]:
     global _latest
+    _exit_status.watch_this_process()
     future, claim = _PendingSave(writing.path), threading.Lock()
     try:
         if not _start_thread(lambda: _run(writing, future, claim)):
@@ -133,14 +134,11 @@ def _report(path: Path, error: BaseException) -> None:
         print(f"The background save to {path} failed. {why}", file=sys.stderr, flush=True)
 
 
-@atexit.register
-def _fail_if_the_last_save_did() -> None:
-    if _latest is None or not _latest.done() or _latest.untold_failure() is None:
-        return
-    # Python ignores what an exit handler raises, and os._exit would skip the other handlers. So
-    # this has the C library change the status, once Python has finished.
-    libc = ctypes.CDLL(None)
-    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+def _has_untold_failure() -> bool:
+    return _latest is not None and _latest.done() and _latest.untold_failure() is not None
+
+
+_exit_status = ExitStatus(_has_untold_failure)
 
 
 def _forget_the_parents_save() -> None:

@@ -22,7 +22,7 @@ import interop
 from interop import checkpoint, errors
 from interop.checkpoint import background
 from tests.checkpoint.support import assert_equal, random_array, weights
-from tests.support import ROOT
+from tests.support import ROOT, run_python
 
 
 @pytest.fixture(autouse=True)
@@ -211,6 +211,49 @@ def test_a_failure_that_nobody_asks_about_fails_the_process(asks, status, tmp_pa
     ended, step = run(tmp_path, "raise OSError(28, 'No space')", f"save(2, wait=False){asks}")
     assert (ended.returncode, step) == (status, 1)
     assert "No space" in ended.stderr and ended.stdout == "handlers ran\n"
+
+
+CHILDREN = """
+import multiprocessing, os, sys, threading, time
+import numpy as np
+
+def child(path, how, queue):
+    from interop import checkpoint  # With fork, only the child has it.
+    def pwrite(descriptor, data, offset, real=os.pwrite):
+        if offset and how != "succeeds":
+            raise OSError(28, "No space")
+        return real(descriptor, data, offset)
+    def after_the_target():
+        threading.main_thread().join()
+        pending.exception() if how == "asks late" else print("the thread ended")
+    os.pwrite = pwrite
+    pending = checkpoint.save(path, {"w": np.ones(1 << 16)}, wait=False)
+    threading.Thread(target=after_the_target).start()
+    queue.put(how)
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(sys.argv[2])
+    context.set_forkserver_preload(["__main__", "interop.checkpoint"])
+    queue = context.Queue()
+    for how in ("succeeds", "asks late", "fails"):
+        process = context.Process(target=child, args=(sys.argv[1], how, queue))
+        process.start()
+        process.join()
+        print(queue.get_nowait(), process.exitcode, flush=True)
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_it_fails_a_multiprocessing_child_once_its_threads_and_queues_end(method, tmp_path):
+    (script := tmp_path / "children.py").write_text(CHILDREN)
+    printed = run_python(script, tmp_path / "run", method).splitlines()
+    assert printed == [
+        "the thread ended",
+        "succeeds 0",
+        "asks late 0",
+        "the thread ended",
+        "fails 1",
+    ]
 
 
 def test_a_kill_leaves_the_old_checkpoint(tmp_path):
