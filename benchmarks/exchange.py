@@ -1,7 +1,9 @@
-"""The cost of one exchange of an 8x16 float32 tensor, and of the import, beside the peers."""
+"""The cost of an 8x16 exchange, a large copy to a busy JAX, and the import, beside the peers."""
 
+import statistics
 import subprocess
 import sys
+import time
 
 import jax
 import numpy as np
@@ -37,6 +39,7 @@ CHECKS = [
         for write in ("", ", write=True")
     ),
 ]
+TURNS = 7
 IMPORT = """
 import time, numpy, ml_dtypes
 start = time.perf_counter()
@@ -49,6 +52,34 @@ def import_seconds() -> float:
     """With bytecode cached, as an installed package has it. -E lets Python write the cache."""
     command = [sys.executable, "-E", "-c", IMPORT]
     return min(float(subprocess.check_output(command)) for _ in range(7))
+
+
+def copies_during_a_step(nbytes: int) -> None:
+    """Each copy has a new shape, and is made while JAX is running a step."""
+    step = jax.jit(lambda x: jax.lax.fori_loop(0, 40, lambda _, y: y @ y, x))
+    state = step(np.zeros((768, 768), np.float32)).block_until_ready()
+    calls = {
+        "convert": lambda values: interop.convert(values, "jax"),
+        "jax.device_put": jax.device_put,
+    }
+    ready, outlasted = {name: [] for name in calls}, dict.fromkeys(calls, 0)
+    for turn in range(TURNS):
+        # With a gap at the front, it is not aligned, so `device_put` copies it too.
+        values = np.ones(nbytes // 4 + turn + 1, np.float32)[1:]
+        for name, call in calls.items():
+            running = step(state)
+            start = time.perf_counter()
+            array = call(values).block_until_ready()
+            ready[name].append(time.perf_counter() - start)
+            outlasted[name] += running.is_ready()
+            assert array.unsafe_buffer_pointer() != values.ctypes.data
+            running.block_until_ready()
+    for name, seconds in ready.items():
+        print(
+            f"{name} of {nbytes >> 20} MiB while a step runs: ready in "
+            f"{statistics.median(seconds) * 1e3:.1f} ms; the step ended first {outlasted[name]} "
+            f"times in {TURNS} (target 0)"
+        )
 
 
 def main() -> None:
@@ -81,6 +112,8 @@ def main() -> None:
     for checked, plain in CHECKS:
         mine, base = nanoseconds((checked, plain), names)
         print(f"{mine:7.0f}{mine - base:7.0f}  {checked}  |  {plain}")
+    for nbytes in (16 << 20, 64 << 20):
+        copies_during_a_step(nbytes)
     print(f"import interop, after NumPy and ml_dtypes: {import_seconds() * 1e3:.1f} ms (target 30)")
 
 

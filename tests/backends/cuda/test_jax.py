@@ -161,6 +161,22 @@ def test_a_large_copy_neither_waits_for_a_step_nor_compiles(how, tmp_path, monke
     assert values_of(array.copy()) == {1} and values_of(donate(array)) == {2}
 
 
+def test_copies_that_are_made_and_donated_during_a_step_keep_their_values(pool, monkeypatch):
+    monkeypatch.setattr(jax_memory, "SMALLEST_UNSTAGED", 1)
+    state, source, results = donate(COPIES["copy"]()).block_until_ready(), filled(0), []
+    jax_work.stall()
+    step = state.copy()
+    for value in range(10, 13):
+        support.fill(source, value, cupy.cuda.get_current_stream())
+        array = interop.convert(source, "jax")
+        results += array.copy(), donate(array)
+        del array
+        gc.collect()
+        reuse_dropped_memory()
+    assert not step.is_ready()
+    assert [queue_read(each)() for each in results] == [{10}, {2}, {11}, {2}, {12}, {2}]
+
+
 @pytest.mark.simulator
 def test_a_load_stages_only_a_share_of_the_free_memory(pool, tmp_path, monkeypatch):
     size, (free, _) = 1 << 16, cupy.cuda.Device().mem_info
