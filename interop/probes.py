@@ -85,7 +85,8 @@ class StorageFields(NamedTuple):
 
 
 @_probe(
-    fallback="a view of a host tensor is a copy, because torch could free the memory under it",
+    fallback="a view of a host tensor is a copy, because torch could free the memory under it; "
+    "a tensor must not be resized while a call is reading it",
     until="torch can keep a storage's memory alive across resize_() and share_memory_()",
 )
 def torch_storage() -> StorageFields:

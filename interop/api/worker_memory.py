@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interop.api.native import asarray, empty
-from interop.core.native import Tensor
+from interop.core.native import Buffer, Tensor
 from interop.errors import OutOfMemoryError
 from interop.probes import torch_shared_storage
 from interop.routing.native import TensorMeta
@@ -50,7 +50,9 @@ def _allocate_in_torch(like: TensorMeta) -> tuple[object, Tensor]:
         ) from None
     result = torch.empty(0, dtype=getattr(torch, like.dtype.name), device="cpu")
     result.set_(storage).resize_(like.shape)
-    return result, asarray(result)
+    # `asarray` copies where torch could free the memory, but nothing else has this tensor yet.
+    buffer = Buffer.wrap(storage.data_ptr(), like.nbytes, owner=storage)
+    return result, Tensor.from_buffer(buffer, like.dtype, like.shape)
 
 
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import interop
 from interop import convert
+from interop.probes import onnxruntime_source_array
 from tests.support import aligned
 
 THROUGH = ["jax", "tensorflow", "pyarrow", "pyarrow.Array", "onnxruntime"]
@@ -38,7 +39,9 @@ def test_a_round_trip_does_not_hold_the_one_before(through, back):
     address, before = interop.asarray(value).data_ptr, live_buffers()
     value = travel(value, 50)
     assert live_buffers() < before + 10
-    assert value.tolist() == list(range(16)) and interop.asarray(value).data_ptr == address
+    assert value.tolist() == list(range(16))
+    if through != "onnxruntime" or onnxruntime_source_array():  # Or it gets a copy each time.
+        assert interop.asarray(value).data_ptr == address
 
 
 @pytest.mark.parametrize("through", THROUGH)

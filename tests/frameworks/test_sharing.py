@@ -14,6 +14,7 @@ import tensorflow as tf
 import torch
 
 import interop
+from interop.probes import onnxruntime_source_array
 from tests.frameworks.natives import NATIVES
 from tests.support import aligned
 
@@ -76,7 +77,13 @@ VIEWS = {
 @pytest.mark.parametrize("source", IMMUTABLE_SOURCES)
 def test_a_mutable_framework_cannot_change_an_immutable_source(source, view, to):
     original = IMMUTABLE_SOURCES[source]()
-    interop.copy(interop.convert(VIEWS[view](original), to), 0)
+    result = interop.convert(VIEWS[view](original), to)
+    if to == "onnxruntime" and not onnxruntime_source_array():
+        with pytest.raises(interop.errors.ReadOnlyError):
+            interop.copy(result, 0)
+        result.update_inplace(np.zeros_like(result.numpy()))
+    else:
+        interop.copy(result, 0)
     assert np.asarray(original).tolist() == [1] * 16
     assert "immutable" in interop.explain(VIEWS[view](original), to).reason
     assert not interop.explain(VIEWS[view](original), to, ignore_readonly=True).copies

@@ -18,6 +18,7 @@ import interop
 from interop.frameworks.jax import adapter as jax_adapter
 from interop.frameworks.jax import memory as jax_memory
 from interop.frameworks.versions import is_too_old
+from interop.probes import jax_device_put
 from interop.transfer import prefetch
 from tests.frameworks.natives import NATIVES, onnx_session, release
 from tests.support import aligned, run_script
@@ -141,7 +142,7 @@ def test_what_the_gpu_relies_on_holds_for_the_real_jax_on_the_host():
     own = jax.numpy.ones(64).block_until_ready()
     address, references = own.unsafe_buffer_pointer(), sys.getrefcount(own)
     array = jax_adapter._undonatable(own, device, False)
-    assert array.unsafe_buffer_pointer() == address and not array.committed
+    assert array.unsafe_buffer_pointer() == address and array.committed != bool(jax_device_put())
     assert jax.jit(lambda x: x + 1, donate_argnums=0)(array).unsafe_buffer_pointer() != address
     del array
     gc.collect()

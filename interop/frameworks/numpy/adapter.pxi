@@ -137,7 +137,7 @@ cpdef Tensor read_array(cnp.ndarray array):
     cdef Tensor tensor = over_memory(cnp.PyArray_BYTES(array), dtype, layout, flags, CPU, array)
     cdef PyObject* base = foreign_base(array)
     if base != NULL:
-        hold_owner(tensor.buffer, <object>base)
+        tensor.flags |= hold_owner(tensor.buffer, <object>base)
     return tensor
 
 

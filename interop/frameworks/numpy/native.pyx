@@ -41,7 +41,7 @@ from interop.core.native cimport (
     to_object_array,
 )
 from interop.dlpack.native cimport borrower_named, exported_tensor, reimport
-from interop.routing.native cimport Framework, framework_of, mark_copied, moved_under
+from interop.routing.native cimport MAY_MOVE, Framework, framework_of, mark_copied, moved_under
 
 from interop.errors import DeviceError, DTypeError, ExchangeError, UnsupportedSourceError, a_type
 

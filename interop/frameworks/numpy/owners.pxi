@@ -11,7 +11,7 @@ cdef object array_type = np.ndarray
 cdef tuple resizable_types = (bytearray, mmap.mmap, array.array)
 
 
-# `buffer` is new, and holds an array with this `base`.
+# `buffer` is new, and holds an array with this `base`. Gives any flags for the array's view.
 cdef int hold_owner(Buffer buffer, object base) except -1:
     while True:
         if type(base) is memoryview:
@@ -23,20 +23,20 @@ cdef int hold_owner(Buffer buffer, object base) except -1:
     if base is None or type(base) is bytes:
         return 0
     if type(base) is Tensor:
-        return reimport(buffer, <Tensor>base)
-    if PyCapsule_CheckExact(base):
+        reimport(buffer, <Tensor>base)
+    elif PyCapsule_CheckExact(base):
         if PyCapsule_IsValid(base, "numpy_dltensor_versioned"):
             managed = PyCapsule_GetPointer(base, "numpy_dltensor_versioned")
-            return reimport(buffer, exported_tensor(managed, True))
-        if PyCapsule_IsValid(base, "numpy_dltensor"):
+            reimport(buffer, exported_tensor(managed, True))
+        elif PyCapsule_IsValid(base, "numpy_dltensor"):
             managed = PyCapsule_GetPointer(base, "numpy_dltensor")
-            return reimport(buffer, exported_tensor(managed, False))
+            reimport(buffer, exported_tensor(managed, False))
     elif isinstance(base, resizable_types):
         # `np.ndarray(shape, dtype, base)` keeps no export, so nothing stops a close or a resize.
         view = hold_export(buffer, base)
         check_inside(buffer, <char*>PyMemoryView_GET_BUFFER(view).buf, view.nbytes, base)
     elif hasattr(type(base), "untyped_storage"):
-        hold_torch_tensor(buffer, base)
+        return hold_torch_tensor(buffer, base)
     elif type(base).__name__ == "PinnedMemoryPointer":
         buffer.framework = cupys_pinned_pool
     return 0
@@ -72,7 +72,8 @@ cdef int hold_torch_tensor(Buffer buffer, object base) except -1:
     if not (buffer.data < tensor.buffer.data + tensor.buffer.nbytes
             and tensor.buffer.data < buffer.data + buffer.nbytes):
         raise moved_away(base)
-    return reimport(buffer, tensor)
+    reimport(buffer, tensor)
+    return tensor.flags & MAY_MOVE  # Memory that torch can free goes from under the array too.
 
 
 cdef int check_inside(Buffer buffer, char* start, Py_ssize_t nbytes, object base) except -1:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from interop.api import asarray, convert, empty
+from interop.api import asarray, convert, copy, empty
 from interop.core.native import DType, Tensor
 from interop.errors import DeviceError, DTypeError, GradientError, UnsupportedSourceError
 from interop.ops import lending, registry
@@ -97,6 +97,9 @@ def _run(
 ) -> list[torch.Tensor]:
     if results[0].is_cpu:
         lending.run(call, outputs, inputs, lend_outputs=False)
+        for result, output in zip(results, outputs, strict=True):
+            if output.data_ptr != result.data_ptr():  # A view is a copy if nothing can hold it.
+                copy(result, output)
     elif (device := outputs[0].device).type == "cuda":
         with torch.cuda.device(device.index):
             handle = torch.cuda.current_stream().cuda_stream

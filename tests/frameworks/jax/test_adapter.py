@@ -230,6 +230,7 @@ def test_a_copy_keeps_a_weak_type_and_a_cast_does_not():
 def test_meshes_and_kinds_of_memory():
     run_script("""
         import interop, jax, jax.numpy as jnp, numpy as np, pytest
+        from interop.probes import jax_device_put, jax_mesh_settings
         from jax.sharding import NamedSharding, PartitionSpec as P, SingleDeviceSharding
         jax.config.update("jax_num_cpu_devices", 2)
         devices = jax.devices("cpu")
@@ -264,7 +265,8 @@ def test_meshes_and_kinds_of_memory():
         for sharding in shardings:
             weak = jax.device_put(jnp.full(4, 2.0), sharding)
             copied = interop.convert(weak, "jax", copy=True)
-            assert weak.weak_type and copied.weak_type and copied.sharding == sharding
+            assert weak.weak_type and (copied.weak_type or not jax_device_put())
+            assert copied.sharding == sharding and copied.tolist() == [2] * 4
             keys = jax.device_put(jax.random.split(jax.random.key(0), 2), sharding)
             expected = jax.random.key_data(keys).tolist()
             for device in (sharding, NamedSharding(two, P()), devices[1], None):
@@ -276,7 +278,10 @@ def test_meshes_and_kinds_of_memory():
 
         large = np.ones(1 << 22, "f4")
         with jax.set_mesh(two):
-            assert jax.jit(lambda: interop.convert(large, "jax")[-1])() == 1
+            try:
+                assert jax.jit(lambda: interop.convert(large, "jax")[-1])() == 1
+            except ValueError as error:
+                assert "set_mesh" in str(error) and not jax_mesh_settings()
             assert jax.sharding.get_abstract_mesh() == two.abstract_mesh
             pinned = jax.device_put(np.ones(2, "f4"), shardings[2].with_memory_kind("pinned_host"))
             assert interop.convert(pinned, "jax", copy=True).sharding == pinned.sharding

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import interop
+from interop.probes import torch_storage, torch_zero_tensors
 from tests.support import aligned, numpy_dtype
 
 
@@ -42,7 +43,8 @@ def test_types_that_numpys_dlpack_lacks_are_shared_both_ways(name):
     array = interop.convert(source, "numpy")
     back = interop.convert(array, "torch")
     assert array.dtype == numpy_dtype(name) and array.astype(float).tolist() == [1.5, -2]
-    assert (back.dtype, back.data_ptr()) == (source.dtype, source.data_ptr())
+    assert (back.dtype, back.data_ptr()) == (source.dtype, array.ctypes.data)
+    assert (back.data_ptr() == source.data_ptr()) == bool(torch_storage())
 
 
 def test_misaligned_complex128_is_realigned_since_torch_would_crash():
@@ -53,7 +55,8 @@ def test_misaligned_complex128_is_realigned_since_torch_would_crash():
 def test_a_parameter_is_shared_but_not_written():
     parameter = torch.nn.Parameter(torch.ones(2))
     with torch.no_grad():
-        assert interop.convert(parameter, "numpy").ctypes.data == parameter.data_ptr()
+        array = interop.convert(parameter, "numpy")
+    assert (array.ctypes.data == parameter.data_ptr()) == bool(torch_storage())
     assert interop.convert(parameter, "torch") is parameter
     with pytest.raises(ValueError, match="requires grad"):
         interop.copy(parameter, 0)
@@ -140,8 +143,13 @@ def test_unusual_tensors_are_read_or_refused_by_name():
     pairs = torch.ones(2048, 1024, dtype=torch.uint8).view(torch.float4_e2m1fn_x2).T
     assert interop.asarray(pairs).view("uint8").numpy().all()
     destinations = torch.ones(2, 3).unbind()
-    interop.copy_many(destinations, [torch.zeros(3), torch._efficientzerotensor(3)])
-    assert not any(row.any() for row in destinations)
+    sources = [torch.zeros(3), torch._efficientzerotensor(3)]
+    if torch_zero_tensors():
+        interop.copy_many(destinations, sources)
+        assert not any(row.any() for row in destinations)
+    else:
+        with pytest.raises(interop.InteropError, match="no memory"):
+            interop.copy_many(destinations, sources)
     with pytest.raises(interop.InteropError, match="no data until"):
         interop.asarray(torch.nn.UninitializedParameter())
 

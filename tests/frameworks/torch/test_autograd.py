@@ -104,6 +104,7 @@ def test_a_tensor_that_requires_grad_is_written_only_under_no_grad(reach, write)
 @pytest.mark.parametrize(
     "reach",
     [*REACHES.values(), torch.Tensor.numpy, lambda x: interop.convert(interop.asarray(x), "torch")],
+    ids=[*REACHES, "torch's own array", "back in torch"],
 )
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 def test_every_write_bumps_the_version(mode, reach, write):

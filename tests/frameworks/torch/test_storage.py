@@ -12,9 +12,11 @@ import pytest
 import torch
 
 import interop
+from interop.probes import torch_storage
 from tests.support import run_script
 
 SIZE = 4096
+SHARES = torch_storage() is not None  # Otherwise a result is a copy.
 
 VIEWS = {
     "Tensor": interop.asarray,
@@ -37,6 +39,15 @@ MOVES = {
 }
 
 
+def view_or_copy(view, source):
+    """Where nothing can hold the memory, copy=False must be refused."""
+    if SHARES or view not in ("pyarrow", "jax"):
+        return VIEWS[view](source)
+    with pytest.raises(interop.errors.CopyRequiredError, match="could free"):
+        VIEWS[view](source)
+    return interop.convert(source, view)
+
+
 def overwrite_freed_memory():
     return [torch.full((SIZE,), -1.0) for _ in range(16)]
 
@@ -57,8 +68,8 @@ def tensor_over(array):
 )
 def test_a_view_keeps_its_values(view, move):
     source = torch.full((SIZE,), 3.0)
-    result = VIEWS[view](source)
-    assert interop.asarray(result).data_ptr == source.data_ptr()
+    result = view_or_copy(view, source)
+    assert (interop.asarray(result).data_ptr == source.data_ptr()) == SHARES
     MOVES[move](source)
     del source
     others = overwrite_freed_memory()
@@ -74,6 +85,36 @@ def test_writes_are_shared_until_torch_moves_the_storage():
     again = interop.convert(source, "numpy")
     again[1] = 6
     assert (array.tolist(), source.tolist()) == ([1, 2], [5, 6])
+
+
+def borrowed_write(tensor):
+    with interop.borrow(tensor, write=True) as lent:
+        lent.numpy()[:] = 5
+
+
+WRITES = {
+    "copy": lambda x: interop.copy(x, 5),
+    "a tree": lambda x: interop.copy({"x": x}, {"x": np.full(2, 5.0)}),
+    "torch's own array": lambda x: interop.copy(x.numpy(), 5),
+    "borrow": borrowed_write,
+    "borrow its array": lambda x: borrowed_write(x.numpy()),
+    "take": lambda x: interop.take(np.full(3, 5, "f4"), [0, 1], out=x),
+    "stack": lambda x: interop.stack([np.float32(5)] * 2, out=x),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_reaches_the_tensor_even_where_a_view_would_be_a_copy(write):
+    WRITES[write](tensor := torch.zeros(2))
+    assert tensor.tolist() == [5, 5] and tensor._version > 0
+
+
+def test_a_kernel_fills_the_tensor_that_it_gives():
+    @interop.custom_op(results=lambda x: x)
+    def double(out, x):
+        out.numpy()[:] = 2 * x.numpy()
+
+    assert double(torch.ones(2)).tolist() == [2, 2]
 
 
 def test_shared_memory_stays_shared():
@@ -111,6 +152,13 @@ class Both(torch.utils.data.Dataset):
 def test_a_worker_may_return_a_tensor_and_its_array():
     loader = torch.utils.data.DataLoader(Both(), None, num_workers=1, collate_fn=tuple)
     assert [(set(a.tolist()), set(b)) for a, b in loader] == [({i}, {i}) for i in range(4)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_workers_batch_has_its_items():
+    items = [torch.full((2,), float(i)) for i in range(4)]
+    loader = torch.utils.data.DataLoader(items, 2, num_workers=1, collate_fn=interop.stack)
+    assert [batch.tolist() for batch in loader] == [[[0, 0], [1, 1]], [[2, 2], [3, 3]]]
 
 
 def test_a_batch_holds_what_it_has_read():
@@ -206,7 +254,7 @@ def test_a_shape_that_reaches_past_its_storage_is_refused(part):
 def test_a_tensor_that_holds_its_own_view_is_collected(view, requires_grad):
     tensor = torch.ones(16, requires_grad=requires_grad and view != "torch's own array")
     with torch.no_grad():
-        tensor.view_of_it = VIEWS[view](tensor)
+        tensor.view_of_it = view_or_copy(view, tensor)
     alive = weakref.ref(tensor)
     del tensor
     if alive() is not None:
@@ -250,15 +298,15 @@ def test_round_trips_keep_no_chain(trip, start):
 def test_a_result_outlives_a_move_to_the_other_kind_of_shared_memory(step):
     first, second = ("file_descriptor", "file_system")[::step]
     printed = run_script(f"""
-        import interop, torch
+        import interop, numpy as np, torch
         torch.multiprocessing.set_sharing_strategy({first!r})
         tensor = torch.full((1 << 20,), 7.0).share_memory_()
-        assert not interop.explain(tensor, "numpy").copies
+        assert interop.explain(tensor, "numpy").copies != {SHARES}
         torch.multiprocessing.set_sharing_strategy({second!r})
-        array = interop.convert(tensor, "numpy")
+        arrays = interop.convert(tensor, "numpy"), interop.asarray(tensor.numpy())
         interop.copy(tensor[:1], 3)
         assert tensor[0] == 3
         tensor.share_memory_()
-        print(array.min(), array.max())
+        print(np.min(arrays), np.max(arrays))
     """)
     assert printed.strip() == "7.0 7.0"
