@@ -25,6 +25,8 @@ CASES = [
 ]
 # What safety costs: a call, and the nearest one without that check or copy.
 CHECKS = [
+    ("convert(array, 'torch')", "torch_from_numpy(array)"),
+    ("convert(in_torch, 'numpy')", "in_torch.numpy()"),
     ("convert(in_torch, 'jax')", "convert(in_torch, 'jax', copy=False)"),
     ("convert(in_jax, 'torch')", "convert(in_jax, 'torch', copy=False)"),
     ("convert(booleans, 'torch')", "convert(array, 'torch')"),
@@ -99,6 +101,7 @@ def main() -> None:
         "tvm_from_dlpack": tvm_ffi.from_dlpack,
         "numpy_from_dlpack": np.from_dlpack,
         "torch_from_dlpack": torch.from_dlpack,
+        "torch_from_numpy": torch.from_numpy,
         "jax_from_dlpack": jax.dlpack.from_dlpack,
     }
     print(f"{'call':38}{'ns':>7}  {'peer':29}{'ns':>7}{'ratio':>7}{'target':>8}")
