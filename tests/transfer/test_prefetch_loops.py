@@ -264,14 +264,21 @@ def test_an_interrupt_as_the_thread_starts_leaves_no_thread():
             raise KeyboardInterrupt
         return interrupt
 
-    for count in range(1, 150):
-        lines, items, before = count, prefetch(iter(numbered(2)), "numpy"), sys.gettrace()
-        seen = []
+    # Raising from a trace function in an `except` block can leave that exception current, as the
+    # context of every later one. A generator has a state of its own, which ends with it.
+    def first_item(items):
+        before = sys.gettrace()
         sys.settrace(interrupt)
-        with contextlib.suppress(KeyboardInterrupt):
-            seen.append(next(items))
-        sys.settrace(before)
-        assert numbers([*seen, *items]) == [0, 1]
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                yield next(items)
+        finally:
+            sys.settrace(before)
+
+    for count in range(1, 150):
+        lines, items = count, prefetch(iter(numbered(2)), "numpy")
+        assert numbers([*first_item(items), *items]) == [0, 1]
+    assert sys.exception() is None
 
 
 def test_threads_may_share_one_prefetcher():

@@ -125,6 +125,7 @@ def test_a_tensor_with_a_tangent_is_not_written(reach, write):
 
 
 @pytest.mark.parametrize("many", [False, True])
+@pytest.mark.usefixtures("no_collections")
 def test_ctrl_c_never_parts_a_write_from_its_version(many):
     destination, source = torch.zeros(1 << 21), np.ones(1 << 21)
     write = (lambda a, b: interop.copy_many([a], [b])) if many else interop.copy
