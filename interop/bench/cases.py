@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from interop.api import empty
 from interop.api.native import asarray, copy
+from interop.bench.verifying import verify
 from interop.core.native import Tensor, as_dtype
 
 MOST_CHANNELS = 4
@@ -103,10 +104,13 @@ class Case:
             return dst[:count], src, {"src_index": index}
         return dst, src[:count], {"dst_index": index}
 
-    def values(self) -> NDArray[Any]:
-        """The source of `arguments`, made again on the host and viewed by NumPy."""
-        view = filled(self.shape, self.dtype, "cpu").numpy()[self.index].transpose(self.axes)
-        return view[: self.scatter or None]
+    def verify(self, dst: Tensor, indices: dict[str, Any]) -> None:
+        """For what `arguments` gave. The source is made again on the host, and is not read back."""
+
+        def arrange(dense: NDArray[Any]) -> NDArray[Any]:
+            return dense[self.index].transpose(self.axes)[: self.scatter or None]
+
+        verify(dst, filled(self.shape, self.dtype, "cpu"), arrange, **indices)
 
 
 def moved_by(dst: Tensor, src: Tensor) -> int:

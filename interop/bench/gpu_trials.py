@@ -47,7 +47,7 @@ def within(gpu: str, case: Case, verified: bool) -> GpuSample:
         if verified:
             wipe(dst)
             ours()
-            verify(dst, case.values(), **indices)
+            case.verify(dst, indices)
     return GpuSample(*figures, hardware.memory_gb_per_s, hardware)
 
 
@@ -78,7 +78,7 @@ def transfer(gpu: str, routes: Sequence[Route], size: int, verified: bool) -> Gp
             wipe(dst)
             call()
             watch.finish()
-            verify(dst, values.numpy())
+            verify(dst, values)
     # The driver does not say what joins two GPUs, which may be NVLink.
     peak = hardware.link_gb_per_s if len(gpus) == 1 else None
     return GpuSample(*figures, peak and peak * len(routes), hardware)

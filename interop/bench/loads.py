@@ -31,7 +31,7 @@ class Load:
 
     def verify(self) -> None:
         loaded: Any = self.call()
-        for tensor, row in zip(loaded, self.values.numpy(), strict=True):
+        for tensor, row in zip(loaded, self.values, strict=True):
             verify(tensor, row)
 
 

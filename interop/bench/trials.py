@@ -18,7 +18,7 @@ from interop.bench.cases import COMMON, INDEXED, PLAIN, Case, filled, moved_by
 from interop.bench.loads import LOADS, saved_file
 from interop.bench.results import GpuSample, Sample
 from interop.bench.timing import Call, Rivals, sample_times, together
-from interop.bench.verifying import verify, wipe
+from interop.bench.verifying import wipe
 from interop.errors import DeviceError
 
 BUFFERS_A_TRIAL = 4  # Its own two operands, and the roof's.
@@ -106,7 +106,7 @@ def _within(case: Case, verified: bool) -> Sample:
     if verified:
         wipe(dst)
         ours()
-        verify(dst, case.values(), **indices)
+        case.verify(dst, indices)
     return sample
 
 

@@ -127,12 +127,15 @@ def test_only_the_chosen_cases_run_and_ones_own_keep_their_shape(tmp_path, monke
         "shape=5,7,3 dtype=uint8 axes=2,0,1 to=float16",
         "shape=1 dtype=bool",
         "shape=9x3 dtype=int4 steps=-2 scatter=2",
+        "shape=5,5 dtype=qint8 axes=1,0",  # NumPy lacks it.
+        "shape=2,2 dtype=complex128 axes=1,0",
+        "shape=3 to=float8_e8m0fnu",  # It has no zero.
     ]
     chosen = [f"--case={case}" for case in (*own, "Scatter", "scatter 16")]
     main(["bench", "--device", "cpu", *chosen, "--json", str(tmp_path / "a.json")])
     cases = Run.read(tmp_path / "a.json").by_case("cpu")
     assert list(cases) == [*own, "scatter 16 KiB rows"]
-    assert [list(sweep) for sweep in cases.values()] == [[210], [1], [27], [4096]]
+    assert [size for (size,) in cases.values()] == [210, 1, 27, 25, 64, 12, 4096]
     assert capsys.readouterr().out.splitlines()[1].split() == ["210", "B"]
 
 
