@@ -1,6 +1,7 @@
 """Real models, beside transformers. They download 1.3 GB, so only `make test-models` runs them."""
 
 import pytest
+import safetensors.torch
 import torch
 import transformers
 
@@ -17,12 +18,22 @@ TOKENS = torch.tensor([[101, 2023, 2003, 1037, 3231, 102]])
 @pytest.mark.parametrize(
     "model",
     [
-        *(GPT2, T5, DISTILBERT, "timm/resnet18.a1_in1k"),
+        *(GPT2, T5, DISTILBERT),
         *("sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"),
     ],
 )
 def test_it_loads_bit_for_bit(model):
     assert_loads_bit_for_bit(download(model))
+
+
+def test_resnet18_whose_floats_are_unaligned_and_whose_counters_are_integers(tmp_path):
+    folder = download("timm/resnet18.a1_in1k")
+    weights = assert_loads_bit_for_bit(folder)
+    halved = {k: v.to(torch.bfloat16) if v.is_floating_point() else v for k, v in weights.items()}
+    assert halved["bn1.num_batches_tracked"].dtype == torch.int64
+    assert_equal(checkpoint.load(folder, "torch", dtype="bfloat16"), halved)
+    checkpoint.save(tmp_path, checkpoint.open(folder), dtype="bfloat16")
+    assert_equal(safetensors.torch.load_file(tmp_path / "model.safetensors"), halved)
 
 
 def untrained(cls, folder):
