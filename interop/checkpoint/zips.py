@@ -22,6 +22,8 @@ from interop.errors import FormatError, InteropError
 
 TAIL_BYTES = 1024  # The records that end a zip file, and a short directory.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+# The zip64 end record, the locator that gives its offset, and the plain end record.
+_ZIP64_END = struct.Struct("<4s52x4s4xQ4x22x")
 _DEFLATE_RATIO = 1032  # No deflate stream expands by more.
 _ENCRYPTED = 1
 _OTHER_MEMBERS = 16  # torch has a few that are no tensors.
@@ -50,6 +52,18 @@ class _CountingCursor(Cursor):
         return data
 
 
+def _points_to_an_earlier_save(file: File) -> bool:
+    """Whether the zip64 locator leads to another end record than the one beside it.
+
+    So it is after two saves of the same size, which recent releases of zipfile take for damage.
+    """
+    if (offset := file.nbytes - _ZIP64_END.size) < 0:
+        return False
+    record, locator, stated = _ZIP64_END.unpack(file.read(offset, _ZIP64_END.size))
+    is_zip64 = (record, locator) == (b"PK\6\6", b"PK\6\7")
+    return is_zip64 and stated < offset and file.read(stated, len(record)) == record
+
+
 class Archive:
     def __init__(self, file: File) -> None:
         self.file = file
@@ -59,6 +73,8 @@ class Archive:
             file.expecting(max(0, file.nbytes - TAIL_BYTES), TAIL_BYTES),
             _translating("it starts as a zip file does, but is cut off or damaged"),
         ):
+            if _points_to_an_earlier_save(file):
+                raise FormatError(SEVERAL_SAVES)
             self.zip = zipfile.ZipFile(_CountingCursor(file))
         self.members = {member.filename: member for member in self.zip.infolist()}
         if sum(member.compress_size for member in self.members.values()) > file.nbytes:
