@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
+from interop.api.locking import holding
 from interop.checkpoint.exit_status import ExitStatus
 
 _SIGNAL_SECONDS = 0.1  # A signal that another thread takes does not wake a waiting one.
@@ -54,7 +55,7 @@ _is_starting = False  # Whether the thread that has the turn is in `start`.
 def await_earlier_save() -> None:
     """Raises its error, if it failed and nobody has asked its future."""
     global _latest
-    with _turn:
+    with holding(_turn):
         while (earlier := _latest) is not None:
             error, path = earlier.untold_failure(), earlier.path
             if _latest is earlier:  # Or else a signal handler has started another meanwhile.
@@ -74,7 +75,7 @@ def start(begin: Callable[[], Writing], save_now: Callable[[], None]) -> Future[
     a snapshot is then taken.
     """
     global _is_starting
-    with _turn:
+    with holding(_turn):
         if _is_starting:
             save_now()
             done: Future[None] = Future()

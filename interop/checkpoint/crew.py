@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any, Generic, TypeVar
 
+from interop.api.locking import holding
 from interop.checkpoint.progress import Meter
 
 Job = TypeVar("Job")
@@ -103,7 +104,7 @@ class Crew(Generic[Job]):
         return nbytes is None
 
     def _help(self, lock: threading.Lock) -> None:
-        with lock:
+        with holding(lock):
             try:
                 _membership.crew = self
                 for nbytes in () if self.is_stopped else self._work(self._taken(), True):
@@ -119,7 +120,7 @@ class Crew(Generic[Job]):
 
     def _taken(self) -> Iterator[Job]:
         while not self.is_stopped:
-            with self._turn:
+            with holding(self._turn):
                 job = next(self._jobs, None)
             if job is None:
                 return

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
+from interop.api.locking import holding
 from interop.checkpoint.files import File, ReadInto, version_of
 from interop.checkpoint.paths import scheme_of
 from interop.errors import ArgumentError, ArgumentTypeError, FormatError
@@ -52,7 +53,7 @@ class FileObject(File):
         return None
 
     def check_unchanged(self) -> None:
-        with self._turn:
+        with holding(self._turn):
             if self._current_version() != self._version:
                 raise FormatError(f"{self.path}: the file changed while it was in use")
 
@@ -61,7 +62,7 @@ class FileObject(File):
         yield self._read_into
 
     def _read_into(self, memory: memoryview, offset: int) -> None:
-        with self._turn:
+        with holding(self._turn):
             if getattr(self._stream, "closed", False):
                 raise ArgumentError(f"{self.path} was closed while its checkpoint was in use")
             self._stream.seek(offset)

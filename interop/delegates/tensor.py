@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from interop.api import asarray, copy, empty, zeros
+from interop.core.locking import holding
 from interop.core.native import Buffer, Device, DType, Tensor, as_dtype
 from interop.delegates.delegate import Delegate, Flags
 from interop.errors import ArgumentError, ArgumentTypeError, DelegateError, DTypeError, InteropError
@@ -125,7 +126,7 @@ class DelegatedTensor:
         >>> t.read_host().tolist()
         [0, 0]
         """
-        with self._lock:
+        with holding(self._lock):
             being_edited = bool(self._edits)
             host = self._fresh_host()
             if being_edited:
@@ -147,7 +148,7 @@ class DelegatedTensor:
         >>> t.read_handle().size, t.stale
         (2, None)
         """
-        with self._lock:
+        with holding(self._lock):
             if self._stale == "handle":
                 stale_after = "handle" if self._edits else None
                 host = mark_readonly(self._host_side())
@@ -173,7 +174,7 @@ class DelegatedTensor:
         >>> t.read_host().tolist(), t.stale
         ([5, 0], 'handle')
         """
-        with self._lock:
+        with holding(self._lock):
             self._fresh_host()
             editable = self._new_edit()
             self._stale = "handle"
@@ -206,7 +207,7 @@ class DelegatedTensor:
         >>> t.stale
         'host'
         """
-        with self._lock:
+        with holding(self._lock):
             handle = self._handle_side() if discard else self.read_handle()
             # A half-done overwrite must not pass for the values while the host has them.
             stale_on_failure = "handle" if discard and self._stale != "host" else "host"
@@ -244,7 +245,7 @@ class DelegatedTensor:
         """
         if handle is None:
             raise ArgumentError("a handle cannot be None; release() frees the old one")
-        with self._lock:
+        with holding(self._lock):
             self._host_side()
             if not holds_values:
                 self._fresh_host()
@@ -264,7 +265,7 @@ class DelegatedTensor:
         >>> t
         DelegatedTensor(OpenClDelegate(), (2,), int8, released)
         """
-        with self._lock:
+        with holding(self._lock):
             handle, self._handle, self._host = self._handle, None, None
         if handle is not None:
             _call(self._delegate, "free_handle", handle)
@@ -343,7 +344,7 @@ def _call(delegate: Delegate, callback: str, *arguments: object) -> Any:
 
 
 def _prepare_once(delegate: Delegate) -> None:
-    with _preparing:
+    with holding(_preparing):
         if getattr(delegate, "_interop_prepared", False):
             return
         flags = delegate.flags
@@ -368,19 +369,19 @@ class _Adapter(Framework):
         return obj.read_host() if needs_values else mark_readonly(obj._host_side())
 
     def read_destination(self, obj: DelegatedTensor, stream: object) -> Tensor:
-        with obj._lock:
+        with holding(obj._lock):
             return obj._host_to_write()
 
     # If the write is interrupted, one side still counts as stale: a stale host stays so until the
     # write is whole, and otherwise the handle is stale before the first byte.
     def begin_write(self, buffer: Buffer) -> None:
         if (written := source_of(buffer)()) is not None:
-            with written._lock:
+            with holding(written._lock):
                 written._stale = written._stale or "handle"
 
     def note_write(self, buffer: Buffer) -> None:
         if (written := source_of(buffer)()) is not None:
-            with written._lock:
+            with holding(written._lock):
                 written._stale = "handle"
 
 

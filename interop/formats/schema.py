@@ -10,6 +10,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from interop.core.locking import holding
 from interop.errors import MissingFrameworkError
 
 # Each field is a number, a type and a name. "*" marks one that repeats.
@@ -94,7 +95,7 @@ def _build_classes() -> dict[str, Any]:
 
 def new(name: str, /, **fields: object) -> Any:
     if not _classes:
-        with _building:  # Messages from two pools cannot be mixed.
+        with holding(_building):  # Messages from two pools cannot be mixed.
             _classes.update(_classes or _build_classes())
     return _classes[name](**fields)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from interop.api.native import values_of
+from interop.core.locking import holding
 from interop.core.native import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, FormatError, a_type
 from interop.routing.native import framework_of
@@ -135,7 +136,7 @@ def register_variant(
             "an empty type name, NoneType and Variant cannot be registered: they stand for an "
             "unset or an undecoded variant"
         )
-    with _registering:
+    with holding(_registering):
         if taken := _by_name.get(type_name) or _by_class.get(cls):
             raise ArgumentError(
                 f"{taken.cls.__qualname__} is already registered as {taken.type_name!r}"

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from numbers import Integral
 
+from interop.core.locking import holding
 from interop.core.native import (
     Allocator,
     Buffer,
@@ -50,7 +51,7 @@ class _Counting(Adaptor):
         >>> counted.live_bytes
         100
         """
-        with self._lock:
+        with holding(self._lock):
             while self._released:
                 self._bytes -= self._released[0]
                 self._count -= 1
@@ -102,7 +103,7 @@ class Limit(_Counting):
         self._max_bytes = int(max_bytes)
 
     def acquire(self, nbytes: int, device: Device, stream: object, label: str) -> Buffer:
-        with self._lock:
+        with holding(self._lock):
             if self.live_bytes + nbytes > self._max_bytes and self.device_type != "cpu":
                 trim_backends()  # Dropped memory counts until its device work is seen to end.
             if self.live_bytes + nbytes > self._max_bytes:
@@ -168,12 +169,12 @@ class Statistics(_Counting):
         >>> counted.live_count
         1
         """
-        with self._lock:
+        with holding(self._lock):
             return self._count - len(self._released)
 
     def acquire(self, nbytes: int, device: Device, stream: object, label: str) -> Buffer:
         buffer = super().acquire(nbytes, device, stream, label)
-        with self._lock:
+        with holding(self._lock):
             self._add(buffer)
             self._total_count += 1
             self._peak_bytes = max(self._peak_bytes, self.live_bytes)

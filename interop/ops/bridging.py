@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from interop.api import asarray, borrow, copy
+from interop.core.locking import holding
 from interop.core.native import Tensor
 from interop.errors import ArgumentError, ArgumentTypeError, DTypeError, LayoutError
 from interop.ops import arguments, callees, callers
@@ -133,7 +134,7 @@ class Bridge(Op):
     def _kernel(self, *tensors: Tensor, given: Outline, orders: Orders) -> None:
         count = sum(not tensor.readonly for tensor in tensors)
         outputs, inputs = tensors[:count], tensors[count:]
-        with self._callee.lock:
+        with holding(self._callee.lock):
             results = self._callee.run(given, orders, inputs, [spec_of(each) for each in outputs])
             name = f"{'the gradient' if orders else 'the result'} of {self._definition.name}"
             _deliver(outputs, results, name, may_be_missing=bool(orders))

@@ -14,6 +14,8 @@ import struct
 import threading
 from collections.abc import Callable
 
+from interop.core.locking import holding
+
 UNKNOWN = 0
 
 # From linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h.
@@ -53,7 +55,10 @@ class Channel:
             if self.pipe is None:
                 return _peer_of(self.inode) is None
             # A child that inherited this writer would keep the reader from seeing the end.
-            with no_forks, open(f"/proc/self/fd/{self.pipe}", "wb", 0, opener=_at_once) as writer:
+            with (
+                holding(no_forks),
+                open(f"/proc/self/fd/{self.pipe}", "wb", 0, opener=_at_once) as writer,
+            ):
                 poller = select.poll()
                 poller.register(writer, select.POLLERR)
                 return bool(poller.poll(0))

@@ -16,6 +16,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from interop.core.host_memory import trim_caches
+from interop.core.locking import holding
 from interop.core.native import Allocator, Tensor
 from interop.probes import multiprocessing_queues
 from interop.transfer import channels, shared_memory, worker_exit
@@ -58,7 +59,7 @@ def install() -> None:
     Importing this module must not do it, since a fork may import it.
     """
     global _pickler_dump
-    with channels.no_forks:
+    with holding(channels.no_forks):
         if _pickler_dump is None:
             ForkingPickler.register(Tensor, shared_memory.reduce_tensor)
             ForkingPickler.register(shared_memory.Mapping, _reduce_mapping)

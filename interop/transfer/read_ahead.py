@@ -21,6 +21,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
 
+from interop.core.locking import holding
 from interop.core.native import Device
 from interop.errors import ExchangeError
 from interop.routing.native import Request
@@ -307,7 +308,7 @@ class _Worker:
                 self.busy_since = None
                 self._wakes.get()
             elif progress := self.progress.pop(index - self._settings.depth, None):
-                with self.converting:
+                with holding(self.converting):
                     if not self.stopping:
                         progress.wait()
             else:
@@ -324,7 +325,7 @@ class _Worker:
         return item
 
     def _convert(self, item: object, position: Position | None, stream: object) -> None:
-        with self.converting:
+        with holding(self.converting):
             if self.stopping:
                 return
             self._request.stream = stream
@@ -346,7 +347,7 @@ def _stop_workers() -> None:
     for worker in workers:
         worker.stop()
     for worker in workers:
-        with worker.converting:
+        with holding(worker.converting):
             pass
         if worker.thread is not None:
             _end(worker.thread)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from interop.backends.cuda.borrowers import Fence
+from interop.core.locking import holding
 from interop.core.native import Buffer
 
 CHUNK_BYTES = 4 << 20
@@ -35,7 +36,7 @@ class Ring:
 
     def take(self, allocate: Callable[[int], Buffer], *, block: bool) -> Chunk | None:
         """A chunk, idle if possible. Without `block`, None if transfers have taken them all."""
-        with self._changed:
+        with holding(self._changed):
             while not self._returned and self._count == CHUNKS:
                 if not block:
                     return None
@@ -50,19 +51,19 @@ class Ring:
         try:
             return Chunk(allocate(CHUNK_BYTES))
         except BaseException:
-            with self._changed:
+            with holding(self._changed):
                 self._count -= 1
                 self._changed.notify_all()
             raise
 
     def give_back(self, chunks: list[Chunk]) -> None:
-        with self._changed:
+        with holding(self._changed):
             self._returned += chunks
             self._changed.notify_all()
 
     def clear(self) -> None:
         """Drops the chunks that no transfer has taken, once the devices have read them."""
-        with self._changed:
+        with holding(self._changed):
             while self._returned:
                 self._returned[-1].wait()
                 self._returned.pop()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from interop.api.locking import holding
 from interop.errors import DownloadError
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ def start(work: Callable[..., Coroutine[Any, Any, T]], *arguments: object) -> Fu
             "obstore hangs in a process that was forked after a download; start workers with "
             "multiprocessing's 'spawn' or 'forkserver'"
         )
-    with _starting:
+    with holding(_starting):
         if not _loops:
             loop = asyncio.new_event_loop()
             threading.Thread(target=loop.run_forever, name="interop-downloads", daemon=True).start()

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from interop.core.locking import holding
 from interop.core.native import Tensor
 from interop.ops import arguments
 from interop.ops.arguments import Outline
@@ -94,7 +95,7 @@ class InTorch(Callee):
             torch.empty(spec.shape, dtype=torch_dtype(spec.dtype), device="meta") for spec in inputs
         ]
         results: list[Any] = []
-        with self.lock, torch.no_grad():
+        with holding(self.lock), torch.no_grad():
             function = self.function if self._module is None else _stand_in(self._module)
             with _OnMeta():
                 tree = self.call(given, arrays, function)

@@ -6,6 +6,7 @@ from cuda.bindings import driver
 
 from interop.backends.cuda.driver import check, compute_capability
 from interop.backends.cuda.kernels import compiler
+from interop.core.locking import holding
 
 _lock = threading.Lock()
 _functions: dict[tuple[str, int], int] = {}
@@ -13,7 +14,7 @@ _functions: dict[tuple[str, int], int] = {}
 
 def load_function(expression: str, ordinal: int, cubin: compiler.Cubin | None = None) -> int:
     """The ``CUfunction`` of a kernel, on the device whose primary context is current."""
-    with _lock:
+    with holding(_lock):
         if (expression, ordinal) not in _functions:
             if cubin is None:
                 architecture = compiler.architecture_for(*compute_capability(ordinal))
