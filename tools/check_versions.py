@@ -82,7 +82,9 @@ def check_stack(stack: str, wheel: Path, folder: Path) -> None:
     run(*install, *packages, cwd=ROOT)
     run(*install, "--force-reinstall", "--no-deps", wheel, cwd=ROOT)
     run(python, "-m", "interop", "info", cwd=folder)
-    run_tests(python, ["-m", "pytest", "-q", *(NEWEST_TESTS if is_newest else STACK_TESTS)])
+    tests = NEWEST_TESTS if is_newest else STACK_TESTS
+    # One library that a new release has broken should not hide how the others fare.
+    run_tests(python, ["-m", "pytest", "-q", "--continue-on-collection-errors", *tests])
 
 
 def main() -> None:
