@@ -23,6 +23,7 @@ from interop.checkpoint.paths import SAFETENSORS, indexes_of, suffix_of
 from interop.errors import MissingFileError
 
 _LOCK, _SHARDS = "lock", "shards.json"
+_REMOVAL_TRIES = 10
 # What chmod gives on a file system that has no modes.
 _NO_MODES = (errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.ENOSYS)
 
@@ -189,7 +190,11 @@ class Replacement:
             ours = re.compile(rf"{stem}(\.safetensors)?-[^/]*\d+-of-\d+\.safetensors")
             for shard in filter(ours.fullmatch, set(noted) - self._live_shards()):
                 self._path.with_name(shard).unlink(missing_ok=True)
-        shutil.rmtree(folder, ignore_errors=True)
+        # When a background save is given up, the other ranks may still be adding their heartbeats.
+        for _ in range(_REMOVAL_TRIES):
+            shutil.rmtree(folder, ignore_errors=True)
+            if not folder.exists():
+                break
 
 
 def _is_still_at(path: Path, descriptor: int) -> bool:

@@ -288,3 +288,17 @@ def test_a_killed_saves_note_does_not_hide_a_file_that_was_written_since(folder,
     write_safetensors(folder / "model.safetensors", {"other": np.ones(1)})
     with pytest.raises(errors.ArgumentError, match="name one of them"):
         checkpoint.load(folder)
+
+
+def test_the_hidden_folder_goes_though_a_rank_writes_in_it_at_the_last_moment(folder, monkeypatch):
+    rmdir, late = os.rmdir, ["alive-1", "left-2"]
+
+    def after_a_write(path, **options):
+        if late:
+            (path / late.pop()).touch()
+        rmdir(path, **options)
+
+    monkeypatch.setattr(os, "rmdir", after_a_write)
+    checkpoint.save(folder, version(1))
+    assert not late
+    assert_tidy(folder, None)
