@@ -35,6 +35,7 @@ OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, const
   dst = plan.dst;
   cast = conversion;
   gather = tiling_.gather;
+  is_cached = traffic == Traffic::Cached;
   values = tiling_.values;
   src_width = tiling_.src_width;
   dst_width = tiling_.dst_width;
@@ -56,6 +57,13 @@ OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, const
   }
   src_lines = view_of(src_lines_);
   dst_lines = view_of(dst_lines_);
+  gather_prefetches =
+      gather == Gather::Transpose && strips[0].bytes > kLineBytes / 2 && src_lines.line_count > 0;
+  if (gather_prefetches) {
+    src_lines_.lines.resize(src_lines.line_count + batch_rows * column_count,
+                            src_lines_.lines.back());
+    src_lines.lines = src_lines_.lines.data();
+  }
   const int64_t bands = std::max(src_lines.band_count, dst_lines.band_count);
   const int64_t lines = std::max<int64_t>({src_lines.line_count, dst_lines.line_count, 1});
   looks_ahead = bands > 0 || strips_ahead > 0 || stage_bytes > 0;
@@ -78,7 +86,7 @@ void OwnedSchedule::lay_out_writes(Traffic traffic) {
   }
   streams = traffic == Traffic::Streamed && !dst_runs && gapless >= kLeastStreamedRun;
   if (!streams) carry_count = 0;
-  const bool casts = cast.stage_count > 0, is_cached = traffic == Traffic::Cached;
+  const bool casts = cast.stage_count > 0;
   // Pieces of 3 to 7 bytes have a transpose of their own, which needs the strip. So do columns that
   // push each other out of the L1 cache, since it reads only a few at a time.
   const bool is_moved =
@@ -95,9 +103,14 @@ void OwnedSchedule::lay_out_writes(Traffic traffic) {
   const int64_t row_bytes = column_count * dst_width;
   writes_runs =
       !dst_runs && (rows[0].adjacent > 1 || row_bytes > kStepBytes || gather == Gather::Direct);
-  // Rows of odd lengths take too many instructions to gain from it.
+  // Rows of odd lengths take too many instructions to gain from it. So do narrow pieces whose rows
+  // each start at another place in a line.
+  const bool is_even = row_bytes % kLineBytes == 0;
+  const bool is_plain_transpose = gather == Gather::Transpose && !casts && is_even &&
+                                  row_count > 1 &&
+                                  (src_width >= 4 || rows[1].dst % kLineBytes == 0);
   overlaps_writes =
-      !is_cached && tiling_.tuned.overlaps_writes && (writes_runs || row_bytes % kLineBytes == 0);
+      !is_cached && (tiling_.tuned.overlaps_writes ? writes_runs || is_even : is_plain_transpose);
   step_values = std::max<int64_t>(step / std::max(cast.dst_size, cast.src_size / 2),
                                   2 * kLineBytes / cast.dst_size);
   step_rows = std::max<int64_t>(1, step / (column_count * std::max(dst_width, src_width / 2)));
@@ -257,7 +270,12 @@ void OwnedSchedule::lay_out_strips(Traffic traffic) {
     }
     strips_.push_back(strip);
   }
-  const int64_t count = strips_.size();
+  const int64_t count = strip_count = strips_.size();
+  for (int64_t k = count - 2; k >= 0 && gather == Gather::Transpose; --k) {
+    Strip &strip = strips_[k], &next = strips_[k + 1];
+    strip.step = next.src - strip.src;
+    if (next.repeats) strip.alike += next.step == strip.step ? next.alike : 1;
+  }
   strips_.push_back({static_cast<int>(row_count), 0, 0, 0, false, false});
   strips = strips_.data();
   strips_ahead = 0;

@@ -31,8 +31,10 @@ struct Strip {
   int first, count;
   int64_t src;  // Its rows' pieces lie in the `bytes` from here.
   int64_t bytes;
-  bool repeats;  // For Transpose: they lie there as those of the strip before do.
-  bool is_even;  // For Move: they lie there end to end, in order or in reverse.
+  bool repeats;   // For Transpose: they lie there as those of the strip before do.
+  bool is_even;   // For Move: they lie there end to end, in order or in reverse.
+  int alike = 1;  // Strips, from this one on, that each repeat the one before `step` further on.
+  int64_t step = 0;
 };
 
 struct Span {
@@ -67,9 +69,10 @@ struct Schedule {
   const int64_t* src_rows;
   const Row* rows;
   const Strip* strips;  // With an empty one after the last.
-  int64_t
-      strips_ahead;  // If not zero, a Transpose prefetches the columns of so much later a strip.
-  Span row_reads;    // What the loads of one row, or of one period, may touch.
+  int64_t strip_count;
+  // If not zero, a Transpose prefetches the columns of so much later a strip.
+  int64_t strips_ahead;
+  Span row_reads;  // What the loads of one row, or of one period, may touch.
 
   // Where each column, and its first row within that, lies in a staged tile.
   int64_t stage_pitch, stage_origin;
@@ -85,7 +88,7 @@ struct Schedule {
   // A row with gaps in the destination is written as runs; otherwise `dst_runs` is null.
   const int64_t* dst_runs;
   int64_t run_pieces;
-  bool streams;
+  bool is_cached, streams;
   bool skips_strip;      // A Transpose or a Move writes straight to the destination.
   bool overlaps_writes;  // With the gather of the next strip.
   bool
@@ -95,6 +98,7 @@ struct Schedule {
 
   // The cache lines that a tile reads, and those that it writes unless it streams.
   LineTable src_lines, dst_lines;
+  bool gather_prefetches;  // The source's lines. Otherwise the writer does.
 
   // Each thread's scratch holds two staged tiles, two gathered strips, a cast batch of their rows,
   // patched columns, the bands to prefetch, and the carries.

@@ -17,6 +17,7 @@ constexpr int64_t kWriteRunBytes = 256;
 constexpr int64_t kRepeatedRows = 16;
 constexpr int64_t kMostRows = 2048;
 constexpr int64_t kMostColumns = 512;
+constexpr int64_t kMostAliasedColumns = 128;
 // Cutting a shorter run of the destination leaves too many of its lines partly written.
 constexpr int64_t kWholeRunBytes = 1024;
 // Within the cache, a square tile has the smallest tables.
@@ -86,7 +87,7 @@ Tiling::Tiling(const CopyPlan& plan, const Cast& cast, int shuffle_bytes, Traffi
   }
   const bool transposes = source_order[0] != ndim - 1 && axes[ndim - 1].src_stride != 0;
   group_for_blocks(transposes);
-  const bool fits_lanes = transposes && 8 % src_width == 0 && tightest % src_width == 0;
+  const bool fits_lanes = transposes && fills_lanes() && tightest % src_width == 0;
   const int64_t row_bytes = fits_lanes ? columns.pieces() * src_width : 0;
   const int64_t strip = strip_bytes();
   // A shuffle fills wider vectors, but takes too long to compile for a copy within the cache.
@@ -148,12 +149,18 @@ void Tiling::group_for_blocks(bool transposes) {
         source_order[1] < source_order[0]) {
       grow_columns(divide_up(kShortRunBytes, dst_width));
     }
+    // Rows of under a line, which are far apart, cost more to write than empty lanes do to gather.
+    if (!is_cached_ && source_order[1] > source_order[0] && tightest.size * src_width >= 4 &&
+        axes[ndim - 1].size * dst_width < kLineBytes && !owners_[source_order[0]]) {
+      add(rows, source_order[0]);
+      grow_columns(divide_up(kWriteRunBytes, dst_width));
+    }
     grow_rows(divide_up(16, reach_));
     grow_columns(divide_up(kLineBytes, src_width));
     grow_rows(divide_up(kLineBytes, reach_));
     grow_columns(std::max<int64_t>({wanted_columns(), 16 / src_width, 4}));
     stages = !is_cached_ && columns_collide();
-    grow_rows(std::min(read_run_bytes() / reach_, kMostRows));
+    grow_rows(wanted_rows());
   }
   const int64_t strip_rows =
       transposes ? std::min(rows.pieces(), divide_up(kLineBytes, reach_)) : 1;
@@ -162,13 +169,18 @@ void Tiling::group_for_blocks(bool transposes) {
   grow_rows(std::min<int64_t>(kTileBytes / (columns.pieces() * reach_), 1024));
 }
 
-int64_t Tiling::read_run_bytes() const {
-  if (is_cached_) return kCachedRunBytes;
-  return stages ? std::min(tuned.stage_bytes / columns.pieces(), kReadRunBytes) : kReadRunBytes;
+int64_t Tiling::wanted_rows() const {
+  if (is_cached_) return kCachedRunBytes / reach_;
+  // Rows that are cut short lie on pages of their own, and the TLB must hold them all.
+  if (!stages && fills_lanes() && is_cut(columns.axes[columns.count - 1]))
+    return std::min(tuned.transposed_run_bytes / reach_, tuned.transposed_rows);
+  const int64_t staged = stages ? tuned.stage_bytes / columns.pieces() : kReadRunBytes;
+  return std::min(std::min(staged, kReadRunBytes) / reach_, kMostRows);
 }
 
 // How many columns the cache can hold a line of.
 int64_t Tiling::cache_places() const {
+  if (tuned.stage_bytes == 0 && fills_lanes()) return INT64_MAX;
   const int64_t apart = axes[columns.axes[columns.count - 1]].src_stride;
   return tuned.cache_ways * tuned.cache_way_bytes / std::gcd(tuned.cache_way_bytes, apart);
 }
@@ -176,8 +188,7 @@ int64_t Tiling::cache_places() const {
 // The cache goes by physical addresses, so a stride tells only half: on small pages, the columns
 // may be spread out after all.
 bool Tiling::columns_collide() const {
-  if (cache_places() >= columns.pieces()) return false;
-  return !tuned.tests_collisions ||
+  return tuned.stage_bytes > 0 && cache_places() < columns.pieces() &&
          lines_collide(src_, offsets(columns, &Axis::src_stride, columns.pieces()));
 }
 
@@ -195,8 +206,10 @@ int64_t Tiling::wanted_columns() const {
   if (whole * dst_width <= kWholeRunBytes && whole <= std::min(places, kMostColumns)) return whole;
   const bool is_aliased =
       rows.count > 0 && axes[rows.axes[0]].dst_stride % tuned.aliased_row_bytes == 0;
-  if (is_aliased && tuned.aliased_write_run_bytes > 0)
-    return std::min(tuned.read_streams, tuned.aliased_write_run_bytes / dst_width);
+  if (is_aliased && tuned.aliased_write_run_bytes > 0) {
+    const int64_t longer = std::min(tuned.aliased_write_run_bytes / dst_width, kMostAliasedColumns);
+    return std::max(longer, kWriteRunBytes / dst_width);
+  }
   const int64_t least = kShortRunBytes / dst_width;
   if (is_aliased && least > tuned.read_streams && least <= places) return least;
   return std::min(tuned.read_streams, std::clamp(places, least, kWriteRunBytes / dst_width));

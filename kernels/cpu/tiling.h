@@ -84,10 +84,11 @@ class Tiling {
   void group_for_rows(int64_t row_bytes);
   void group_for_blocks(bool transposes);
   bool group_for_shuffle(int vector_bytes);
+  bool fills_lanes() const { return 8 % src_width == 0; }  // With whole pieces.
   int64_t wanted_columns() const;
+  int64_t wanted_rows() const;
   int64_t cache_places() const;
   bool columns_collide() const;
-  int64_t read_run_bytes() const;
   int64_t strip_bytes() const;
 
   void reset();

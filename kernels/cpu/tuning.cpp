@@ -29,7 +29,8 @@ Tuning general(const Caches& caches) {
   t.cache_ways = caches.l2_ways;
   t.cache_way_bytes = caches.l2_bytes / caches.l2_ways;
   t.stage_bytes = std::clamp<int64_t>(caches.l2_bytes / 16, 32 << 10, 128 << 10);
-  t.tests_collisions = true;
+  t.transposed_run_bytes = 4096;
+  t.transposed_rows = 2048;
   t.followed_streams = 32;
   t.runs_at_once = 1;
   return t;
@@ -46,11 +47,12 @@ Tuning zen(const Caches& caches) {
   t.read_streams = 256;
   t.followed_row_bytes = 16 << 10;
   t.lookahead_lines = 256;
-  t.aliased_row_bytes = 64 << 10;
+  t.aliased_row_bytes = 8 << 10;
   t.aliased_write_run_bytes = 512;
   t.overlaps_writes = false;
-  t.stage_bytes = std::min<int64_t>(caches.l2_bytes / 8, 128 << 10);
-  t.tests_collisions = false;
+  t.stage_bytes = 0;
+  t.transposed_run_bytes = 2048;
+  t.transposed_rows = 1024;
   t.band_bytes = 64 << 10;
   t.followed_streams = 0;
   t.runs_at_once = 8;

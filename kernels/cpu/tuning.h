@@ -22,12 +22,16 @@ struct Tuning {
   // Rows of the destination that are a multiple of this apart share a channel of memory.
   int64_t aliased_row_bytes;
   int64_t aliased_write_run_bytes;  // If not zero, the run for such rows.
-  bool overlaps_writes;  // Whether it pays to write one strip while the next is gathered.
+  // Whether it always pays to write one strip while the next is gathered. It does for a plain
+  // transpose.
+  bool overlaps_writes;
 
   // Of the L2 cache: lines that are a way's length apart compete for its ways.
   int64_t cache_ways, cache_way_bytes;
-  int64_t stage_bytes;    // The size of a tile whose columns collide there.
-  bool tests_collisions;  // Staging costs so much that it is worth timing whether they do.
+  // The size of a tile that is staged because its columns collide there. Zero if the last level is
+  // so near that a transpose does better to let them spill.
+  int64_t stage_bytes;
+  int64_t transposed_run_bytes, transposed_rows;  // The most that a transpose reads of one column.
   int64_t band_bytes;    // If not zero, how far prefetches run ahead, over all of a tile's columns.
   int64_t runs_at_once;  // Those that are prefetched in turn, a line of each.
 

@@ -6,6 +6,25 @@
 namespace interop::cpu {
 namespace {
 
+enum class Level { L1, L2 };
+
+// The base is no pointer, since a tile at an edge has lines past the end.
+template <Level kLevel>
+INTEROP_INLINE void prefetch(uintptr_t base, int64_t offset) {
+#if defined(__x86_64__)
+  // GCC would spend an instruction on the sum.
+  if (kLevel == Level::L1) asm volatile("prefetcht0 (%0,%1)" : : "r"(base), "r"(offset));
+  if (kLevel == Level::L2) asm volatile("prefetcht1 (%0,%1)" : : "r"(base), "r"(offset));
+#else
+  __builtin_prefetch(reinterpret_cast<const char*>(base + offset), 0, kLevel == Level::L1 ? 3 : 2);
+#endif
+}
+
+struct LineList {
+  uintptr_t base;
+  const int64_t* offsets;
+};
+
 // Fetches lines into the L2 cache evenly over the work that comes before their use. In bursts they
 // would fill the core's queues and stall it, and memory would then idle while the core computes.
 struct Prefetcher {
@@ -20,15 +39,31 @@ struct Prefetcher {
   int64_t credit = -1;
 
   INTEROP_INLINE void advance(int64_t work) {
-    for (credit += work * rate; credit >= 0; credit -= int64_t{kPrefetchGroup} << kFraction) {
-      const uintptr_t base = *band;
-      for (int i = 0; i < kPrefetchGroup; ++i) {
-        __builtin_prefetch(reinterpret_cast<const char*>(base + *line++), 0, 2);
-      }
-      if (line != end) continue;
-      line -= line_count;
-      if (band++ == last_band) rate = credit = 0;
+    for (credit += work * rate; credit >= 0; skip(kPrefetchGroup)) {
+      for (int i = 0; i < kPrefetchGroup; ++i) prefetch<Level::L2>(*band, line[i]);
     }
+  }
+
+  // As `advance`, but leaves the last `count` of the lines that are due for the caller to fetch. If
+  // fewer are due, it gets some early, or else some of the padding after the table.
+  INTEROP_INLINE LineList delegate(int64_t work, int64_t count) {
+    const int64_t share = (count & -kPrefetchGroup) << kFraction;
+    credit -= share;
+    advance(work);
+    if (rate == 0) return {*last_band, end};
+    credit += share;
+    const LineList list{*band, line};
+    if (credit >= 0)
+      skip(smaller(((credit >> kFraction) + kPrefetchGroup) & -kPrefetchGroup, end - line));
+    return list;
+  }
+
+ private:
+  INTEROP_INLINE void skip(int64_t count) {
+    credit -= count << kFraction;
+    if ((line += count) != end) return;
+    line -= line_count;
+    if (band++ == last_band) rate = 0, credit = -1;
   }
 };
 

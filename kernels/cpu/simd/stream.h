@@ -122,22 +122,26 @@ class Streamer {
     for (int i = 0; i < kVectors; ++i) store(carried + i * kVectorBytes, line[i]);
   }
 
-  // write_run for kLines lines' length, in the fewest instructions. False, with nothing done, if
-  // the run starts within a line and does not continue its carry.
-  template <int kLines>
-  INTEROP_INLINE bool continue_run(int64_t carry, char* dst, const char* data) const {
-    const int64_t phase = phase_of(dst);
-    if (phase == 0) return stream_lines<kLines>(dst, data), true;
-    if (__builtin_expect(end_of(carry) != dst, false)) return false;
-    set_end(carry, dst + kLines * kLineBytes);
-    char* const carried = lines_ + carry * kLineBytes;
-    __builtin_prefetch(carried + 8 * kLineBytes);
-    dst -= phase, data -= phase;
-    for (int i = 0; i < kLineBytes; i += kVectorBytes)
-      stream_vector(dst + i, splice(carried, data, phase, i));
-    stream_lines<kLines - 1>(dst + kLineBytes, data + kLineBytes);
-    copy_fixed<kLineBytes>(carried, data + kLines * kLineBytes);
-    return true;
+  // write_run for at least a line's length, in the fewest instructions.
+  INTEROP_INLINE void write_row(int64_t carry, char* dst, const char* data, int64_t bytes) const {
+    char* const end = dst + bytes;
+    if ((phase_of(dst) | phase_of(end)) != 0) {
+      if (__builtin_expect(end_of(carry) != dst, false))
+        return start_run(*this, carry, dst, data, bytes);
+      set_end(carry, end);
+      char* const carried = lines_ + carry * kLineBytes;
+      __builtin_prefetch(carried + 8 * kLineBytes);
+      const int64_t phase = phase_of(dst);
+      dst -= phase, data -= phase;
+      bytes = (bytes + phase) & -kLineBytes;
+      for (int i = 0; i < kLineBytes; i += kVectorBytes)
+        stream_vector(dst + i, splice(carried, data, phase, i));
+      copy_fixed<kLineBytes>(carried, data + bytes);
+    } else {
+      stream_lines<1>(dst, data);
+    }
+#pragma GCC unroll 1
+    for (int64_t i = kLineBytes; i < bytes; i += kLineBytes) stream_lines<1>(dst + i, data + i);
   }
 
   // Loads keep ahead of stores. One that follows a streamed store to the same place in another page
@@ -169,6 +173,12 @@ class Streamer {
  private:
   static constexpr int64_t kShortRunBytes = 8 * kLineBytes;
   static constexpr int kVectors = kLineBytes / kVectorBytes;
+
+  // Takes a copy, so that the caller's can stay in registers.
+  static __attribute__((noinline)) void start_run(const Streamer self, int64_t carry, char* dst,
+                                                  const char* data, int64_t bytes) {
+    self.write_run(carry, dst, data, bytes);
+  }
 
   // They are kept inverted. Some processors prefetch whatever looks like a table of pointers, and a
   // line that is streamed to must then be read from memory and thrown out again.

@@ -97,7 +97,7 @@ class TileRunner {
       write_course_.pace(tile_.rows, s_.row_count, bytes);
     }
     next_src_ = s_.stage_bytes > 0 ? tile_.src : next.src;
-    writer_.reads = read_course_.from(tile_.src, next.src);
+    (s_.gather_prefetches ? reads_ : writer_.reads) = read_course_.from(tile_.src, next.src);
     writer_.writes = write_course_.from(tile_.dst, next.dst);
   }
 
@@ -134,28 +134,33 @@ class TileRunner {
     has_slots_ = false;
     int64_t first = 0, held = 0;
     int carries = 0;
-    const Strip* later = s_.strips + s_.strips_ahead;
+    const Strip *strip = s_.strips, *later = s_.strips + s_.strips_ahead;
     int64_t later_tile = tile_.src;
-    for (const Strip* strip = s_.strips; first < tile_.rows; ++strip) {
-      const int64_t count = smaller(strip->count, tile_.rows - strip->first);
+    while (first < tile_.rows) {
+      const int64_t left = tile_.rows - strip->first, count = smaller(strip->count, left);
       if (later->first >= tile_.rows) later = s_.strips, later_tile = next_src_;
-      ahead_ = reinterpret_cast<uintptr_t>(s_.src) + later_tile + later++->src;
-      if (s_.stage_bytes > 0) stage_.advance(strip->first + count, tile_.rows);
+      later_ = reinterpret_cast<uintptr_t>(s_.src) + later_tile + later->src;
+      const int64_t repeats = repeats_of(strip, smaller(left, tile_.rows - later->first), held);
+      const int64_t rows = repeats * count;
+      if (s_.stage_bytes > 0) stage_.advance(strip->first + rows, tile_.rows);
       if (starts_runs_) {
-        carries = writer_.streamer.fetch_edges(s_.dst + tile_.dst, s_.rows + strip->first, count,
-                                               carries);
+        carries =
+            writer_.streamer.fetch_edges(s_.dst + tile_.dst, s_.rows + strip->first, rows, carries);
       }
-      if (s_.skips_strip && transpose(s_.dst + tile_.dst, *strip, count)) {
+      const Strip& taken = *strip;
+      strip += repeats;
+      later += smaller(repeats, s_.strips + s_.strip_count - later);
+      if (s_.skips_strip && transpose(s_.dst + tile_.dst, taken, count, 1)) {
         first += count;
         continue;
       }
-      gather(strip_ + held * pitch, *strip, count);
-      held += count;
+      gather(strip_ + held * pitch, taken, count, repeats);
+      held += rows;
       if (held < s_.batch_rows && first + held < tile_.rows && !s_.skips_strip) continue;
       writer_.take(delivery(first, held, strip_));
       if (s_.overlaps_writes) {
-        char* const taken = strip_;
-        strip_ = spare_strip_, spare_strip_ = taken;
+        char* const full = strip_;
+        strip_ = spare_strip_, spare_strip_ = full;
       } else {
         writer_.flush();
       }
@@ -164,14 +169,25 @@ class TileRunner {
     }
   }
 
-  void gather(char* out, const Strip& strip, int64_t count) {
+  // How many strips one transpose can take, from this on, within `rows` and the batch.
+  INTEROP_INLINE int64_t repeats_of(const Strip* strip, int64_t rows, int64_t held) const {
+    if (strip->alike == 1 || s_.skips_strip || tile_.columns * s_.src_width < 16) return 1;
+    const uint32_t room = smaller(rows, s_.batch_rows - held + strip->count - 1);
+    const int64_t repeats = smaller(strip->alike, room / strip->count);
+    return repeats > 1 && can_load_row(s_, tile_.src + strip->src) &&
+                   can_load_row(s_, tile_.src + strip[repeats - 1].src)
+               ? repeats
+               : 1;
+  }
+
+  void gather(char* out, const Strip& strip, int64_t count, int64_t repeats) {
     const int64_t* rows = s_.src_rows + strip.first;
     const int64_t width = s_.src_width, pitch = tile_.columns * width;
     const char* const src = s_.src + tile_.src;
     if (s_.gather == Gather::Shuffle) {
       for (int64_t j = 0; j < count; ++j)
         shuffle_row(s_, out + j * pitch, tile_.src + rows[j], tile_.columns, writer_);
-    } else if (s_.skips_strip || !transpose(out, strip, count)) {
+    } else if (s_.skips_strip || !transpose(out, strip, count, repeats)) {
       const int64_t at = tile_.src + strip.src;
       const bool is_odd = width < kLineBytes && (width & (width - 1)) != 0;
       if (!is_odd || !can_load_row(s_, at) || !can_load_row(s_, at + strip.bytes)) {
@@ -200,7 +216,7 @@ class TileRunner {
   }
 
   // False, with nothing done, if this strip cannot be transposed in registers.
-  bool transpose(char* out, const Strip& strip, int64_t count) {
+  bool transpose(char* out, const Strip& strip, int64_t count, int64_t repeats) {
     const int64_t* const columns = loadable_columns(strip);
     if (!columns) return has_slots_ = false;
     const int shift = __builtin_ctzll(s_.src_width), lanes = kLineBytes >> shift;
@@ -215,11 +231,29 @@ class TileRunner {
             s_.skips_strip ? s_.rows[row].dst : j * pitch;
       }
     }
-    static constexpr decltype(&transpose_strip<u8>) kKernels[] = {
-        transpose_strip<u8>, transpose_strip<u16>, transpose_strip<u32>, transpose_strip<u64>};
-    kKernels[shift]({out, slots_, s_.src + tile_.src + strip.src, ahead_, strip.bytes, count,
-                     columns, tile_.columns},
-                    writer_);
+    const char* const src = s_.src + tile_.src + strip.src;
+    const int64_t bytes = count * tile_.columns * s_.src_width, step = strip.step;
+    // The far end of the next strip, in case the columns do not start on lines.
+    const int64_t next = s_.strips_ahead == 0 ? step + (step > 0 ? kLineBytes - 1 : 0) : 0;
+    StripTranspose job{out,
+                       slots_,
+                       {src, columns, reinterpret_cast<uintptr_t>(src) + next, {later_, columns}},
+                       strip.bytes,
+                       count,
+                       tile_.columns,
+                       repeats,
+                       bytes,
+                       step,
+                       step,
+                       0};
+    if (reads_.rate != 0) {
+      const int64_t lines = strip.bytes > kVectorBytes / 2 ? tile_.columns : 0;
+      job.columns.later = reads_.delegate(repeats * bytes, repeats * lines);
+      job.later_step = 0, job.later_offsets_step = lines;
+    }
+    static constexpr decltype(&transpose_strips<u8>) kKernels[] = {
+        transpose_strips<u8>, transpose_strips<u16>, transpose_strips<u32>, transpose_strips<u64>};
+    kKernels[shift](job, s_.is_cached, writer_);
     return has_slots_ = true;
   }
 
@@ -256,10 +290,11 @@ class TileRunner {
   int64_t* const patched_columns_;
   char* const bands_;
   Course read_course_, write_course_;
+  Prefetcher reads_{};  // In place of the writer's, if the gather prefetches.
   Writer writer_;
   Tile tile_{}, paced_{};
   int64_t next_src_ = 0;
-  uintptr_t ahead_ = 0;       // The strip whose columns a Transpose prefetches.
+  uintptr_t later_ = 0;       // The strip whose columns a Transpose prefetches.
   bool starts_runs_ = false;  // The tile's rows do not continue those of the tile before.
   int64_t slots_[kLineBytes];
   bool has_slots_ = false;  // They are those of the strip before.

@@ -18,6 +18,27 @@ struct Delivery {
   const char* data;
 };
 
+constexpr int64_t kPlenty = int64_t{1} << 60;
+
+// The commonest steps of a Writer: short rows that stream with no cast. They are bound by their
+// count of instructions, so a transpose keeps this part of the Writer in its registers.
+struct RowStreamer {
+  Streamer streamer;
+  char* dst;
+  const char* data;
+  const Row *row, *end;
+  int64_t row_bytes, credit;
+
+  INTEROP_INLINE void advance(int64_t gathered_bytes) {
+    if ((credit += gathered_bytes) <= 0) return;
+    do {
+      streamer.write_row(row->carry, dst + row->dst, data, row_bytes);
+      data += row_bytes;
+      credit = ++row == end ? -kPlenty : credit - row_bytes;
+    } while (__builtin_expect(credit > 0, false));
+  }
+};
+
 class Writer {
  public:
   // Both move on by the bytes of the source that are dealt with.
@@ -51,6 +72,17 @@ class Writer {
     write_(*this);
   }
 
+  // Whether a RowStreamer can do all that is left to do.
+  bool streams_rows() const { return s_.overlaps_writes && write_ == call<&Writer::stream_rows>; }
+
+  // It stands in for this until `resume`.
+  INTEROP_INLINE RowStreamer row_streamer() const {
+    return {streamer, dst_, data_, row_, end_, columns_ * s_.dst_width, credit_};
+  }
+  INTEROP_INLINE void resume(const RowStreamer& rows) {
+    data_ = rows.data, row_ = rows.row, credit_ = rows.credit;
+  }
+
   // For a dense source, which has no gather to overlap with.
   __attribute__((noinline)) void stream(int carry, char* dst, const char* src, int64_t bytes) {
     const Streamer local = streamer;
@@ -60,8 +92,6 @@ class Writer {
   }
 
  private:
-  static constexpr int64_t kPlenty = int64_t{1} << 60;
-
   // Each writes until the credit is spent.
   using Steps = void (*)(Writer&);
 
@@ -77,15 +107,14 @@ class Writer {
       steps_ = s_.writes_runs ? call<&Writer::write_runs<false>> : call<&Writer::write_rows<false>>;
     } else if (s_.cast.stage_count > 0) {
       steps_ = s_.writes_runs ? call<&Writer::write_runs<true>> : call<&Writer::write_rows<true>>;
+    } else if (s_.writes_runs) {
+      steps_ = call<&Writer::stream_within_run>;
+    } else if (bytes >= kLineBytes) {
+      steps_ = call<&Writer::stream_rows>;
     } else {
-      steps_ = s_.writes_runs            ? call<&Writer::stream_within_run>
-               : bytes == kLineBytes     ? call<&Writer::stream_rows<1>>
-               : bytes == 2 * kLineBytes ? call<&Writer::stream_rows<2>>
-               : bytes == 3 * kLineBytes ? call<&Writer::stream_rows<3>>
-               : bytes == 4 * kLineBytes ? call<&Writer::stream_rows<4>>
-                                         : call<&Writer::write_rows<true>>;
+      steps_ = call<&Writer::write_rows<true>>;
     }
-    write_ = s_.src_lines.line_count + s_.dst_lines.line_count > 0
+    write_ = (s_.src_lines.line_count > 0 && !s_.gather_prefetches) || s_.dst_lines.line_count > 0
                  ? call<&Writer::prefetch_and_write>
                  : steps_;
   }
@@ -99,30 +128,20 @@ class Writer {
       steps_(*this);
       const int64_t bytes = data_ - from;
       if (credit_ != -kPlenty) credit_ = due - bytes;
-      prefetch(reads, bytes);
-      prefetch(writes, bytes);
+      fetch(reads, bytes);
+      fetch(writes, bytes);
     } while (credit_ > 0);
   }
 
-  // The commonest step of write_rows. These loops are bound by their count of instructions.
-  template <int kLines>
+  // At least a step, to repay the call.
   INTEROP_INLINE void stream_rows() {
-    constexpr int64_t kBytes = kLines * kLineBytes;
-    const Streamer local = streamer;
-    const Row *row = row_, *const end =
-                               row + smaller((credit_ + kStepBytes - 1) / uint64_t{kStepBytes} *
-                                                 ((kStepBytes + kBytes - 1) / kBytes),
-                                             end_ - row);
-    const char* data = data_;
-    char* const dst = dst_;
-    for (; row != end && local.continue_run<kLines>(row->carry, dst + row->dst, data); ++row)
-      data += kBytes;
-    credit_ = row == end_ ? -kPlenty : credit_ - (data - data_);
-    row_ = row, data_ = data;
-    if (row != end) write_rows<true>();
+    RowStreamer rows = row_streamer();
+    rows.advance(kStepBytes - 1);
+    if (rows.credit != -kPlenty) rows.credit -= kStepBytes - 1;
+    resume(rows);
   }
 
-  // And that of write_runs.
+  // The commonest step of write_runs.
   INTEROP_INLINE void stream_within_run() {
     do {
       if (run_left_ < 2 * kStepBytes || phase_of(run_) != 0) return write_runs<true>();
@@ -131,7 +150,7 @@ class Writer {
     } while ((credit_ -= kStepBytes) > 0);
   }
 
-  static INTEROP_INLINE void prefetch(Prefetcher& shared, int64_t bytes) {
+  static INTEROP_INLINE void fetch(Prefetcher& shared, int64_t bytes) {
     if (shared.rate == 0) return;
     Prefetcher local = shared;
     local.advance(bytes);

@@ -54,7 +54,21 @@ struct Operand {
       if (strides[axis] < 0) first += (shape[axis] - 1) * extent;
       extent = extent * shape[axis] + (random() % 10 ? 0 : size_of(type) * (random() % 4));
     }
-    const int64_t offset = random() % 2 ? 0 : random() % 64;
+    allocate(random, random() % 2 ? 0 : random() % 64, span);
+  }
+
+  // Its strides are given in elements.
+  Operand(Random& random, const Sizes& shape, Scalar type, Sizes steps) : strides(steps) {
+    int64_t span = size_of(type);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const int64_t reach = (shape[axis] - 1) * (strides[axis] *= size_of(type));
+      span += std::abs(reach);
+      if (reach < 0) first -= reach;
+    }
+    allocate(random, random() % 4 * 16, span);
+  }
+
+  void allocate(Random& random, int64_t offset, int64_t span) {
     first += offset;
     memory.resize(offset + span);
     for (size_t i = 0; i < memory.size(); i += 8) {
@@ -72,6 +86,34 @@ void copy_each(const CopyRequest& request, ElementCast cast, int axis, char* dst
   }
 }
 
+// Whether `execute` gives what a copy of one element at a time does.
+template <class Execute>
+void check(const Sizes& shape, Operand dst, const Operand& src, Conversion conversion,
+           const std::string& name, Execute execute) {
+  const CopyRequest request{
+      &dst.memory[dst.first], &src.memory[src.first], int(shape.size()), shape.data(),
+      dst.strides.data(),     src.strides.data(),     conversion};
+  std::vector<char> expected = dst.memory;
+  copy_each(request, element_cast(conversion), 0, &expected[dst.first], request.src);
+  CopyPlan plan;
+  make_plan(request, plan);
+  execute(plan);
+  require(dst.memory == expected, name + ", " + describe(plan));
+}
+
+void check_streamed(Random& random, Scalar from, Scalar to, const Sizes& shape,
+                    const Sizes& dst_steps, const Sizes& src_steps) {
+  const Operand src(random, shape, from, src_steps);
+  for (int i = 0; const char* tuning = cpu::tuning_name(i); ++i) {
+    cpu::select_tuning(tuning);
+    check(shape, {random, shape, to, dst_steps}, src, {from, false, false, false, to, false},
+          tuning, [&](const CopyPlan& plan) {
+            require(cpu::execute_tiled(plan, cpu::Traffic::Streamed, 1 + random() % 2),
+                    "out of memory");
+          });
+  }
+}
+
 }  // namespace
 
 void check_random_copy(uint64_t seed, int64_t most) {
@@ -83,24 +125,45 @@ void check_random_copy(uint64_t seed, int64_t most) {
       random() % 3 ? Conversion{type, false, false, false, type, false} : random_conversion(random);
   const Sizes shape = random_shape(random, most);
   const Operand src(random, shape, conversion.source, true);
-  Operand dst(random, shape, conversion.destination, false);
-  const CopyRequest request{
-      &dst.memory[dst.first], &src.memory[src.first], int(shape.size()), shape.data(),
-      dst.strides.data(),     src.strides.data(),     conversion};
-  std::vector<char> expected = dst.memory;
-  copy_each(request, element_cast(conversion), 0, &expected[dst.first], request.src);
+  const Operand dst(random, shape, conversion.destination, false);
+  check(shape, dst, src, conversion, "seed " + std::to_string(seed), [&](const CopyPlan& plan) {
+    cpu::select_tuning(cpu::tuning_name(random() % 2));
+    const cpu::Traffic routes[] = {cpu::Traffic::Cached, cpu::Traffic::Prefetched,
+                                   cpu::Traffic::Streamed, cpu::Traffic::Streamed};
+    if (const int route = random() % 5; route == 4) {
+      cpu::execute(plan);
+    } else {
+      require(cpu::execute_tiled(plan, routes[route], 1 + random() % 4), "out of memory");
+    }
+  });
+}
 
-  CopyPlan plan;
-  make_plan(request, plan);
-  cpu::select_tuning(cpu::tuning_name(random() % 2));
-  const cpu::Traffic routes[] = {cpu::Traffic::Cached, cpu::Traffic::Prefetched,
-                                 cpu::Traffic::Streamed, cpu::Traffic::Streamed};
-  if (const int route = random() % 5; route == 4) {
-    cpu::execute(plan);
-  } else {
-    require(cpu::execute_tiled(plan, routes[route], 1 + random() % 4), "out of memory");
+// The edges of a streamed transpose, which random layouts are seldom large enough to have.
+void test_transposes() {
+  Random random;
+  const Scalar pairs[][2] = {{Scalar::UInt8, Scalar::UInt8},   {Scalar::UInt16, Scalar::UInt16},
+                             {Scalar::UInt32, Scalar::UInt32}, {Scalar::UInt64, Scalar::UInt64},
+                             {Scalar::UInt8, Scalar::Float32}, {Scalar::Int32, Scalar::Int16}};
+  for (const auto& [from, to] : pairs) {
+    const int64_t line = 64 / size_of(to), aliased = 8192 / size_of(to);
+    for (const int64_t step : {1, -1, 2}) {
+      // Several tiles each way, whose last ones hold a few rows, or part of a line of columns.
+      for (const int64_t columns : {12 * line, 12 * line + 1, 13 * line - 1}) {
+        const int64_t rows = 2600 / size_of(from) + random() % 70;
+        check_streamed(random, from, to, {rows, columns}, {columns, 1}, {step, 2 * rows});
+      }
+      check_streamed(random, from, to, {70, aliased}, {aliased, 1}, {step, 256});
+      // So few columns that one call takes many strips, up to the source's last byte.
+      for (const int64_t columns : {16 / size_of(from), 17, 33}) {
+        const int64_t rows = 3000 + random() % 70;
+        check_streamed(random, from, to, {rows, columns}, {columns, 1},
+                       {step, rows * std::abs(step)});
+      }
+      // Rows of under a line, which the source's second axis continues.
+      check_streamed(random, from, to, {9, 7, 41, 6}, {7 * 41 * 6, 41 * 6, 6, 1},
+                     {2 * 7 * 41, step, 14, 2 * 9 * 7 * 41});
+    }
   }
-  require(dst.memory == expected, "seed " + std::to_string(seed) + ", " + describe(plan));
 }
 
 void test_copies() {

@@ -29,6 +29,7 @@ void check_random_copy(uint64_t seed, int64_t most);
 void test_casts();
 void test_packing();
 void test_copies();
+void test_transposes();
 void test_pool();
 void test_concurrent_copies();
 void test_fork();
