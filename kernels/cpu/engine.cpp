@@ -5,10 +5,12 @@
 #include <cstring>
 #include <memory>
 #include <new>
+#include <optional>
 
 #include "cpu/float_mode.h"
 #include "cpu/kernels.h"
 #include "cpu/pool.h"
+#include "cpu/scaler.h"
 #include "cpu/schedule.h"
 #include "cpu/shares.h"
 #include "cpu/tuning.h"
@@ -56,30 +58,37 @@ constexpr int64_t kLeastClaimBytes = 32 << 10;
 struct TiledJob {
   const Kernels& kernels;
   const Schedule& schedule;
+  const std::optional<Scaling>& scaling;
   Shares tiles;
   std::atomic<bool> has_run{false};
 
   static ItemRange claim(void* context) { return static_cast<TiledJob*>(context)->tiles.claim(); }
 
-  static void work(void* context) {
+  // A thread that gets no memory leaves its share to the others.
+  static void work(void* context) try {
     TiledJob& job = *static_cast<TiledJob*>(context);
-    const std::unique_ptr<char[]> scratch(new (std::nothrow) char[job.schedule.scratch_bytes]);
-    if (!scratch) return;
+    const std::unique_ptr<char[]> scratch(new char[job.schedule.scratch_bytes]);
+    std::optional<Scaler> scaler;
+    if (job.scaling) scaler.emplace(*job.scaling);
     job.has_run.store(true, std::memory_order_relaxed);
     const DefaultFloatMode mode;
-    job.kernels.run_tiles(job.schedule, {scratch.get(), claim, context});
+    job.kernels.run_tiles(job.schedule,
+                          {scratch.get(), claim, context, scaler ? &*scaler : nullptr});
+  } catch (const std::bad_alloc&) {
   }
 };
 
 // False, with nothing written, if tiles would cost too much or there is no memory for their tables.
 bool run_tiled(const CopyPlan& plan, const Cast& cast, Traffic traffic, int threads,
-               int64_t most_cost) noexcept try {
+               int64_t most_cost, const FusedPlan* scaled = nullptr) noexcept try {
   const Kernels& kernels = selected_kernels();
   const Tiling tiling(plan, cast, kernels.shuffle_bytes, traffic);
   if (tiling.cost() > most_cost) return false;
-  const OwnedSchedule schedule(plan, cast, tiling, traffic);
+  const OwnedSchedule schedule(plan, cast, tiling, traffic, scaled != nullptr);
+  std::optional<Scaling> scaling;
+  if (scaled) scaling.emplace(*scaled, tiling, kernels);
   threads = static_cast<int>(std::min<int64_t>(threads, schedule.tile_count));
-  TiledJob job{kernels, schedule, {schedule.tile_count, threads, schedule.least_batch}};
+  TiledJob job{kernels, schedule, scaling, {schedule.tile_count, threads, schedule.least_batch}};
   run_with_helpers(threads - 1, TiledJob::work, &job);
   return job.has_run;
 } catch (const std::bad_alloc&) {
@@ -230,6 +239,15 @@ bool execute_tiled(const CopyPlan& plan, Traffic traffic, int threads) noexcept 
   Cast cast;
   selected_kernels().prepare_cast(plan.conversion, cast);
   return run_tiled(plan, cast, traffic, threads, INT64_MAX);
+}
+
+bool execute_scaled(const FusedPlan& plan, int64_t bytes, int threads) noexcept {
+  const CopyPlan moves = moves_of(plan);
+  Cast cast{};  // The tiling needs to know only its sizes, and that there is one.
+  cast.stage_count = 1;
+  cast.src_size = size_of(plan.conversion.source);
+  cast.dst_size = size_of(plan.conversion.destination);
+  return run_tiled(moves, cast, traffic_for(moves, bytes, threads), threads, INT64_MAX, &plan);
 }
 
 const char* supported_instruction_set(int index) noexcept {

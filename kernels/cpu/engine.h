@@ -5,6 +5,10 @@
 
 #include "plan/plan.h"
 
+namespace interop {
+struct FusedPlan;
+}
+
 namespace interop::cpu {
 
 // Runs a plan whose two sides do not overlap. It cannot fail.
@@ -19,6 +23,10 @@ enum class Traffic { Cached, Prefetched, Streamed };
 // What `execute` does with a large copy, given the choices that it makes by size. False, with
 // nothing written, if there is no memory for the tables.
 bool execute_tiled(const CopyPlan& plan, Traffic traffic, int threads) noexcept;
+
+// Runs a scaled transpose that has no index and no packed source, as part of work that reads and
+// writes `bytes` in all. False, with nothing written, if there is no memory for the tables.
+bool execute_scaled(const FusedPlan& plan, int64_t bytes, int threads) noexcept;
 
 // Between `count` padded values, one a byte, and the same values packed `bits` (2 or 4) each, low
 // bits first. Padding bits are ignored when read and zero when written. `pack` keeps the bits of

@@ -18,6 +18,10 @@ struct Cast {
   int src_size, dst_size;
 };
 
+constexpr Conversion between(Scalar from, Scalar to, bool saturate = false) {
+  return {from, false, false, false, to, saturate};
+}
+
 void run_cast(const Cast& cast, char* dst, const char* src, int64_t count);
 
 // Whether `Kernels::move` writes these pieces a vector at a time.

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "element/scalar.h"
+#include "plan/index.h"
 
 namespace interop::cpu {
 
@@ -29,12 +30,17 @@ enum class Reader {
   UInt8,
   Int8,
   Int16,
+  Float16,
+  BFloat16,
   Float8E4M3FN,
   Nibbles,  // Packed values of four bits, which are looked up in `table`.
   Pixels,   // UInt8, `pixel_bytes` apart, which is 3 or 4.
 };
 
-constexpr int64_t kShortestDecodedRow = 16;
+// The reader for values that lie end to end. False if there is none.
+bool find_dense_reader(Conversion conversion, Reader& reader) noexcept;
+
+constexpr int64_t kShortestDecodedRow = 16, kMostOverrun = 32;
 
 // What a decoder is given a scale and an offset for.
 enum class Factors {
@@ -53,12 +59,25 @@ struct Decoding {
   int64_t scale_step, offset_step;
   const float* table;
   int pixel_bytes;
+  // Both sides are scratch memory. Rows may have any length, and the decoder may run on past each
+  // by kMostOverrun values, which the next row then mends.
+  bool is_cached;
 };
 
 using Decoder = void (*)(const Decoding& decoding);
 
+// The same elements of each row, by an index along it, written end to end.
+struct Picking {
+  Rows rows;  // While it reads a row, a kernel prefetches `row_bytes` from `shift` past its start.
+  const int32_t* offsets;  // In bytes.
+  int width;
+};
+
 struct RowKernels {
   void (*move)(const Rows& rows);
+  // The offsets for `count` values of an index, from `first` on.
+  void (*list_picks)(int32_t* offsets, Index index, int64_t first, int64_t count, int32_t stride);
+  void (*pick)(const Picking& picking);
   void (*cast)(const Rows& rows, const Cast& cast);
   // Null if there is none. Every set has those from Float32 to Float32, by row and by element.
   Decoder (*find_decoder)(Reader reader, Scalar destination, Factors factors);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "cpu/engine.h"
 
@@ -15,10 +16,6 @@ constexpr int64_t kLineBytes = 64, kStreamedUnit = 16;
 constexpr int64_t kShortestCastRow = 64;  // A shorter one costs more to start than to do.
 constexpr int64_t kNearbyBytes = 256 << 10;
 constexpr FusedAxis kUnitAxis{1, {}, false};
-
-Conversion between(Scalar from, Scalar to, bool saturate = false) {
-  return {from, false, false, false, to, saturate};
-}
 
 // The reader for the plan's rows as they are stored. False if there is none.
 bool find_reader(const FusedPlan& plan, Reader& reader) {
@@ -34,12 +31,7 @@ bool find_reader(const FusedPlan& plan, Reader& reader) {
     reader = Reader::Pixels;
     return last.size >= kShortestDecodedRow;
   }
-  reader = c.source == Scalar::UInt8          ? Reader::UInt8
-           : c.source == Scalar::Int8         ? Reader::Int8
-           : c.source == Scalar::Int16        ? Reader::Int16
-           : c.source == Scalar::Float8E4M3FN ? Reader::Float8E4M3FN
-                                              : Reader::Float32;
-  return stride == size_of(c.source) && (reader != Reader::Float32 || c.source == Scalar::Float32);
+  return stride == size_of(c.source) && find_dense_reader(c, reader);
 }
 
 uintptr_t first_read(const FusedPlan& plan) {
@@ -51,13 +43,37 @@ uintptr_t first_read(const FusedPlan& plan) {
   return address;
 }
 
-bool has_factors(const FusedPlan& plan) {
-  return plan.operand[kScale].data || plan.operand[kOffset].data;
-}
-
 bool varies_along(const FusedAxis& axis) { return axis.stride[kScale] || axis.stride[kOffset]; }
 
 }  // namespace
+
+bool find_dense_reader(Conversion c, Reader& reader) noexcept {
+  constexpr std::pair<Scalar, Reader> kReaders[] = {{Scalar::Float32, Reader::Float32},
+                                                    {Scalar::UInt8, Reader::UInt8},
+                                                    {Scalar::Int8, Reader::Int8},
+                                                    {Scalar::Int16, Reader::Int16},
+                                                    {Scalar::Float16, Reader::Float16},
+                                                    {Scalar::BFloat16, Reader::BFloat16},
+                                                    {Scalar::Float8E4M3FN, Reader::Float8E4M3FN}};
+  for (const auto& [type, its_reader] : kReaders) {
+    if (type == c.source && !c.swap_bytes && !c.negate) return reader = its_reader, true;
+  }
+  return false;
+}
+
+bool has_factors(const FusedPlan& plan) noexcept {
+  return plan.operand[kScale].data || plan.operand[kOffset].data;
+}
+
+bool picks_columns(const FusedPlan& plan) noexcept {
+  const FusedAxis& last = plan.axes[plan.ndim - 1];
+  const Operand& src = plan.operand[kSrc];
+  if (!last.indexed || !src.index.data || src.phase != 0 || src.block != 1) return false;
+  for (const Role role : {kDst, kScale, kOffset}) {
+    if (!plan.operand[role].is_regular()) return false;
+  }
+  return !plan.packed_bits && src.index.extent * std::llabs(last.stride[kSrc]) <= INT32_MAX;
+}
 
 bool decodes_pixels(const FusedPlan& plan, const Kernels& kernels) noexcept {
   Reader reader;
@@ -70,7 +86,9 @@ void RowRunner::run(const FusedPlan& plan, bool may_stream, const FusedPlan* nex
   plan_ = &plan;
   to_next_ = next ? first_read(*next) - first_read(plan) : 0;
   outer_axes_ = plan.ndim;
-  columns_ = plan.axes[outer_axes_ - 1].indexed ? kUnitAxis : plan.axes[--outer_axes_];
+  const bool is_row_index = plan.axes[outer_axes_ - 1].indexed && !picks_columns(plan);
+  columns_ = is_row_index ? kUnitAxis : plan.axes[--outer_axes_];
+  first_pick_ = pick_count_ = 0;
   rows_ = outer_axes_ == 0 ? kUnitAxis : plan.axes[--outer_axes_];
   prepare(may_stream);
   int64_t start[kRoles];
@@ -83,7 +101,7 @@ void RowRunner::prepare(bool may_stream) {
   Conversion in = plan.conversion;
   src_size_ = size_of(in.source);
   dst_size_ = size_of(in.destination);
-  if (columns_.size == 1) columns_ = {1, {dst_size_, src_size_, 0, 0}, false};
+  if (columns_.size == 1 && !columns_.indexed) columns_ = {1, {dst_size_, src_size_, 0, 0}, false};
   if (plan.scaled) {
     kernels_.prepare_cast(between(Scalar::Float32, in.destination, in.saturate), cast_out_);
     in.destination = Scalar::Float32;
@@ -96,14 +114,17 @@ void RowRunner::prepare(bool may_stream) {
   if (has_factors(plan)) {
     prepare_decoder();
   } else {
-    const bool dense = columns_.stride[kDst] == dst_size_ && columns_.stride[kSrc] == src_size_;
+    const bool fills_dst = columns_.stride[kDst] == dst_size_;
+    const bool dense = fills_dst && columns_.stride[kSrc] == src_size_ && !columns_.indexed;
     const bool casts_in_place = dense && columns_.size >= kShortestCastRow;
-    buffers_in_ = buffers_out_ =
-        plan.scaled || plan.packed_bits || (cast_in_.stage_count > 0 && !casts_in_place);
+    buffers_in_ = buffers_out_ = plan.scaled || plan.packed_bits ||
+                                 (cast_in_.stage_count > 0 && !casts_in_place) ||
+                                 (columns_.indexed && !fills_dst);
   }
 
   const bool bounded = buffers_in_ || buffers_out_ || per_element_;
   most_length_ = bounded ? std::min(columns_.size, kBuffered) : columns_.size;
+  if (columns_.indexed) most_length_ = std::min(most_length_, kMostPicks);
   most_rows_ = buffers_in_ || buffers_out_ || joins_rows_ ? kBuffered / most_length_ : kMostRows;
   if (per_element_ && !joins_rows_) {
     // The rows' last columns may be too few for a vector, and so be buffered.
@@ -182,9 +203,11 @@ void RowRunner::run_axis(int axis, const int64_t* start) {
     block.rows = std::min(most_rows_, rows_.size - block.first_row);
     for (int64_t column = 0; column < columns_.size; column += most_length_) {
       block.length = std::min(most_length_, columns_.size - column);
+      block.first_column = column;
       for (int role = 0; role < kRoles; ++role) {
         block.start[role] = start[role] + column * columns_.stride[role];
       }
+      if (columns_.indexed) block.start[kSrc] = start[kSrc];
       run_block(block);
     }
   }
@@ -199,7 +222,34 @@ void RowRunner::run_block(const Block& block) {
   write_results(block, plan_->scaled ? convert(cast_out_, values, converted_, count) : values);
 }
 
+// Writes the block's rows at these offsets from `dst`.
+void RowRunner::pick_block(const Block& block, char* dst, const int64_t* dst_at) {
+  const Operand& src = plan_->operand[kSrc];
+  const int64_t stride = columns_.stride[kSrc], first = block.first_column;
+  if (first < first_pick_ || first + block.length > first_pick_ + pick_count_) {
+    first_pick_ = first, pick_count_ = std::min(kMostPicks, columns_.size - first);
+    kernels_.rows->list_picks(picks_, src.index, first, pick_count_, stride);
+  }
+  find_rows(kSrc, block, block.rows, src_at_);
+  Picking picking{{dst, src.data, dst_at, src_at_, block.rows, block.length},
+                  picks_ + (first - first_pick_),
+                  src_size_};
+  // A row of which most lines are read comes sooner in order. Each block fetches its share.
+  const int64_t reach = (src.index.extent - 1) * stride, span = std::llabs(reach) + src_size_;
+  const bool fetches =
+      span >= kLongRowBytes && span <= std::min(kNearbyBytes, columns_.size * kLineBytes);
+  picking.rows.row_bytes = fetches ? span * block.length / columns_.size : 0;
+  if (fetches)
+    picking.rows.shift =
+        rows_.stride[kSrc] + std::min<int64_t>(reach, 0) + span * first / columns_.size;
+  kernels_.rows->pick(picking);
+}
+
 void RowRunner::copy_block(const Block& block) {
+  if (columns_.indexed) {
+    find_rows(kDst, block, block.rows, dst_at_);
+    return pick_block(block, plan_->operand[kDst].data, dst_at_);
+  }
   Rows rows = rows_of(block, false, false);
   if (cast_in_.stage_count > 0) return kernels_.rows->cast(rows, cast_in_);
   if (columns_.stride[kDst] != dst_size_ || columns_.stride[kSrc] != src_size_) {
@@ -368,6 +418,10 @@ const char* RowRunner::read_stored(const Block& block) {
   char* const src = plan_->operand[kSrc].data;
   const int64_t stride = columns_.stride[kSrc];
   const int bits = plan_->packed_bits;
+  if (columns_.indexed) {
+    pick_block(block, stored_, dense(stored_, block.rows, block.length, src_size_).at);
+    return stored_;
+  }
   if (bits == 0 && stride == src_size_ && block.rows > 1) {
     const Side to = dense(stored_, block.rows, block.length, src_size_);
     Rows rows{to.data, src, to.at, src_at_, block.rows, block.length * src_size_};

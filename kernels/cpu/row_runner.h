@@ -10,8 +10,13 @@
 
 namespace interop::cpu {
 
+bool has_factors(const FusedPlan& plan) noexcept;
+
 // Whether a kernel picks the plan's rows out of interleaved pixels.
 bool decodes_pixels(const FusedPlan& plan, const Kernels& kernels) noexcept;
+
+// Whether the plan reads its rows by an index along them, which is the same for every row.
+bool picks_columns(const FusedPlan& plan) noexcept;
 
 class RowRunner {
  public:
@@ -21,7 +26,7 @@ class RowRunner {
   void run(const FusedPlan& plan, bool may_stream, const FusedPlan* next = nullptr) noexcept;
 
  private:
-  static constexpr int64_t kMostRows = 1024, kMostLead = 32;
+  static constexpr int64_t kMostRows = 1024, kMostLead = 32, kMostPicks = 4096;
   static constexpr int64_t kBuffered = 1024;  // Elements.
 
   using Offsets = int64_t[kMostRows + kMostLead + 1];
@@ -36,7 +41,7 @@ class RowRunner {
   // Part of the two innermost axes.
   struct Block {
     int64_t start[kRoles];  // Of each operand, at the block's first column, in row zero.
-    int64_t first_row, rows, length;
+    int64_t first_row, first_column, rows, length;
   };
 
   struct Factor {
@@ -50,6 +55,7 @@ class RowRunner {
   void prepare_decoder();
   void run_axis(int axis, const int64_t* start);
   void run_block(const Block& block);
+  void pick_block(const Block& block, char* dst, const int64_t* dst_at);
   void copy_block(const Block& block);
   void decode_block(const Block& block);
 
@@ -79,6 +85,10 @@ class RowRunner {
   bool joins_rows_;   // They are so short that the decoder takes a block as one row.
   bool takes_blocks_;
   int64_t most_rows_, most_length_;
+
+  // Where so many of the columns, from that one on, lie in a row that has an index.
+  int64_t pick_count_, first_pick_;
+  int32_t picks_[kMostPicks];
 
   Factor factors_[2];
   float table_[16];

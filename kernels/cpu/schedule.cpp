@@ -8,6 +8,7 @@ namespace interop::cpu {
 namespace {
 
 constexpr int64_t kBatchBytes = 2048;
+constexpr int64_t kSteppedBytes = 8192;
 constexpr int64_t kCachedStepBytes = 4096;
 constexpr int64_t kLeastStreamedRun = 512;
 constexpr int64_t kPrefetchedLines = 128;
@@ -30,7 +31,7 @@ LineTable view_of(const TileLines& table) {
 }  // namespace
 
 OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, const Tiling& tiling,
-                             Traffic traffic)
+                             Traffic traffic, bool has_step)
     : tiling_(tiling) {
   dst = plan.dst;
   cast = conversion;
@@ -48,6 +49,8 @@ OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, const
   lay_out_rows();
   lay_out_strips(traffic);
   lay_out_stage();
+  delivered_width = src_width, stepped_rows = stepped_bytes = 0;
+  if (has_step) lay_out_step();
   lay_out_writes(traffic);
   shuffles_lines = tiling_.shuffles_lines;
   if (traffic != Traffic::Cached) {
@@ -74,8 +77,17 @@ OwnedSchedule::OwnedSchedule(const CopyPlan& plan, const Cast& conversion, const
   patch_bytes = whole_lines(src_columns_.size() * sizeof(int64_t));
   band_bytes = whole_lines(bands * sizeof(uintptr_t));
   // With room to align the start, and to load a line that overhangs either end.
-  scratch_bytes = stage_bytes + 2 * strip_bytes + batch_bytes + patch_bytes + 2 * band_bytes +
-                  carry_count * (kLineBytes + sizeof(char*)) + 4 * kLineBytes;
+  scratch_bytes = stage_bytes + 2 * (strip_bytes + stepped_bytes) + batch_bytes + patch_bytes +
+                  2 * band_bytes + carry_count * (kLineBytes + sizeof(char*)) + 4 * kLineBytes;
+}
+
+// The writer gets finished rows.
+void OwnedSchedule::lay_out_step() {
+  cast.stage_count = 0;
+  cast.src_size = cast.dst_size;
+  delivered_width = dst_width;
+  stepped_rows = std::max<int64_t>(1, kSteppedBytes / (column_count * dst_width));
+  stepped_bytes = whole_lines(stepped_rows * column_count * dst_width + 2 * kLineBytes);
 }
 
 void OwnedSchedule::lay_out_writes(Traffic traffic) {
@@ -95,7 +107,8 @@ void OwnedSchedule::lay_out_writes(Traffic traffic) {
                    [&](int axis) {
                      return tiling_.extent(axis) > 8 && tiling_.axes[axis].src_stride % 2048 == 0;
                    });
-  skips_strip = is_cached && !dst_runs && !casts && (gather == Gather::Transpose || is_moved);
+  skips_strip = is_cached && !dst_runs && !casts && stepped_rows == 0 &&
+                (gather == Gather::Transpose || is_moved);
 
   const int64_t step =
       is_cached ? kCachedStepBytes
@@ -106,14 +119,15 @@ void OwnedSchedule::lay_out_writes(Traffic traffic) {
   // Rows of odd lengths take too many instructions to gain from it. So do narrow pieces whose rows
   // each start at another place in a line.
   const bool is_even = row_bytes % kLineBytes == 0;
-  const bool is_plain_transpose = gather == Gather::Transpose && !casts && is_even &&
-                                  row_count > 1 &&
+  const bool is_plain_transpose = gather == Gather::Transpose && !casts && src_width == dst_width &&
+                                  is_even && row_count > 1 &&
                                   (src_width >= 4 || rows[1].dst % kLineBytes == 0);
   overlaps_writes =
       !is_cached && (tiling_.tuned.overlaps_writes ? writes_runs || is_even : is_plain_transpose);
   step_values = std::max<int64_t>(step / std::max(cast.dst_size, cast.src_size / 2),
                                   2 * kLineBytes / cast.dst_size);
-  step_rows = std::max<int64_t>(1, step / (column_count * std::max(dst_width, src_width / 2)));
+  step_rows =
+      std::max<int64_t>(1, step / (column_count * std::max(dst_width, delivered_width / 2)));
   if (!overlaps_writes) step_rows *= 2;
   batch_bytes =
       !casts ? 0

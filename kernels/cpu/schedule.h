@@ -54,9 +54,10 @@ struct Schedule {
   const char* src;
   Span readable;       // From `src`.
   int64_t tail_shift;  // From the last line's length of that to a padded copy of it.
-  Cast cast;
+  Cast cast;           // What the writer does.
   Gather gather;
   int64_t values, src_width, dst_width;
+  int64_t delivered_width;  // Of the pieces that the writer is given.
 
   GridAxis grid[kMaxAxes];  // Innermost first.
   int grid_ndim;
@@ -100,14 +101,18 @@ struct Schedule {
   LineTable src_lines, dst_lines;
   bool gather_prefetches;  // The source's lines. Otherwise the writer does.
 
-  // Each thread's scratch holds two staged tiles, two gathered strips, a cast batch of their rows,
-  // patched columns, the bands to prefetch, and the carries.
+  // A RowStep makes so many rows at once, in so many bytes. Zero if there is none.
+  int64_t stepped_rows, stepped_bytes;
+
+  // Each thread's scratch holds two staged tiles, two gathered strips, two results of a RowStep, a
+  // cast batch of their rows, patched columns, the bands to prefetch, and the carries.
   int64_t batch_rows, stage_bytes, strip_bytes, batch_bytes, patch_bytes, band_bytes, scratch_bytes;
 };
 
 class OwnedSchedule : public Schedule {
  public:
-  OwnedSchedule(const CopyPlan& plan, const Cast& cast, const Tiling& tiling, Traffic traffic);
+  OwnedSchedule(const CopyPlan& plan, const Cast& cast, const Tiling& tiling, Traffic traffic,
+                bool has_step);
   OwnedSchedule(const OwnedSchedule&) = delete;
 
  private:
@@ -117,6 +122,7 @@ class OwnedSchedule : public Schedule {
   void lay_out_rows();
   void lay_out_strips(Traffic traffic);
   void lay_out_stage();
+  void lay_out_step();
   void lay_out_writes(Traffic traffic);
 
   const Tiling& tiling_;
@@ -132,11 +138,23 @@ struct Tile {
   int64_t dst, src, columns, rows;
 };
 
+// Takes the place of a cast, for results that depend on where each value lies.
+class RowStep {
+ public:
+  virtual void start_tile(int64_t number, const Tile& tile) = 0;
+  // The tile's rows from `first` on lie end to end on both sides. It may run two lines past them.
+  virtual void run(char* out, const char* in, int64_t first, int64_t count) = 0;
+
+ protected:
+  ~RowStep() = default;
+};
+
 // One thread's part in a copy: it claims ranges of tiles until it gets an empty one.
 struct Worker {
   char* scratch;
   ItemRange (*claim)(void* context);
   void* context;
+  RowStep* step;  // Or null.
 };
 
 }  // namespace interop::cpu

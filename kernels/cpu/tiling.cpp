@@ -358,10 +358,17 @@ int64_t Tiling::extent(int axis) const {
 
 std::vector<int64_t> Tiling::offsets(const Group& group, int64_t Axis::* stride,
                                      int64_t count) const {
+  int64_t strides[kMaxAxes];
+  for (int i = 0; i < ndim; ++i) strides[i] = axes[i].*stride;
+  return offsets(group, strides, count);
+}
+
+std::vector<int64_t> Tiling::offsets(const Group& group, const int64_t* strides,
+                                     int64_t count) const {
   std::vector<int64_t> table(count);
   int64_t filled = 1;
   for (int i = 0; i < group.count; ++i) {
-    const int64_t step = axes[group.axes[i]].*stride;
+    const int64_t step = strides[group.axes[i]];
     const int64_t end = std::min(count, filled * extent(group.axes[i]));
     if (filled == 1) {
       for (int64_t k = 1, offset = step; k < end; ++k, offset += step) table[k] = offset;

@@ -67,6 +67,8 @@ class Tiling {
   int64_t cost() const;
   // Where the first `count` pieces of a group lie, on one side.
   std::vector<int64_t> offsets(const Group& group, int64_t Axis::* stride, int64_t count) const;
+  // The same for any operand, given its stride along each axis.
+  std::vector<int64_t> offsets(const Group& group, const int64_t* strides, int64_t count) const;
 
   const Tuning& tuned = tuning();
   const Axis* axes;

@@ -1,5 +1,7 @@
 """Indexed, scaled and packed copies give NumPy's bits on every instruction set."""
 
+import itertools
+import math
 import zlib
 
 import numpy as np
@@ -29,6 +31,7 @@ SCALED = [
     ("int4 packed", "float16"),
     ("int2 packed", "float32"),
     ("float32", "float32"),
+    ("float16", "bfloat16"),
     ("bfloat16", "float64"),
     ("int32", "float8_e4m3fn"),
 ]
@@ -62,6 +65,67 @@ def test_every_byte_meets_special_scales(source, destination):
         for _ in each_instruction_set():
             found = interop.asarray(interop.scaled(values, scale, offset), dtype=destination)
             assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("source", ["float16", "bfloat16"])
+@pytest.mark.parametrize("destination", ["float32", "float16", "bfloat16"])
+def test_every_half_is_scaled_along_either_axis(source, destination):
+    values = np.arange(1 << 16, dtype=np.uint16).view(source).reshape(256, 256)
+    factors = np.linspace(0.1, 3, 256, dtype=np.float32)
+    for view, scale in itertools.product((values, values.T), (factors, factors[:, None])):
+        expected = interop.asarray(decoded(view, scale)[0], dtype=destination).tobytes()
+        for _ in each_instruction_set():
+            found = interop.asarray(interop.scaled(view, scale), dtype=destination)
+            assert found.tobytes() == expected
+
+
+@pytest.mark.usefixtures("each_tuning")
+@pytest.mark.parametrize(
+    ("source", "destination", "shape"),
+    [
+        ("int8", "bfloat16", (2100, 259)),  # The last tile has fewer columns than a vector.
+        ("float32", "float32", (1100, 128)),
+        ("float64", "float16", (700, 5)),
+        ("int16", "float64", (3, 2000)),
+        ("uint8", "float32", (2050, 1700)),  # Its writes bypass the cache.
+    ],
+)
+def test_scaled_transposes_take_each_tile_s_own_factors(source, destination, shape):
+    stored = fenced(math.prod(shape) * np.dtype(source).itemsize, at_end=True).view(source)
+    stored[:] = noise(stored.size)
+    values, found = stored.reshape(shape[::-1]).T, np.empty(shape, destination)
+    blocks = [shape, (1, shape[1]), (shape[0], 1), (32, 1), (128, 128), (1, 1)]
+    for block in blocks if values.size < 1 << 20 else [(128, 128)]:
+        grid = [-(-size // n) for size, n in zip(shape, block, strict=True)]
+        scale = noise(math.prod(grid), 1).reshape(grid).astype(np.float16) / 64
+        offset = scale[:, :1].astype(np.float32)
+        expected = decoded(values, scale, offset, block)[0].astype(destination).tobytes()
+        for _ in each_instruction_set():
+            found[...] = -1
+            interop.copy(found, interop.scaled(values, scale, offset, block=block))
+            assert found.tobytes() == expected, block
+
+
+@pytest.mark.parametrize("source", ["uint8", "int16", "float32", "int64", "complex128"])
+@pytest.mark.parametrize(
+    ("rows", "length", "count"), [(1100, 9, 3), (7, 3000, 1031), (3, 500, 4097), (1, 99, 70_001)]
+)
+def test_an_index_along_the_last_axis(source, rows, length, count):
+    stored = fenced(rows * length * np.dtype(source).itemsize, at_end=True).view(source)
+    stored[:] = noise(stored.size)
+    index = np.random.default_rng(0).integers(-length, length, count)
+    for step, index_type, dtype in ((1, "i8", source), (-1, "i4", "complex64"), (-1, "i8", source)):
+        values = stored.reshape(rows, length)[:, ::step]
+        expected = values.take(index, 1).astype(dtype)
+        for _ in each_instruction_set():
+            found = interop.take(values, index.astype(index_type), axis=1, dtype=dtype)
+            assert np.array_equal(found, expected)
+
+
+def test_an_index_along_a_row_of_over_two_gibibytes():
+    values = np.ndarray((2, 3), np.uint8, fenced((1 << 31) + 4, at_end=True), 0, (1, (1 << 30) + 1))
+    values[...] = [[1, 2, 3], [4, 5, 6]]
+    assert np.array_equal(interop.take(values, [2, 0, 2], axis=1), [[3, 1, 3], [6, 4, 6]])
 
 
 @pytest.mark.parametrize("channels", [slice(3), slice(2, None, -1), slice(1, 2)])

@@ -30,9 +30,13 @@ void loop(char* out, const char* in, int64_t count) {
   const int64_t last = count - kBlock;
   const int64_t lead =
       count < 8 * kBlock ? 0 : reinterpret_cast<uintptr_t>(out) % kVectorBytes / kOut;
-  for (int64_t at = 0, next = kBlock - lead;; at = smaller(next, last), next += kBlock) {
-    Step::template run<kBlock>(out + at * kOut, in + at * kIn);
-    if (at == last) return;
+  // The first block, those between, and the last share their code, which is slow to compile.
+  for (int64_t at = 0, end = lead > 0 ? 1 : last;;) {
+    do Step::template run<kBlock>(out + at * kOut, in + at * kIn);
+    while ((at += kBlock) < end);
+    if (at == count) return;
+    at = end < last ? at - lead : last;
+    end = last;
   }
 }
 

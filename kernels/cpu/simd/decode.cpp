@@ -41,7 +41,7 @@ class Compute {
   }
 
  private:
-  static constexpr bool kTame = kTo == Scalar::BFloat16 && !kPerElement && kBits < 32;
+  static constexpr bool kTame = kTo == Scalar::BFloat16 && !kPerElement && !Read::kLongNans;
 
   INTEROP_INLINE Floats values_at(const char* src, int64_t i) const {
     if constexpr (kPerElement) {
@@ -57,10 +57,22 @@ class Compute {
 };
 
 template <class Method>
+INTEROP_INLINE void decode_cached_rows(Method method, const Decoding& d) {
+  static_assert(2 * kLanes <= kMostOverrun);
+  for (int64_t row = 0; row < d.rows.count; ++row) {
+    char* const dst = d.rows.dst + d.rows.dst_at[row];
+    const char* const src = d.rows.src + d.rows.src_at[row];
+    method.set_factors(d.scale + row * d.scale_step, d.offset + row * d.offset_step);
+    for (int64_t i = 0; i < d.rows.length; i += 2 * kLanes) method.write_two(dst, src, i, false);
+  }
+}
+
+template <class Method>
 void decode_rows(const Decoding& shared) {
   const Decoding d = shared;
   const Rows& rows = d.rows;
   Method method(d);
+  if (d.is_cached) return decode_cached_rows(method, d);
   for (int64_t row = 0; row < rows.count; ++row) {
     char* const dst = rows.dst + rows.dst_at[row];
     const char* const src = rows.src + rows.src_at[row];
@@ -170,8 +182,12 @@ Decoder INTEROP_SET::find_decoder(Reader reader, Scalar to, Factors factors) {
       return decoder_for<ReadIntegers<Scalar::Int8>, kRow, kElement>(to, factors);
     case Reader::Int16:
       return decoder_for<ReadIntegers<Scalar::Int16>, kRow>(to, factors);
+    case Reader::Float16:
+      return decoder_for<ReadFloat16, kRow, kElement>(to, factors);
+    case Reader::BFloat16:
+      return decoder_for<ReadBFloat16, kRow, kElement>(to, factors);
     case Reader::Float8E4M3FN:
-      return decoder_for<ReadFloat8, kRow, kBlock>(to, factors);
+      return decoder_for<ReadFloat8, kRow, kElement, kBlock>(to, factors);
     case Reader::Nibbles:
       return decoder_for<ReadNibbles, kRow, kBlock>(to, factors);
     case Reader::Pixels:

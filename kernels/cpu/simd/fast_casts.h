@@ -150,6 +150,7 @@ INTEROP_INLINE void store_float16(char* out, Floats values) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
 #define INTEROP_AVX2
 // Sixteen values. Their high and low halves are parted first, so one vector rounds them all.
+template <bool kFinite>
 INTEROP_INLINE __m256i round_to_bfloat16(__m256 a, __m256 b) {
   const auto part = [](__m256 values) {
     const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
@@ -159,6 +160,7 @@ INTEROP_INLINE __m256i round_to_bfloat16(__m256 a, __m256 b) {
   const auto low = _mm256_unpacklo_epi64(part(a), part(b));
   const auto high = Halves(_mm256_unpackhi_epi64(part(a), part(b)));
   const auto carry = Halves(_mm256_avg_epu16(low, __m256i((high & 1) | 0x7ffe))) >> 15;
+  if (kFinite) return _mm256_permute4x64_epi64(__m256i(high + carry), 0xd8);
   const auto is_nan = Halves(_mm256_packs_epi32(__m256i(a != a), __m256i(b != b)));
   return _mm256_permute4x64_epi64(__m256i((high + (carry & ~is_nan)) | (is_nan & 0x40)), 0xd8);
 }
@@ -325,7 +327,7 @@ INTEROP_INLINE void from_pivot(char* out, const char* in) {
   } else if constexpr (kTo == Scalar::BFloat16) {
     for (int i = 0; i < kCount; i += 16)
       store(out + 2 * i,
-            round_to_bfloat16(load<__m256>(in + 4 * i), load<__m256>(in + 4 * i + 32)));
+            round_to_bfloat16<kFinite>(load<__m256>(in + 4 * i), load<__m256>(in + 4 * i + 32)));
 #endif
   } else if constexpr (kTo == Scalar::BFloat16) {
     narrow_words<kCount, Scalar::UInt16>(out, in, [](const char* from) {
@@ -350,11 +352,94 @@ INTEROP_INLINE void from_pivot(char* out, const char* in) {
   }
 }
 
+#if defined(INTEROP_AVX2)
+INTEROP_INLINE bool any_of(Words flags) {
+  return !_mm256_testz_si256(__m256i(flags), __m256i(flags));
+}
+
+// The short cuts below serve nearly every block, in half the instructions. Each returns false, with
+// nothing written, for a block that needs the general way.
+
+// From Float32 or Float64 to an integer of up to four bytes, if every value lies within Int32.
+template <int kCount, Scalar kFrom, Scalar kTo>
+INTEROP_INLINE bool truncate_if_in_range(char* out, const char* in) {
+  Words words[kCount / kWords], least{};
+  for (int i = 0; i < kCount / kWords; ++i) {
+    const auto half = [&](int k) {
+      return _mm256_cvttpd_epi32(load<__m256d>(in + 64 * i + 32 * k));
+    };
+    words[i] = Words(kFrom == Scalar::Float32 ? _mm256_cvttps_epi32(load<__m256>(in + 32 * i))
+                                              : _mm256_set_m128i(half(1), half(0)));
+    least = i == 0 ? words[0] : Words(_mm256_min_epi32(__m256i(least), __m256i(words[i])));
+  }
+  if (any_of(least == INT32_MIN)) return false;  // What NaN gives too.
+  for (int i = 0; i < kCount / kWords; i += 4 / size_of(kTo), out += kVectorBytes) {
+    if constexpr (size_of(kTo) < 4) store(out, pack_words<kTo>(words + i));
+    if constexpr (kTo == Scalar::Int32) store(out, words[i]);
+    if constexpr (kTo == Scalar::UInt32) store(out, words[i] > 0 ? words[i] : 0);
+  }
+  return true;
+}
+
+// From a long integer to Float32, if every value lies within Int32.
+template <int kCount, Scalar kFrom>
+INTEROP_INLINE bool convert_if_short(char* out, const char* in) {
+  using Longs = Vector<kVectorBytes, u64>;
+  constexpr bool kSigned = kFrom == Scalar::Int64;
+  Longs all{};
+  for (int i = 0; i < 8 * kCount; i += kVectorBytes)
+    all |= load<Longs>(in + i) + (u64{kSigned} << 31);
+  if (any_of(Words(all >> (31 + kSigned)))) return false;
+  for (int i = 0; i < 4 * kCount; i += kVectorBytes) {
+    const Words low = __builtin_shufflevector(load<Words>(in + 2 * i), load<Words>(in + 2 * i + 32),
+                                              0, 2, 4, 6, 8, 10, 12, 14);
+    store(out + i, __builtin_convertvector(low, Floats));
+  }
+  return true;
+}
+
+// To BFloat16 from a type of four or eight bytes, through the nearest Float32. Rounding twice goes
+// wrong only if the first lands halfway between two results.
+template <int kCount, Scalar kFrom>
+INTEROP_INLINE bool round_twice_if_safe(char* out, const char* in) {
+  __m256 floats[kCount / kWords];
+  Words unsafe{};
+  for (int i = 0; i < kCount / kWords; ++i) {
+    if constexpr (kFrom == Scalar::Float64) {
+      const auto half = [&](int k) { return _mm256_cvtpd_ps(load<__m256d>(in + 64 * i + 32 * k)); };
+      floats[i] = _mm256_set_m128(half(1), half(0));
+      unsafe |= Words(floats[i]) << 16 == INT32_MIN;
+    } else {  // Integers of up to 24 bits are not rounded at first, and are often halfway.
+      const auto bits = load<Vector<kVectorBytes, u32>>(in + 32 * i);
+      floats[i] = _mm256_cvtepi32_ps(__m256i(bits));
+      unsafe |= Words(kFrom == Scalar::Int32 ? bits + (1 << 24) : bits);
+    }
+  }
+  if (any_of(unsafe >> (kFrom == Scalar::Int32 ? 25 : 24))) return false;
+  for (int i = 0; i < kCount / kWords; i += 2)
+    store(out + 16 * i, round_to_bfloat16<!is_float(kFrom)>(floats[i], floats[i + 1]));
+  return true;
+}
+#endif
+
 // Any pair of real types. Small floats have no instructions of their own, so they go by Float32.
 template <int kCount, Scalar kFrom, Scalar kTo, bool kSaturate = false>
 INTEROP_INLINE void cast_block(char* out, const char* in) {
   constexpr bool kFromLong = !is_float(kFrom) && size_of(kFrom) == 8;
   [[maybe_unused]] alignas(kVectorBytes) char pivot[4 * kCount];
+#if defined(INTEROP_AVX2)
+  constexpr bool kToWord = kTo == Scalar::Int32 || kTo == Scalar::UInt32;
+  if constexpr (is_float(kFrom) && size_of(kFrom) >= 4 && kTo != Scalar::Bool &&
+                (is_short_integer(kTo) || kToWord)) {
+    if (__builtin_expect(truncate_if_in_range<kCount, kFrom, kTo>(out, in), true)) return;
+  } else if constexpr (kTo == Scalar::BFloat16 && !kSaturate &&
+                       (kFrom == Scalar::Float64 || kFrom == Scalar::Int32 ||
+                        kFrom == Scalar::UInt32)) {
+    if (__builtin_expect(round_twice_if_safe<kCount, kFrom>(out, in), true)) return;
+  } else if constexpr (kFromLong && kTo == Scalar::Float32) {
+    if (__builtin_expect(convert_if_short<kCount, kFrom>(out, in), true)) return;
+  }
+#endif
   if constexpr (!kConvertsLongIntegers && is_float(kFrom) && size_of(kFrom) >= 4 &&
                 (kTo == Scalar::Int64 || kTo == Scalar::UInt64)) {
     if (fits_int32<kCount, kFrom>(in)) {

@@ -21,8 +21,10 @@ INTEROP_INLINE int64_t share_of_pixels(const Decoding& d, const char* row) {
 }
 
 // A reader gives kLanes values of a row, from the i-th on, and touches no byte before the first or
-// after the last. A value takes up kBits of what must be prefetched.
+// after the last. A value takes up kBits of what must be prefetched. With kLongNans, a NaN may
+// have more bits than a bfloat16 holds.
 struct ReadFloat32 {
+  static constexpr bool kLongNans = true;
   static constexpr int kBits = 32;
   INTEROP_INLINE explicit ReadFloat32(const Decoding&) {}
   INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
@@ -50,6 +52,7 @@ INTEROP_INLINE Ints lane_numbers() {
 
 template <Scalar kType>
 struct ReadIntegers {
+  static constexpr bool kLongNans = false;
   static constexpr int kBits = 8 * size_of(kType);
   INTEROP_INLINE explicit ReadIntegers(const Decoding&) {}
   INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
@@ -63,8 +66,27 @@ struct ReadIntegers {
   }
 };
 
+struct ReadFloat16 {
+  static constexpr bool kLongNans = true;
+  static constexpr int kBits = 16;
+  INTEROP_INLINE explicit ReadFloat16(const Decoding&) {}
+  INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
+    return INTEROP_WIDE(cvtph_ps)(load<HalfVector>(row + 2 * i));
+  }
+};
+
+struct ReadBFloat16 {
+  static constexpr bool kLongNans = false;
+  static constexpr int kBits = 16;
+  INTEROP_INLINE explicit ReadBFloat16(const Decoding&) {}
+  INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
+    return Floats(Words(INTEROP_WIDE(cvtepu16_epi32)(load<HalfVector>(row + 2 * i))) << 16);
+  }
+};
+
 // Its bits, put in a float16's places, mean 1/256 of its value.
 struct ReadFloat8 {
+  static constexpr bool kLongNans = false;
   static constexpr int kBits = 8;
   INTEROP_INLINE explicit ReadFloat8(const Decoding&) {}
   INTEROP_INLINE Floats operator()(const char* row, int64_t i) const {
@@ -76,6 +98,7 @@ struct ReadFloat8 {
 };
 
 struct ReadNibbles {
+  static constexpr bool kLongNans = false;
   static constexpr int kBits = 4;
   Floats table[16 / kLanes];
   INTEROP_INLINE explicit ReadNibbles(const Decoding& d) {
@@ -97,6 +120,7 @@ struct ReadNibbles {
 };
 
 struct ReadPixels {
+  static constexpr bool kLongNans = false;
   static constexpr int kBits = 8;  // See `share_of_pixels`.
   int64_t step, span;
   Ints order;

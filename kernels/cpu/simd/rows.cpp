@@ -64,6 +64,44 @@ void move_rows(const Rows& shared) {
   }
 }
 
+template <int kWidth>
+__attribute__((flatten)) void list_picks_of(int32_t* __restrict offsets, Index index, int64_t first,
+                                            int64_t count, int32_t stride) {
+  index.width = kWidth;  // So that the loop has no choices left to make.
+  for (int64_t i = 0; i < count; ++i) offsets[i] = static_cast<int32_t>(index[first + i]) * stride;
+}
+
+void list_picks(int32_t* offsets, Index index, int64_t first, int64_t count, int32_t stride) {
+  (index.width == 8 ? list_picks_of<8> : list_picks_of<4>)(offsets, index, first, count, stride);
+}
+
+template <int kWidth>
+void pick_rows(const Picking& picking) {
+  constexpr int kAtOnce = 8;
+  const Rows rows = picking.rows;
+  const int32_t* const offsets = picking.offsets;
+  const int64_t share = rows.row_bytes * kAtOnce / rows.length + (rows.row_bytes > 0);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    char* const dst = rows.dst + rows.dst_at[row];
+    const char* const src = rows.src + rows.src_at[row];
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(src) + rows.shift;
+    int64_t i = 0;
+    for (int64_t fetched = 0, due = 0; i + kAtOnce <= rows.length; i += kAtOnce) {
+      for (due += share; fetched < due; fetched += kLineBytes) prefetch<Level::L2>(ahead, fetched);
+#pragma GCC unroll 8
+      for (int k = 0; k < kAtOnce; ++k)
+        copy_fixed<kWidth>(dst + (i + k) * kWidth, src + offsets[i + k]);
+    }
+    for (; i < rows.length; ++i) copy_fixed<kWidth>(dst + i * kWidth, src + offsets[i]);
+  }
+}
+
+void pick(const Picking& picking) {
+  static constexpr decltype(&pick) kByWidth[] = {pick_rows<1>, pick_rows<2>, pick_rows<4>,
+                                                 pick_rows<8>, pick_rows<16>};
+  kByWidth[__builtin_ctz(picking.width)](picking);
+}
+
 void cast_rows(const Rows& shared, const Cast& cast) {
   const Rows rows = shared;
   const int64_t src_size = cast.src_size, dst_size = cast.dst_size, step = kCastBytes / src_size;
@@ -92,6 +130,7 @@ void fence() {
 
 }  // namespace
 
-const RowKernels INTEROP_SET::row_kernels = {move_rows, cast_rows, find_decoder, fence};
+const RowKernels INTEROP_SET::row_kernels = {move_rows, list_picks,   pick,
+                                             cast_rows, find_decoder, fence};
 
 }  // namespace interop::cpu

@@ -49,12 +49,15 @@ class GridCursor {
 
 class TileRunner {
  public:
-  TileRunner(const Schedule& schedule, char* scratch)
+  TileRunner(const Schedule& schedule, char* scratch, RowStep* step)
       : s_(schedule),
+        step_(step),
         stage_(s_, scratch),
         strip_(scratch + s_.stage_bytes),
         spare_strip_(strip_ + s_.strip_bytes),
-        batch_(spare_strip_ + s_.strip_bytes),
+        stepped_(spare_strip_ + s_.strip_bytes),
+        spare_stepped_(stepped_ + s_.stepped_bytes),
+        batch_(spare_stepped_ + s_.stepped_bytes),
         patched_columns_(reinterpret_cast<int64_t*>(batch_ + s_.batch_bytes)),
         bands_(batch_ + s_.batch_bytes + s_.patch_bytes),
         read_course_(s_.src_lines, s_.src, bands_),
@@ -69,6 +72,7 @@ class TileRunner {
       starts_runs_ = s_.streams && tile_.dst != end;
       const bool has_next = i + s_.lookahead < range.end;
       const Tile next = has_next && s_.looks_ahead ? ahead.take() : tile_;
+      if (step_) step_->start_tile(i, tile_);
       if (s_.looks_ahead) aim_prefetchers(next);
       if (s_.stage_bytes > 0) {
         if (i == range.begin) stage_.begin(tile_);
@@ -92,9 +96,10 @@ class TileRunner {
   void aim_prefetchers(const Tile& next) {
     if (tile_.columns != paced_.columns || tile_.rows != paced_.rows) {
       paced_ = tile_;
-      const int64_t bytes = tile_.columns * tile_.rows * s_.src_width;
-      read_course_.pace(tile_.rows, s_.row_count, bytes);
-      write_course_.pace(tile_.rows, s_.row_count, bytes);
+      const int64_t pieces = tile_.columns * tile_.rows, delivered = pieces * s_.delivered_width;
+      read_course_.pace(tile_.rows, s_.row_count,
+                        s_.gather_prefetches ? pieces * s_.src_width : delivered);
+      write_course_.pace(tile_.rows, s_.row_count, delivered);
     }
     next_src_ = s_.stage_bytes > 0 ? tile_.src : next.src;
     (s_.gather_prefetches ? reads_ : writer_.reads) = read_course_.from(tile_.src, next.src);
@@ -157,16 +162,28 @@ class TileRunner {
       gather(strip_ + held * pitch, taken, count, repeats);
       held += rows;
       if (held < s_.batch_rows && first + held < tile_.rows && !s_.skips_strip) continue;
-      writer_.take(delivery(first, held, strip_));
-      if (s_.overlaps_writes) {
-        char* const full = strip_;
-        strip_ = spare_strip_, spare_strip_ = full;
-      } else {
-        writer_.flush();
-      }
+      deliver(first, held);
       first += held;
       held = 0;
     }
+  }
+
+  // The rows that the strip holds.
+  INTEROP_INLINE void deliver(int64_t first, int64_t count) {
+    if (!step_) return hand_over(first, count, strip_, spare_strip_);
+    for (int64_t done = 0; done < count; done += s_.stepped_rows) {
+      const int64_t rows = smaller(s_.stepped_rows, count - done);
+      step_->run(stepped_, strip_ + done * tile_.columns * s_.src_width, first + done, rows);
+      hand_over(first + done, rows, stepped_, spare_stepped_);
+    }
+  }
+
+  // Leaves `buffer` free to be filled again.
+  INTEROP_INLINE void hand_over(int64_t first, int64_t count, char*& buffer, char*& spare) {
+    char* const full = buffer;
+    writer_.take(delivery(first, count, full));
+    if (!s_.overlaps_writes) return writer_.flush();
+    buffer = spare, spare = full;
   }
 
   // How many strips one transpose can take, from this on, within `rows` and the batch.
@@ -283,9 +300,11 @@ class TileRunner {
   }
 
   const Schedule& s_;
+  RowStep* const step_;
   Stage stage_;
   char* strip_;
   char* spare_strip_;  // Perhaps still being written out.
+  char *stepped_, *spare_stepped_;
   char* const batch_;
   int64_t* const patched_columns_;
   char* const bands_;
@@ -301,7 +320,8 @@ class TileRunner {
 };
 
 void run_tiles(const Schedule& schedule, const Worker& worker) {
-  TileRunner runner(schedule, worker.scratch + 2 * kLineBytes - phase_of(worker.scratch));
+  TileRunner runner(schedule, worker.scratch + 2 * kLineBytes - phase_of(worker.scratch),
+                    worker.step);
   for (ItemRange range = worker.claim(worker.context); range.begin < range.end;
        range = worker.claim(worker.context)) {
     runner.run(range);

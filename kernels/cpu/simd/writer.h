@@ -165,7 +165,7 @@ class Writer {
   // Short rows, each of which is apart from the next or has gaps.
   template <bool kStreams>
   __attribute__((noinline)) void write_rows() {
-    const int64_t pitch = columns_ * s_.src_width, bytes = columns_ * s_.dst_width;
+    const int64_t pitch = columns_ * s_.delivered_width, bytes = columns_ * s_.dst_width;
     do {
       const int64_t count = smaller(s_.step_rows, end_ - row_);
       const Row *row = row_, *const end = row_ += count;

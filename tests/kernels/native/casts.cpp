@@ -55,6 +55,23 @@ std::vector<char> small_values(Scalar type, int count, Random& random) {
   return bytes;
 }
 
+// Each value lies alone among ones, at the edge of what the quicker ways can do.
+std::vector<char> lone_values(Scalar type) {
+  constexpr int kApart = 131;
+  const double edges[] = {
+      0x1p31,        0x1p31 - 1,    0x1p31 + 1,      0x1p31 + 129,     0x1p32 + 5,          0x1p24,
+      0x1.010001p24, 0x1.02ffffp24, 0x1.0100008p25,  0x1.0100000001p0, 0x1.02ffffffffp-130, 40000.5,
+      200.5,         0.99,          __builtin_inf(), __builtin_nan("")};
+  const ElementCast cast = element_cast({Scalar::Float64, false, false, false, type, false});
+  const int count = 2 * std::size(edges) * kApart;
+  std::vector<char> bytes(count * size_of(type));
+  for (int i = 0; i < count; ++i) {
+    const double value = i % kApart ? 1 : edges[i / kApart / 2] * (i / kApart % 2 ? -1 : 1);
+    cast(&bytes[i * size_of(type)], reinterpret_cast<const char*>(&value), {});
+  }
+  return bytes;
+}
+
 void check_cast(const std::vector<char>& src, Conversion conversion) {
   const int64_t src_size = size_of(conversion.source), dst_size = size_of(conversion.destination);
   const int64_t count = src.size() / src_size;
@@ -94,8 +111,10 @@ void test_casts() {
       check_cast(src, {from, false, false, false, to, true});
     }
     // Loops take values by blocks, and some go a quicker way if a whole block is small.
-    for (int round = 0; round < 3; ++round) {
-      const std::vector<char> small = small_values(from, random() % (round ? 300 : 40) + 1, random);
+    for (int round = 0; round < 4; ++round) {
+      const std::vector<char> small =
+          round == 3 ? lone_values(from)
+                     : small_values(from, random() % (round ? 300 : 40) + 1, random);
       for (Scalar to : kScalars) {
         if (is_complex(to) || !is_complex(from))
           check_cast(small, {from, false, false, false, to, false});
