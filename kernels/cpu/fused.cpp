@@ -148,25 +148,35 @@ void execute(const FusedBatch& batch) {
   const Kernels& kernels = selected_kernels();
   const int64_t bytes = traffic_of(batch);
   std::vector<Item> items;
+  std::vector<const FusedPlan*> shared;
   items.reserve(batch.plans.size());
   int64_t boxes = 0;
   for (const FusedPlan& plan : batch.plans) {
     Item item = cut(plan, kernels);
     const int64_t own = plan.count() * element_traffic(plan);
     if (item.route == Route::Tiles && own >= kSharedTileBytes &&
-        own * kPlansPerThread * num_threads() > bytes &&
-        execute_scaled(plan, bytes, threads_for(own))) {
-      continue;
+        own > bytes / (kPlansPerThread * num_threads())) {
+      shared.push_back(&plan);
+    } else {
+      item.end = boxes += item.boxes.count();
+      items.push_back(item);
     }
-    item.end = boxes += item.boxes.count();
-    items.push_back(item);
   }
-  if (items.empty()) return;
-  Job job{kernels, items, bytes,
-          bytes >= tuning().streamed_bytes ? Traffic::Streamed : Traffic::Cached,
-          static_cast<int>(std::min<int64_t>(threads_for(kWorkPerByte * bytes), boxes))};
-  run_with_helpers(job.threads - 1, Job::work, &job);
-  if (job.next_box == 0) throw std::bad_alloc();
+  // Once anything is written nothing may fail, so this stands by in case tiles get no memory.
+  const std::unique_ptr<RowRunner> runner(shared.empty() ? nullptr : new RowRunner(kernels));
+  if (boxes > 0) {
+    Job job{kernels, items, bytes,
+            bytes >= tuning().streamed_bytes ? Traffic::Streamed : Traffic::Cached,
+            static_cast<int>(std::min<int64_t>(threads_for(kWorkPerByte * bytes), boxes))};
+    run_with_helpers(job.threads - 1, Job::work, &job);
+    if (job.next_box == 0) throw std::bad_alloc();
+  }
+  for (const FusedPlan* plan : shared) {
+    const int threads = threads_for(kWorkPerByte * plan->count() * element_traffic(*plan));
+    if (execute_scaled(*plan, bytes, threads)) continue;
+    const DefaultFloatMode mode;
+    runner->run(*plan, false);
+  }
 }
 
 }  // namespace interop::cpu

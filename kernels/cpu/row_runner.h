@@ -15,7 +15,7 @@ bool has_factors(const FusedPlan& plan) noexcept;
 // Whether a kernel picks the plan's rows out of interleaved pixels.
 bool decodes_pixels(const FusedPlan& plan, const Kernels& kernels) noexcept;
 
-// Whether the plan reads its rows by an index along them, which is the same for every row.
+// Whether the source has an index along the last axis, which a kernel can apply to row after row.
 bool picks_columns(const FusedPlan& plan) noexcept;
 
 class RowRunner {

@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.20)
 project(kernel_tests LANGUAGES CXX)
 
 add_subdirectory(../../../kernels kernels)
-add_executable(kernel_tests casts.cpp copies.cpp main.cpp threads.cpp)
+add_executable(kernel_tests casts.cpp copies.cpp fused.cpp main.cpp threads.cpp)
 target_compile_options(kernel_tests PRIVATE -Wall -Wextra)
 target_link_libraries(kernel_tests PRIVATE interop_cpu)
 # The definition of each of some 800 casts, which needs no speed.

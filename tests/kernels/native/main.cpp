@@ -6,9 +6,13 @@
 int main(int argc, char** argv) {
   using namespace interop;
   const std::pair<const char*, void (*)()> tests[] = {
-      {"casts", test::test_casts},   {"packing", test::test_packing},
-      {"copies", test::test_copies}, {"transposes", test::test_transposes},
-      {"pool", test::test_pool},     {"concurrent", test::test_concurrent_copies},
+      {"casts", test::test_casts},
+      {"packing", test::test_packing},
+      {"copies", test::test_copies},
+      {"transposes", test::test_transposes},
+      {"fused", test::test_fused},
+      {"pool", test::test_pool},
+      {"concurrent", test::test_concurrent_copies},
       {"fork", test::test_fork},
   };
   std::set<std::string> wanted(argv + 1, argv + argc);

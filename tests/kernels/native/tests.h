@@ -30,6 +30,7 @@ void test_casts();
 void test_packing();
 void test_copies();
 void test_transposes();
+void test_fused();
 void test_pool();
 void test_concurrent_copies();
 void test_fork();
