@@ -7,6 +7,8 @@
 #include <map>
 #include <new>
 
+#include "cuda/arithmetic.h"
+
 namespace interop::cuda {
 namespace {
 
@@ -14,35 +16,30 @@ namespace {
 constexpr int64_t kOwnKernelBytes = 16 << 20;
 // Casts of fewer elements in all do not repay compiling the kernel for them.
 constexpr int64_t kOwnCastCount = 1 << 14;
-// Of a grid's blocks, and of a table's bytes.
+// Of a grid's warps, and of a table's bytes.
 constexpr int64_t kLimit = std::numeric_limits<int32_t>::max();
 
 constexpr int64_t padded(int64_t bytes) { return (bytes + kRoutines - 1) / kRoutines * kRoutines; }
 
-// A launch as a job. Its arguments end in their Axes, which lie `axes_offset` bytes in.
+// A launch as a job.
 struct Record {
   unsigned routine, extras;
-  size_t axes_offset, bytes;
 };
 
-template <class Index>
 Record record_of(const Launch& launch) {
   const Kernel kernel = kernel_of(launch.kernel);
   const bool casts = kernel.source != kernel.destination || kernel.steps & ~kSaturate;
   const unsigned word_log2 = log2_of(size_of(kernel.source));
-  Record record{kConvert, kWithConvert, offsetof(ConvertArguments<Index>, elements), 0};
+  Record record{kConvert, kWithConvert};
   if (kernel.kind == Kind::Bulk) {
-    record = {kBulk, 0, offsetof(BulkArguments<Index>, rows), 0};
+    record = {kBulk, 0};
   } else if (kernel.kind == Kind::Strided) {
-    record = {kWords + word_log2, 0, offsetof(StridedArguments<Index>, vectors), 0};
+    record = {kWords + word_log2, 0};
     if (casts) record.routine = kernel.lanes == 1 ? kCastSingles : kCastVectors;
   } else if (kernel.kind == Kind::Transpose) {
-    record = {casts ? kCastTiles : kTiles + word_log2, kWithTiles,
-              offsetof(TransposeArguments<Index>, matrices), 0};
+    record = {casts ? kCastTiles : kTiles + word_log2, kWithTiles};
   }
   if (casts) record.extras |= kWithCast;
-  const auto& axes = *reinterpret_cast<const Axes<Index>*>(launch.argument + record.axes_offset);
-  record.bytes = reinterpret_cast<const char*>(axes.axis + axes.ndim) - launch.argument;
   return record;
 }
 
@@ -105,8 +102,6 @@ class Planner {
   }
 
  private:
-  static uintptr_t address_of(const char* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-
   // Such items take the same jobs, but for their pointers.
   static bool is_alike(const Batch::Item& a, const Batch::Item& b) {
     const uintptr_t differing =
@@ -122,15 +117,13 @@ class Planner {
     Kernel narrow = kernel_;
     narrow.wide = false;
     add_batched_copy(plan, kernel_.wide, cast_of(plan.conversion) == id_of(narrow), chosen_);
-    for (int i = 0; i < chosen_.count; ++i) {
-      records_[i] = (kernel_.wide ? record_of<u64> : record_of<u32>)(chosen_.items[i]);
-    }
+    for (int i = 0; i < chosen_.count; ++i) records_[i] = record_of(chosen_.items[i]);
   }
 
   bool has_room() const {
-    int64_t blocks = blocks_;
-    for (int i = 0; i < chosen_.count; ++i) blocks += chosen_.items[i].blocks;
-    return blocks <= kLimit && table_bytes() + int64_t{sizeof chosen_} <= kLimit;
+    int64_t warps = warps_ + kWarps;
+    for (int i = 0; i < chosen_.count; ++i) warps += chosen_.items[i].warps;
+    return warps <= kLimit && table_bytes() + int64_t{sizeof chosen_} <= kLimit;
   }
 
   void add_alone(const Batch::Item& item) {
@@ -145,21 +138,23 @@ class Planner {
 
   void add_job(int index, const Batch::Item& model, const Batch::Item& item) {
     const Record& record = records_[index];
-    if (by_value_ &&
-        table_bytes() + padded(record.bytes) + sizeof(Job) > sizeof(BatchArguments::own_table)) {
+    const Launch& chosen = chosen_.items[index];
+    if (by_value_ && table_bytes() + padded(chosen.used_bytes) + sizeof(Job) >
+                         sizeof(BatchArguments::own_table)) {
       flush();
     }
     const size_t offset = table_.size();
-    table_.resize(offset + padded(record.bytes));
-    std::memcpy(&table_[offset], chosen_.items[index].argument, record.bytes);
+    table_.resize(offset + padded(chosen.used_bytes));
+    std::memcpy(&table_[offset], chosen.argument, chosen.used_bytes);
     // Axes start with their two pointers.
     uintptr_t pointers[2];
-    std::memcpy(pointers, &table_[offset + record.axes_offset], sizeof pointers);
+    std::memcpy(pointers, &table_[offset + chosen.axes_offset], sizeof pointers);
     pointers[0] += address_of(item.dst) - address_of(model.dst);
     pointers[1] += address_of(item.src) - address_of(model.src);
-    std::memcpy(&table_[offset + record.axes_offset], pointers, sizeof pointers);
-    jobs_.push_back({u32(blocks_), u32(offset + record.routine)});
-    blocks_ += chosen_.items[index].blocks;
+    std::memcpy(&table_[offset + chosen.axes_offset], pointers, sizeof pointers);
+    if (record.extras & kWithTiles) warps_ = ceil_div(warps_, kWarps) * kWarps;
+    jobs_.push_back({u32(warps_), u32(offset + record.routine)});
+    warps_ += chosen.warps;
     extras_ |= record.extras;
   }
 
@@ -169,7 +164,7 @@ class Planner {
     kernel.parts = extras_;
     Launch& launch = result_.items.emplace_back();
     launch.kernel = id_of(kernel);
-    launch.blocks = blocks_;
+    launch.blocks = ceil_div(warps_, kWarps);
     auto& a =
         *new (launch.argument) BatchArguments{nullptr, u32(jobs_.size()), u32(table_.size()), {}};
     const char* jobs = reinterpret_cast<const char*>(jobs_.data());
@@ -182,7 +177,7 @@ class Planner {
     }
     table_.clear();
     jobs_.clear();
-    blocks_ = extras_ = 0;
+    warps_ = extras_ = 0;
   }
 
   const Batch& batch_;
@@ -193,7 +188,7 @@ class Planner {
   Record records_[kMaxLaunches];
   std::vector<char> table_;
   std::vector<Job> jobs_;
-  int64_t blocks_ = 0;
+  int64_t warps_ = 0;
   unsigned extras_ = 0;
 };
 

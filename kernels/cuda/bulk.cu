@@ -41,12 +41,11 @@ __device__ __forceinline__ void copy_edge(char* dst, const char* src, Index begi
 }
 
 template <class Index>
-__device__ __forceinline__ void bulk_block(const BulkArguments<Index>& __restrict__ a,
-                                           Index block) {
+__device__ __forceinline__ void bulk_warp(const BulkArguments<Index>& __restrict__ a, Index warp) {
   Index row[kInFlight], begin[kInFlight];
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
-    row[k] = piece(block, k);
+    row[k] = piece(warp, k);
     begin[k] = divide(row[k], a.chunks) * kVectorBytes;
   }
   Offsets<Index> at[kInFlight];
@@ -57,23 +56,23 @@ __device__ __forceinline__ void bulk_block(const BulkArguments<Index>& __restric
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
     // Places before the start of the row wrap, and so compare as past its end.
-    begin[k] -= misalignment(a.rows.dst, at[k].dst);
-    at[k] = {at[k].dst + begin[k], at[k].src + begin[k]};
-    const unsigned skew = misalignment(a.rows.src, at[k].src);
+    begin[k] -= misalignment(a.rows.dst, at[k][kDst]);
+    at[k] = at[k] + Offsets<Index>{begin[k], begin[k]};
+    const unsigned skew = misalignment(a.rows.src, at[k][kSrc]);
     const Index first = begin[k] - skew;
-    inside[k] = piece(block, k) < a.count && first < a.row_bytes &&
+    inside[k] = piece(warp, k) < a.count && first < a.row_bytes &&
                 first + (skew ? 2 : 1) * kVectorBytes <= a.row_bytes;
-    const char* aligned = advance(a.rows.src, at[k].src - skew);
+    const char* aligned = advance(a.rows.src, at[k][kSrc] - skew);
     if (inside[k]) low[k] = load<uint4>(aligned);
     if (inside[k] && skew) high[k] = load<uint4>(aligned + kVectorBytes);
   }
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
     if (inside[k]) {
-      const unsigned skew = misalignment(a.rows.src, at[k].src);
-      store(advance(a.rows.dst, at[k].dst), realign(low[k], high[k], skew));
-    } else if (piece(block, k) < a.count) {
-      copy_edge(advance(a.rows.dst, at[k].dst), advance(a.rows.src, at[k].src), begin[k],
+      const unsigned skew = misalignment(a.rows.src, at[k][kSrc]);
+      store(advance(a.rows.dst, at[k][kDst]), realign(low[k], high[k], skew));
+    } else if (piece(warp, k) < a.count) {
+      copy_edge(advance(a.rows.dst, at[k][kDst]), advance(a.rows.src, at[k][kSrc]), begin[k],
                 a.row_bytes);
     }
   }
@@ -81,7 +80,7 @@ __device__ __forceinline__ void bulk_block(const BulkArguments<Index>& __restric
 
 template <class Index>
 __global__ void __launch_bounds__(kThreads) bulk(const BulkArguments<Index> a) {
-  bulk_block<Index>(a, blockIdx.x);
+  bulk_warp(a, this_warp<Index>());
 }
 
 }  // namespace interop::cuda

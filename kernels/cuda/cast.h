@@ -11,6 +11,7 @@ namespace interop::cuda {
 template <Scalar kFrom, Scalar kTo, bool kSaturate>
 struct HardwareCast {
   static constexpr bool kFromFloat = format_of(kFrom).family == Family::Float;
+  static constexpr bool kHasNan = format_of(kFrom).specials != Specials::None;
   // It holds every source value exactly, so that nothing is rounded twice.
   static constexpr Scalar kWide =
       size_of(kFrom) <= (kFromFloat ? 4 : 2) ? Scalar::Float32 : Scalar::Float64;
@@ -26,7 +27,7 @@ struct HardwareCast {
       const Wide largest = bit_cast<Wide>(element::widen<kTo, kWide>(FloatBits<kTo>::kLargest));
       return fabs(value) <= largest;
     } else {
-      return !kFromFloat || format_of(kTo).family != Family::Float || value == value;
+      return !kHasNan || format_of(kTo).family != Family::Float || value == value;
     }
   }
 
@@ -49,34 +50,50 @@ struct HardwareCast {
   }
 };
 
-template <Scalar kFrom, Scalar kTo, unsigned kSteps>
+template <Scalar kFrom, Scalar kTo, unsigned kAllSteps>
 struct Cast {
+  static constexpr Scalar kSource = kFrom, kResult = kTo;
+  static constexpr unsigned kSteps = kAllSteps;
+  static constexpr bool kClamps = (kSteps & kSaturate) != 0;
   using Source = Bits<kFrom>;
   using Result = Bits<kTo>;
 
+  static __device__ __forceinline__ Source adjusted(Source value) {
+    return adjust<kFrom>(value, kSteps & kSwapBytes, kSteps & kConjugate, kSteps & kNegate);
+  }
+
+  static __device__ __forceinline__ Result in_software(Source value) {
+    return cast<kFrom, kTo>(adjusted(value), kClamps);
+  }
+
+  // By the quickest way. False if a NaN or an overflow needs `in_software`.
   template <int kLanes>
-  static __device__ __forceinline__ Vector<Result, kLanes> apply(Vector<Source, kLanes> source) {
-    constexpr bool kClamps = (kSteps & kSaturate) != 0;
+  static __device__ __forceinline__ bool attempt(const Vector<Source, kLanes>& source,
+                                                 Vector<Result, kLanes>& result) {
     using Hardware = HardwareCast<kFrom, kTo, kClamps>;
-#pragma unroll
-    for (Source& lane : source.lane) {
-      lane = adjust<kFrom>(lane, kSteps & kSwapBytes, kSteps & kConjugate, kSteps & kNegate);
-    }
-    Vector<Result, kLanes> result;
+    bool agrees = true;
     if constexpr (Hardware::kExists) {
-      bool agrees = true;
 #pragma unroll
       for (int i = 0; i < kLanes; i += 2) {
-        const Source from[] = {source.lane[i], source.lane[i + (kLanes > 1)]};
+        const Source from[] = {adjusted(source.lane[i]), adjusted(source.lane[i + (kLanes > 1)])};
         Result to[2];
         agrees &= Hardware::convert_pair(from, to);
         result.lane[i + (kLanes > 1)] = to[1];
         result.lane[i] = to[0];
       }
-      if (__builtin_expect(agrees, true)) return result;
-    }
+    } else {
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) result.lane[i] = cast<kFrom, kTo>(source.lane[i], kClamps);
+      for (int i = 0; i < kLanes; ++i) result.lane[i] = in_software(source.lane[i]);
+    }
+    return agrees;
+  }
+
+  template <int kLanes>
+  static __device__ __forceinline__ Vector<Result, kLanes> apply(Vector<Source, kLanes> source) {
+    Vector<Result, kLanes> result;
+    if (__builtin_expect(attempt(source, result), true)) return result;
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) result.lane[i] = in_software(source.lane[i]);
     return result;
   }
 };

@@ -67,14 +67,14 @@ __device__ __forceinline__ u64 convert_part(u64 bits, const Conversion& c, bool 
 }
 
 template <class Index>
-__device__ __forceinline__ void convert_block(const ConvertArguments<Index>& __restrict__ a,
-                                              Index block) {
-  const Index index = block * kThreads + threadIdx.x;
+__device__ __forceinline__ void convert_warp(const ConvertArguments<Index>& __restrict__ a,
+                                             Index warp) {
+  const Index index = warp * kWarpThreads + threadIdx.x % kWarpThreads;
   if (index >= a.count) return;
   const Conversion c = a.conversion;
   const Offsets<Index> at = locate(a.elements, index);
-  const char* src = advance(a.elements.src, at.src);
-  char* dst = advance(a.elements.dst, at.dst);
+  const char* src = advance(a.elements.src, at[kSrc]);
+  char* dst = advance(a.elements.dst, at[kDst]);
   const int src_bytes = size_of(part_of(c.source)), dst_bytes = size_of(part_of(c.destination));
 #pragma unroll 1
   for (int part = 0; part <= is_complex(c.destination); ++part) {
@@ -95,7 +95,7 @@ __device__ __forceinline__ void convert_block(const ConvertArguments<Index>& __r
 
 template <class Index>
 __global__ void __launch_bounds__(kThreads) convert(const ConvertArguments<Index> a) {
-  convert_block<Index>(a, blockIdx.x);
+  convert_warp(a, this_warp<Index>());
 }
 
 }  // namespace interop::cuda

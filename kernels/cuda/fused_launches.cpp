@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <new>
@@ -12,13 +13,7 @@
 namespace interop::cuda {
 namespace {
 
-constexpr int64_t kMostElements = 1 << 26;  // Of one job, so that even its bytes fit in a u32.
-
 int64_t padded(int64_t bytes) { return ceil_div(bytes, kVectorBytes) * kVectorBytes; }
-
-int64_t record_bytes(int ndim) {
-  return padded(offsetof(FusedArguments, axis) + ndim * sizeof(FusedArguments::Axis));
-}
 
 int64_t start_of(const Operand& operand) { return address_of(operand.data) + operand.start; }
 
@@ -58,131 +53,134 @@ int64_t factor_bytes(const FusedPlan& plan, Role role) {
   return bytes;
 }
 
-// The most that a plan can add to a table.
-int64_t table_bytes(const FusedPlan& plan) {
-  int64_t bytes = record_bytes(plan.ndim + 1) + padded(sizeof(Job));
-  for (const Role role : {kDst, kSrc, kScale, kOffset}) {
+// Whether an offset within the plan, or a count, is beyond kernels whose Index is u32.
+bool needs_wide_index(const FusedPlan& plan) {
+  uint64_t bits = plan.count() * size_of(plan.conversion.destination);
+  for (int role = 0; role < kRoles; ++role) {
     const Operand& operand = plan.operand[role];
-    if (operand.data && operand.on_host) {
-      bytes += padded(factor_bytes(plan, role));
-      continue;
+    uint64_t span = kVectorBytes;
+    for (int i = 0; i < plan.ndim; ++i) {
+      const FusedAxis& axis = plan.axes[i];
+      const bool is_looked_up = axis.indexed && operand.index.data;
+      span += (is_looked_up ? operand.index.extent : axis.size) * std::llabs(axis.stride[role]);
     }
-    for (int i = 0; i < plan.ndim && !operand.is_regular(); ++i) {
-      if (plan.axes[i].indexed) bytes += padded(plan.axes[i].size * sizeof(i64));
-    }
+    bits |= span;
   }
-  return bytes;
+  return bits >> 31;
 }
 
-// A table holds each kernel's records and jobs, and then the data that they refer to: lists of
-// offsets for indexed axes, and the factors that were on the host.
+// What a CopyPlan's would be, but never the indexed axis.
+int source_axis_of(const Layout& layout) {
+  int best = layout.ndim - 1;
+  for (int i = best - 1; i >= 0; --i) {
+    const int64_t step = std::llabs(layout.axes[i].stride[kSrc]);
+    if (step == 0 || layout.axes[i].indexed) continue;
+    if (step < std::llabs(layout.axes[best].stride[kSrc])) best = i;
+  }
+  return best;
+}
+
+// A table holds the jobs' arguments, then each kernel's jobs, and then the data that they refer to.
+template <class Index>
 class TableBuilder {
  public:
-  explicit TableBuilder(int word) : word_(word) {}
+  TableBuilder(int word, bool is_small) : word_(word), is_small_(is_small) {}
 
-  void add(FusedPlan plan) {
-    FusedArguments a{};
-    a.packed = plan.packed_bits != 0;
-    a.multiplier = plan.multiplier;
-    a.new_nan = new_nan();
-    for (const Role role : {kScale, kOffset}) {
-      Operand& factor = plan.operand[role];
-      a.factor[role - kScale] = {!factor.data     ? kAbsent
-                                 : factor.on_host ? kInTable
-                                                  : kInMemory,
-                                 factor.type};
-      if (factor.data && factor.on_host) embed(plan, role);
-    }
-    for (int role = 0; role < kRoles; ++role) a.address[role] = start_of(plan.operand[role]);
-    a.address[kSrc] -= a.src_start = plan.operand[kSrc].start;
-
-    Kernel kernel{Kind::Fused};
-    FusedAxis axes[kFusedAxes + 1];
-    int ndim = std::copy_n(plan.axes, plan.ndim, axes) - axes;
-    if (moves_bits(plan)) {
-      ndim -= dense_axis(plan) >= 0;
-      axes[ndim++] = {run_bytes(plan) / word_, {word_, word_, 0, 0}, false};
-      kernel.source = kernel.destination = kWordTypes[__builtin_ctz(word_)];
-      kernel.lanes = 1;
-    } else {
-      kernel = typed_kernel(plan, a);
-      FusedAxis& last = axes[ndim - 1];
-      last.size /= kernel.lanes;
-      for (int role = 0; role < kRoles; ++role) {
-        a.lane_stride[role] = last.stride[role];
-        last.stride[role] *= kernel.lanes;
-      }
-    }
-    a.count = 1;
-    for (int i = ndim - 1; i >= 0; --i) {
-      if (axes[i].size == 1 && !axes[i].indexed) continue;
-      describe_axis(plan, axes[i], a.axis[a.ndim++]);
-      a.count *= axes[i].size;
-    }
-    records_[id_of(kernel)].push_back(a);
-  }
-
-  void finish(BatchLaunches& launches) {
-    int64_t data_offset = 0;
-    for (const auto& [kernel, records] : records_) {
-      for (const FusedArguments& a : records) data_offset += record_bytes(a.ndim);
-      data_offset += padded(records.size() * sizeof(Job));
-    }
-    if (data_offset > UINT32_MAX) throw std::bad_alloc();
-    std::vector<char> table(data_offset);
-    table.insert(table.end(), data_.begin(), data_.end());
-    const bool by_value = table.size() <= sizeof(BatchArguments::own_table);
-    u32 offset = 0;
-    for (auto& [kernel, records] : records_) {
-      Launch& launch = launches.items.emplace_back();
-      launch.kernel = kernel;
-      launch.blocks = 0;
-      auto& batch = *new (launch.argument) BatchArguments{nullptr, u32(records.size()), offset, {}};
-      offset += padded(records.size() * sizeof(Job));
-      for (size_t i = 0; i < records.size(); ++i) {
-        const Job job{launch.blocks, offset};
-        records[i].data_offset = data_offset;
-        std::memcpy(&table[batch.jobs_offset + i * sizeof job], &job, sizeof job);
-        std::memcpy(&table[offset], &records[i],
-                    std::min<size_t>(record_bytes(records[i].ndim), sizeof(FusedArguments)));
-        offset += record_bytes(records[i].ndim);
-        launch.blocks += ceil_div(records[i].count, kThreads * kInFlight);
-      }
-    }
-    if (!by_value) return launches.table.swap(table);
-    for (Launch& launch : launches.items) {
-      std::memcpy(launch.argument + offsetof(BatchArguments, own_table), table.data(),
-                  table.size());
-    }
+  void plan(const FusedBatch& batch, BatchLaunches& launches) {
+    for (const FusedPlan& plan : batch.plans) add(plan);
+    finish(launches);
   }
 
  private:
-  static Kernel typed_kernel(const FusedPlan& plan, FusedArguments& a) {
-    const Conversion& c = plan.conversion;
-    const int run = plan.ndim - 1, dst_size = size_of(c.destination), src_size = size_of(c.source);
-    const FusedAxis& last = plan.axes[run];
-    a.aligned = offset_bits(plan, kDst, -1) % dst_size == 0 &&
-                (a.packed || offset_bits(plan, kSrc, -1) % src_size == 0);
-    int lanes = fused_lanes(c);
-    bool fits = a.aligned && !last.indexed && last.stride[kDst] == dst_size &&
-                last.size % lanes == 0 && offset_bits(plan, kDst, run) % (lanes * dst_size) == 0;
+  struct Grid {
+    std::vector<Job> jobs;
+    int64_t warps = 0;
+  };
+
+  void add(FusedPlan plan) {
+    FactorPlace place[2];
     for (const Role role : {kScale, kOffset}) {
-      fits &= last.stride[role] == 0 || plan.operand[role].type == Scalar::Float32;
+      const Operand& factor = plan.operand[role];
+      place[role - kScale] = !factor.data ? kAbsent : factor.on_host ? kInTable : kInMemory;
+      if (factor.data && factor.on_host) embed(plan, role);
     }
-    if (!fits) lanes = 1;
-    // A vector of packed values starts at a multiple of their number, in aligned memory.
-    const int64_t base = address_of(plan.operand[kSrc].data);
-    int64_t src_bits = a.packed ? base * (8 / plan.packed_bits) + plan.operand[kSrc].start
-                                : start_of(plan.operand[kSrc]);
-    for (int i = 0; i < run; ++i) src_bits |= plan.axes[i].stride[kSrc];
-    a.whole_vectors = last.stride[kSrc] == src_size && src_bits % (lanes * src_size) == 0;
-    Kernel kernel{Kind::Fused, false,    plan.scaled,   u8(lanes),
-                  0,           c.source, c.destination, steps_of(c)};
-    if (!plan.scaled && is_plain(c)) {  // Unpacking is the same for all types of one width.
-      kernel.source = kernel.destination = plan.packed_bits == 2 ? Scalar::UInt2 : Scalar::UInt4;
-      kernel.steps = 0;
+    Layout layout;
+    lay_out(plan, layout);
+    layout.has_offset = place[1] != kAbsent;
+    Launches chosen;
+    add_fused_copy(layout, sizeof(Index) == 8, is_small_, chosen);
+    for (int i = 0; i < chosen.count; ++i) {
+      Launch& launch = chosen.items[i];
+      auto& axes = *reinterpret_cast<Axes<Index, true>*>(launch.argument + launch.axes_offset);
+      Fusion& fusion = axes.fusion;
+      for (int f = 0; f < 2; ++f) {
+        fusion.place[f] = place[f];
+        fusion.type[f] = place[f] == kAbsent ? Scalar::Float32 : plan.operand[kScale + f].type;
+      }
+      fusion.multiplier = place[0] == kAbsent ? 1 : plan.multiplier;
+      fusion.new_nan = new_nan();
+      if (fusion.indexed_axis < axes.ndim) list_axis(plan, axes);
+
+      Grid& grid = grids_[launch.kernel];
+      grid.jobs.push_back({u32(grid.warps), u32(table_.size())});
+      grid.warps += launch.warps;
+      fusions_.push_back(table_.size() + (reinterpret_cast<char*>(&fusion) - launch.argument));
+      append(launch.argument, launch.used_bytes);
     }
-    return kernel;
+  }
+
+  void lay_out(const FusedPlan& plan, Layout& layout) const {
+    layout.conversion = plan.conversion;
+    layout.steps = (plan.scaled ? +kScaled : 0) | (plan.packed_bits ? +kPacked : 0);
+    for (int role = 0; role < kRoles; ++role) layout.start[role] = start_of(plan.operand[role]);
+    if (const Operand& src = plan.operand[kSrc]; plan.packed_bits) {
+      layout.start[kSrc] = address_of(src.data) * (8 / plan.packed_bits) + src.start;
+    }
+    layout.ndim = std::copy_n(plan.axes, plan.ndim, layout.axes) - layout.axes;
+    if (!plan.scaled && is_plain(plan.conversion)) {
+      // Unpacking is the same for all types of one width, and so is moving.
+      const Scalar type = plan.packed_bits == 2   ? Scalar::UInt2
+                          : plan.packed_bits == 4 ? Scalar::UInt4
+                                                  : kWordTypes[__builtin_ctz(word_)];
+      layout.conversion = {type, false, false, false, type, false};
+    }
+    if (moves_bits(plan)) {
+      layout.ndim -= dense_axis(plan) >= 0;
+      const int64_t words = run_bytes(plan) / word_;
+      if (words > 1 || layout.ndim == 0) {
+        layout.axes[layout.ndim++] = {words, {word_, word_}, false};
+      }
+    }
+    layout.source_axis = source_axis_of(layout);
+  }
+
+  // Returns where they start.
+  int64_t append(const void* bytes, int64_t count) {
+    const int64_t offset = table_.size();
+    table_.resize(offset + padded(count));
+    std::memcpy(&table_[offset], bytes, count);
+    return offset;
+  }
+
+  void finish(BatchLaunches& launches) {
+    for (const auto& [kernel, grid] : grids_) {
+      const u32 jobs = grid.jobs.size(), offset = append(grid.jobs.data(), jobs * sizeof(Job));
+      if (table_.size() > UINT32_MAX || grid.warps > UINT32_MAX - kWarps) throw std::bad_alloc();
+      Launch& launch = launches.items.emplace_back();
+      launch.kernel = kernel;
+      launch.blocks = ceil_div(grid.warps, kWarps);
+      new (launch.argument) BatchArguments{nullptr, jobs, offset, {}};
+    }
+    for (const int64_t fusion : fusions_) {
+      const u32 distance = table_.size() - fusion;
+      std::memcpy(&table_[fusion + offsetof(Fusion, data_offset)], &distance, sizeof distance);
+    }
+    table_.insert(table_.end(), data_.begin(), data_.end());
+    if (table_.size() > sizeof(BatchArguments::own_table)) return launches.table.swap(table_);
+    for (Launch& launch : launches.items) {
+      std::copy(table_.begin(), table_.end(),
+                launch.argument + offsetof(BatchArguments, own_table));
+    }
   }
 
   int64_t reserve(int64_t bytes) {
@@ -230,14 +228,15 @@ class TableBuilder {
     out = std::copy_n(from, bytes, out);
   }
 
-  void describe_axis(const FusedPlan& plan, const FusedAxis& axis, FusedArguments::Axis& out) {
-    out.size = divisor_of<u32>(axis.size);
+  // Gives the indexed axis a list of offsets for each operand that does not simply step along it.
+  void list_axis(const FusedPlan& plan, Axes<Index, true>& axes) {
+    const FusedAxis& axis = *std::find_if(plan.axes, plan.axes + plan.ndim,
+                                          [](const FusedAxis& axis) { return axis.indexed; });
     for (int role = 0; role < kRoles; ++role) {
-      const Operand& operand = plan.operand[role];
-      out.stride[role] = axis.stride[role];
-      if (!axis.indexed || operand.is_regular()) continue;
-      out.stride[role] = list_offsets(operand, axis.size, axis.stride[role]);
-      out.listed |= 1 << role;
+      if (plan.operand[role].is_regular()) continue;
+      axes.axis[axes.fusion.indexed_axis].stride[role] =
+          list_offsets(plan.operand[role], axis.size, axis.stride[role]);
+      axes.fusion.listed |= 1 << role;
     }
   }
 
@@ -247,41 +246,60 @@ class TableBuilder {
         lists_.try_emplace({address_of(operand.index.data), operand.index.width,
                             operand.index.extent, operand.phase, operand.block, count, stride});
     if (!is_new) return entry->second;
-    entry->second = reserve(count * sizeof(i64));
+    entry->second = reserve(count * sizeof(Index));
     for (int64_t i = 0; i < count; ++i) {
-      const i64 offset = operand.position(i) * stride;
+      const Index offset = operand.position(i) * stride;
       std::memcpy(&data_[entry->second + i * sizeof offset], &offset, sizeof offset);
     }
     return entry->second;
   }
 
   const int word_;  // The bytes of what all plain bits move as.
-  std::map<KernelId, std::vector<FusedArguments>> records_;
+  const bool is_small_;
+  std::map<KernelId, Grid> grids_;
+  std::vector<int64_t> fusions_;  // Their places in the table.
   std::map<std::tuple<int64_t, int, int64_t, int64_t, int64_t, int64_t, int64_t>, int64_t> lists_;
-  std::vector<char> data_;
+  std::vector<char> table_, data_;
 };
 
 }  // namespace
 
-int64_t table_bytes_of(const FusedPlan& plan) { return table_bytes(plan); }
-
-void plan_fused(const FusedBatch& batch, BatchLaunches& launches) {
-  std::vector<FusedPlan> jobs;
-  int64_t bits = 0;
-  for (const FusedPlan& plan : batch.plans) {
-    Boxes boxes(plan);
-    boxes.grow(kDst, kMostElements);
-    for (int64_t i = 0, count = boxes.count(); i < count; ++i) {
-      FusedPlan& box = jobs.emplace_back();
-      boxes.get(i, box);
-      if (!moves_bits(box)) continue;
-      const int run = dense_axis(box);
-      bits |= offset_bits(box, kDst, run) | offset_bits(box, kSrc, run) | run_bytes(box);
+int64_t table_bytes_of(const FusedPlan& plan) {
+  constexpr int64_t kAxisBytes = sizeof(Axes<u64, true>::axis[0]);
+  const auto job_bytes = [&](int64_t with_all_axes) {
+    return padded(with_all_axes - (kFusedAxes - plan.ndim) * kAxisBytes) + padded(sizeof(Job));
+  };
+  // A single axis may have a head and a tail.
+  int64_t bytes = plan.ndim == 1 ? 3 * job_bytes(sizeof(StridedArguments<u64, true>))
+                                 : job_bytes(sizeof(TransposeArguments<u64, true>));
+  for (const Role role : {kDst, kSrc, kScale, kOffset}) {
+    const Operand& operand = plan.operand[role];
+    if (operand.data && operand.on_host) {
+      bytes += padded(factor_bytes(plan, role));
+      continue;
+    }
+    for (int i = 0; i < plan.ndim && !operand.is_regular(); ++i) {
+      if (plan.axes[i].indexed) bytes += padded(plan.axes[i].size * sizeof(i64));
     }
   }
-  TableBuilder builder(alignment_of(bits, kVectorBytes));
-  for (const FusedPlan& job : jobs) builder.add(job);
-  builder.finish(launches);
+  return bytes;
+}
+
+void plan_fused(const FusedBatch& batch, BatchLaunches& launches) {
+  int64_t bits = 0, count = 0, bytes = 0;
+  bool wide = false;
+  for (const FusedPlan& plan : batch.plans) {
+    count += plan.count();
+    bytes += table_bytes_of(plan);
+    wide |= needs_wide_index(plan);
+    if (!moves_bits(plan)) continue;
+    const int run = dense_axis(plan);
+    bits |= offset_bits(plan, kDst, run) | offset_bits(plan, kSrc, run) | run_bytes(plan);
+  }
+  const int word = alignment_of(bits, kVectorBytes);
+  const bool is_small = count < kSmallCount;
+  wide || bytes >> 31 ? TableBuilder<u64>(word, is_small).plan(batch, launches)
+                      : TableBuilder<u32>(word, is_small).plan(batch, launches);
 }
 
 }  // namespace interop::cuda

@@ -11,14 +11,9 @@
 
 namespace interop::cuda {
 
-// One launch for each kernel that the plans need, and plain copies all need the same. The device
-// reaches both sides of each. Indices, and factors that are on the host, are read now.
+// One launch for each kernel that the plans need. Plain copies all need the same, unless they
+// permute. The device reaches both sides of each. Indices, and factors on the host, are read now.
 void plan_fused(const FusedBatch& batch, BatchLaunches& launches);
-
-// The lanes that a fused kernel may have, besides one.
-constexpr int fused_lanes(Conversion c) {
-  return kVectorBytes / larger(size_of(c.source), size_of(c.destination));
-}
 
 // The most that a plan adds to a table.
 int64_t table_bytes_of(const FusedPlan& plan);

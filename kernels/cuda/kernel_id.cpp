@@ -25,6 +25,7 @@ std::string kernel_expression(KernelId id) {
   const std::string index = kernel.wide ? "interop::u64" : "interop::u32";
   const std::string option = kernel.option ? "true" : "false";
   const std::string lanes = std::to_string(kernel.lanes), parts = std::to_string(kernel.parts);
+  const std::string bits = std::to_string(kernel.option);
   const std::string cast = instance(
       "Cast", {name_of(kernel.source), name_of(kernel.destination), std::to_string(kernel.steps)});
   switch (kernel.kind) {
@@ -33,20 +34,23 @@ std::string kernel_expression(KernelId id) {
     case Kind::Bulk:
       return instance("bulk", {index});
     case Kind::Strided:
-      return instance("strided", {cast, lanes, option, index});
+      return instance("strided", {cast, lanes, bits, index});
     case Kind::Transpose:
       return instance("transpose", {cast, lanes, option, index});
     case Kind::Channels:
-      return instance("channels", {cast, lanes, parts, option, index});
+      return instance("channels", {cast, lanes, parts, bits, index});
     case Kind::Convert:
       return instance("convert", {index});
     case Kind::Subbyte:
       return instance("subbyte", {parts, option});
     case Kind::Batch:
       return instance("batch", {cast, parts, index});
-    case Kind::Fused:
-      return instance("fused", {name_of(kernel.source), name_of(kernel.destination),
-                                std::to_string(kernel.steps), lanes, option});
+    case Kind::FusedStrided:
+      return instance("fused", {instance("Strided", {cast, lanes, bits, index})});
+    case Kind::FusedTranspose:
+      return instance("fused", {instance("Transpose", {cast, lanes, index})});
+    case Kind::FusedChannels:
+      return instance("fused", {instance("Channels", {cast, lanes, parts, bits, index})});
   }
   return {};
 }

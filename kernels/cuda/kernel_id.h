@@ -9,13 +9,32 @@
 
 namespace interop::cuda {
 
-enum class Kind : u8 { Zero, Bulk, Strided, Transpose, Channels, Convert, Subbyte, Batch, Fused };
+enum class Kind : u8 {
+  Zero,
+  Bulk,
+  Convert,
+  Subbyte,
+  Batch,
+  Strided,
+  Transpose,
+  Channels,
+  FusedStrided,
+  FusedTranspose,
+  FusedChannels
+};
+
+// The kernel that runs one of those three families from a table.
+constexpr Kind fused(Kind kind) {
+  return kind == Kind::Strided     ? Kind::FusedStrided
+         : kind == Kind::Transpose ? Kind::FusedTranspose
+                                   : Kind::FusedChannels;
+}
 
 // A family and its template arguments; those that it lacks are zero.
 struct Kernel {
   Kind kind;
-  bool wide = false;    // Index is u64.
-  bool option = false;  // The family's one bool parameter.
+  bool wide = false;  // Index is u64.
+  u8 option = 0;      // The family's one bool parameter, or its Gather or Pixels.
   u8 lanes = 0;
   u8 parts = 0;  // Channels of a pixel, bits of a packed value, or a batch's Extras.
   Scalar source{}, destination{};

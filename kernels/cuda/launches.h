@@ -5,6 +5,7 @@
 
 #include "cuda/arguments.h"
 #include "cuda/kernel_id.h"
+#include "plan/fused.h"
 #include "plan/plan.h"
 
 namespace interop::cuda {
@@ -14,7 +15,11 @@ struct Launch {
   KernelId kernel;
   uintptr_t function;  // The loaded kernel, for the launcher to fill in.
   unsigned blocks;
-  alignas(8) char argument[kArgumentBytes];
+  // For a job in a table: the warps that have work, where the argument's Axes begin, and where
+  // the last axis in use ends.
+  int64_t warps;
+  unsigned axes_offset, used_bytes;
+  alignas(kVectorBytes) char argument[kArgumentBytes];
 };
 
 // Plain bits move as one of these, the widest that their alignment allows.
@@ -27,6 +32,11 @@ constexpr int kMostRegularLanes = 2;
 constexpr int square_lanes(int element_bytes) {
   return element_bytes == 1 ? 8 : element_bytes == 2 ? 4 : kVectorBytes / element_bytes;
 }
+
+constexpr int vector_lanes(int element_bytes) { return kVectorBytes / element_bytes; }
+
+// With fewer elements a launch costs more than the copy, so a few shared kernels serve them all.
+constexpr int64_t kSmallCount = 1 << 14;
 
 // A copy is at most a head, a body and a tail, twice if it goes through scratch.
 constexpr int kMaxLaunches = 6;
@@ -50,5 +60,20 @@ bool needs_wide_index(const CopyPlan& plan) noexcept;
 // Like `add_copy`, but chooses only among the routines of the batch kernel. `has_cast` says that
 // the kernel is compiled for this plan's conversion.
 void add_batched_copy(const CopyPlan& plan, bool wide, bool has_cast, Launches& launches) noexcept;
+
+// What kernels are chosen for: a CopyPlan, or a FusedPlan without its lists.
+struct Layout {
+  Conversion conversion;
+  unsigned steps;  // Any of kPacked and kScaled.
+  bool has_offset;
+  int64_t start[kRoles];  // Addresses. A packed source's counts values.
+  int source_axis;        // As in a CopyPlan.
+  int ndim;
+  FusedAxis axes[kMaxAxes];
+};
+
+// Chooses among the fused kernels, which have the most lanes or one, and only `Strided` if
+// `is_small`. Of each Fusion, it sets only the addresses, the phase and the indexed axis.
+void add_fused_copy(const Layout& layout, bool wide, bool is_small, Launches& launches) noexcept;
 
 }  // namespace interop::cuda

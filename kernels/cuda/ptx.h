@@ -13,8 +13,9 @@ constexpr bool kHasFloat8 =
 
 // Whether `widen` takes the type.
 template <Scalar kFrom>
-constexpr bool kWidens = kFrom == Scalar::Float16 || kFrom == Scalar::Float8E5M2 ||
-                         (kFrom == Scalar::Float8E4M3FN && kHasFloat8);
+constexpr bool kWidens =
+    kFrom == Scalar::Float16 || kFrom == Scalar::Float8E5M2 || kFrom == Scalar::Float4E2M1FN ||
+    (kFrom == Scalar::Float8E4M3FN && kHasFloat8);
 
 // Whether `narrow` makes the type from Float32 or Float64.
 template <Scalar kFrom, Scalar kTo>
@@ -30,6 +31,13 @@ constexpr bool kSaturates = size_of(kTo) == 1;
 
 template <Scalar kFrom>
 __device__ __forceinline__ void widen(const Bits<kFrom>* from, float* to) {
+  if constexpr (kFrom == Scalar::Float4E2M1FN) {
+    // Its sign, exponent and mantissa in a float32's places are its value times 2^-126.
+    for (int i = 0; i < 2; ++i) {
+      to[i] = bit_cast<float>(static_cast<i32>(u32{from[i]} << 28) >> 6 & 0x81c00000) * 0x1p126f;
+    }
+    return;
+  }
   u16 halves[2];
   if constexpr (kFrom == Scalar::Float8E4M3FN) {
     const u16 bytes = from[0] | from[1] << 8;

@@ -6,7 +6,8 @@ __global__ void __launch_bounds__(kThreads) zero(const ZeroArguments a) {
   const u64 lead = reinterpret_cast<u64>(a.dst) % kVectorBytes;
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
-    const u64 begin = piece<u64>(blockIdx.x, k) * kVectorBytes - lead;  // Wraps in the first chunk.
+    // It wraps in the first chunk.
+    const u64 begin = piece(this_warp<u64>(), k) * kVectorBytes - lead;
     if (begin < a.bytes && begin + kVectorBytes <= a.bytes) {
       store(a.dst + begin, uint4{0, 0, 0, 0});
     } else {

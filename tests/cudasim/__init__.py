@@ -57,8 +57,8 @@ def install():
 def count(name):
     """How often a driver function was called, by its exported name, such as ``cuMemAlloc_v2``.
 
-    Also counted: "all" calls, "device-wide wait", "pageable copy", "stale handle" and
-    "copy of released memory".
+    Also counted: "all" calls, "device-wide wait", "pageable copy", "stale handle",
+    "copy of released memory", and "launch of N" for the kernel whose handle is N.
     """
     return _double().cudasim_count(name.encode())
 

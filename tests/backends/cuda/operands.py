@@ -9,6 +9,7 @@ import cupyx
 import numpy as np
 
 import interop
+from interop.backends.cuda.kernels import loader
 from tests import cudasim
 from tests.backends.cuda import support
 
@@ -82,6 +83,20 @@ def calls(**expected):
     yield
     for key, after in count().items():
         assert (key, after - before[key]) == (key, expected[key])
+
+
+@contextlib.contextmanager
+def launched_kernels():
+    """On the simulator, the list gets the C++ expression of each kernel that is launched."""
+
+    def count():
+        loaded = loader._functions.items() if support.simulated else ()
+        return {key: cudasim.count(f"launch of {handle}") for key, handle in loaded}
+
+    before, kernels = count(), []
+    yield kernels
+    for key, after in count().items():
+        kernels += [key[0]] * (after - before.get(key, 0))
 
 
 def copy_on_device(dst, src, **options):

@@ -121,6 +121,20 @@ def test_batches_and_items_larger_than_a_chunk(route, monkeypatch):
     run_batch(route, make_pairs, 1 << 20)
 
 
+def test_jobs_share_a_block_unless_they_need_a_tile():
+    def make_pairs(to, origin):
+        pairs = []
+        for i, size in enumerate([16, 2048, 2064, 5, 16 * 1024, 16 * 1025, 7 * 2048, 32] * 3):
+            dst, src = to[i << 15 :], origin[(i << 15) + i % 2 :]
+            if i % 3 == 2:
+                pairs.append((dst[:2000].reshape(40, 50), src[:2000].reshape(50, 40).T))
+            else:
+                pairs.append((dst[:size], src[:size]))
+        return pairs
+
+    run_batch(("cuda", "cuda"), make_pairs, 1 << 20, launches=1)
+
+
 def test_a_very_large_item_gets_its_own_kernel():
     def make_pairs(to, origin):
         large = (side[1 << 20 :].view("c16").reshape(1024, -1) for side in (to, origin))

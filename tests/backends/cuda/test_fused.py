@@ -1,5 +1,6 @@
 """Indexed, scaled and packed copies on the device and across the link."""
 
+import re
 import zlib
 
 import cupy
@@ -8,15 +9,15 @@ import numpy as np
 import pytest
 
 import interop
-from interop.backends.cuda.kernels import loader, warming
+from interop.backends.cuda.kernels import warming
 from interop.errors import DeviceError
 from tests.backends.cuda import support
-from tests.backends.cuda.operands import Arena, calls
+from tests.backends.cuda.operands import Arena, calls, launched_kernels
 from tests.backends.cuda.support import STREAM_WAITS, fails_without
 from tests.backends.cuda.test_batches import routes
 from tests.fused import Memory, check_random_copies, decoded
 
-# Each pair of types costs the simulator two builds.
+# Each pair of types costs the simulator several builds.
 KINDS = [
     ("uint16", "uint16", False),
     ("int64", "int16", False),
@@ -127,16 +128,16 @@ def test_the_copy_follows_work_on_its_scale(a, b):
 
 def test_a_graph_replays_the_index_that_it_captured(a):
     with a:
-        table, dst = cupy.asarray(noise(600, 16)), support.filled(0, 32).reshape(2, 16)
+        table, dst = cupy.asarray(noise(1100, 16)), support.filled(0, 32).reshape(2, 16)
         a.synchronize()
     with support.capture(a) as graphs:
         interop.copy(dst, table, src_index=[5, 2], stream=a)
         with pytest.raises(DeviceError, match="staged by the host"):
             interop.copy(dst, noise(9, 16), src_index=[5, 2], stream=a)
         with pytest.raises(DeviceError, match="4 KiB"):
-            interop.copy(table, dst, src_index=[0] * 600, stream=a)
+            interop.copy(table, dst, src_index=[0] * 1100, stream=a)
     graphs[0].launch(a)
-    assert np.array_equal(dst.get(a), noise(600, 16)[[5, 2]])
+    assert np.array_equal(dst.get(a), noise(1100, 16)[[5, 2]])
 
 
 @pytest.mark.two_gpus
@@ -147,16 +148,14 @@ def test_between_two_gpus():
     assert not on_host(dst)[1:3].any()
 
 
-def test_a_warm_up_covers_them():
-    casts = [("uint8", "float32"), ("int64", "int16"), ("int4", "int16")]
-    for source, destination, scaled in KINDS[:4]:
-        memory = memory_on("cuda", "cuda")
-        check_random_copies(range(6), memory, source, destination, scaled=scaled, most=5000)
-    warmed = warming.expressions_for([tuple(map(interop.DType, cast)) for cast in casts], False)
-    ours = ("UInt8, interop::Scalar::Float32, 0", "::Int16, 0", "UInt16, interop::Scalar::UInt16")
-    loaded = {
-        kernel
-        for kernel, _ in loader._functions
-        if "fused<" in kernel and any(types in kernel for types in ours)
-    }
-    assert len(loaded) >= 5 and loaded <= set(warmed)
+@pytest.mark.simulator
+@pytest.mark.parametrize(("source", "destination", "scaled"), KINDS)
+def test_a_warm_up_covers_them(source, destination, scaled):
+    first = zlib.crc32(f"{('cuda', 'cuda')} {source}".encode())  # These need no more builds.
+    memory, seeds = memory_on("cuda", "cuda"), range(first, first + 25)
+    with launched_kernels() as kernels:
+        check_random_copies(seeds, memory, source, destination, scaled=scaled, most=5000)
+    cast = interop.DType(source.split()[0]), interop.DType(destination)
+    # A factor that no kernel can read in place is first converted by a copy of its own.
+    ours = {kernel for kernel in kernels if not re.search(r"Cast<\S+Float(8|16|32|64)", kernel)}
+    assert len(ours) >= 2 and ours <= set(warming.expressions_for([cast], False))

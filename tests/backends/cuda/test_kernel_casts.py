@@ -82,6 +82,7 @@ IN_HARDWARE = [
     ("bfloat16", "float8_e5m2", False),
     ("float8_e4m3fn", "bfloat16", False),
     ("float8_e5m2", "float32", True),
+    ("float4_e2m1fn", "float16", False),
     ("float64", "float16", False),
     ("float64", "bfloat16", True),
     ("int32", "bfloat16", False),

@@ -81,7 +81,10 @@ RUNS = {
 }
 
 
-@pytest.mark.parametrize("family", [path.stem for path in SOURCES if path.suffix == ".cu"])
+# `hold` copies nothing, and test_gpu_timing.py runs it.
+@pytest.mark.parametrize(
+    "family", [path.stem for path in SOURCES if path.suffix == ".cu" and path.stem != "hold"]
+)
 def test_a_family_runs(family):
     RUNS[family]()
     assert family in {re.split(r"\W+", expression)[2] for expression, _ in loader._functions}

@@ -1,6 +1,7 @@
 """Copies on the device give the same bytes as NumPy, and write no others."""
 
 import math
+import re
 
 import cupy
 import numpy as np
@@ -32,9 +33,9 @@ LAYOUTS = {
     "crop": ("bulk", dense("u1", 3, 40, 333)[:, 3:, 5:]),
     "rows": ("strided", dense("u2", 3, 50, 7, 64).swapaxes(1, 2)),
     "step": ("strided", dense("u4", 40000)[::2]),
-    "flip": (", 4, true", dense("u1", 20003)[::-1]),
-    "fill": (", 16, true", repeated("u1", (), (50001,))),
-    "fill by channel": (", 4, true", repeated("u4", (5, 1), (3, 5, 2000))),
+    "flip": (", 4, 1, ", dense("u1", 20003)[::-1]),
+    "fill": (", 16, 1, ", repeated("u1", (), (50001,))),
+    "fill by channel": (", 4, 1, ", repeated("u4", (5, 1), (3, 5, 2000))),
     "broadcast rows": ("strided", repeated("u4", (100,), (300, 100))),
     "transpose bytes": ("transpose", dense("u1", 264, 136).T),
     "transpose halves": ("transpose", dense("u2", 2, 140, 132).swapaxes(1, 2)),
@@ -42,6 +43,7 @@ LAYOUTS = {
     "transpose doubles": ("transpose", dense("u8", 130, 134).T),
     "transpose complex": ("transpose", dense("c16", 131, 130).T),
     "transpose odd": ("transpose", dense("u4", 131, 259).T),
+    "transposes of odd sizes": (", 1, true", dense("u1", 3, 257, 259).swapaxes(1, 2)),
     "transpose pairs": ("transpose", dense("u2", 131, 259, 2).swapaxes(0, 1)),
     "rotate": ("transpose", np.rot90(dense("u4", 131, 259))),
     "five channels": ("transpose", dense("u4", 4001, 5).T),
@@ -71,6 +73,19 @@ def test_a_cast_joins_any_layout(name):
     strides = [stride // view.itemsize for stride in view.strides]
     src = Operand("u1", view.shape, strides, lead=12, seed=1)
     assert_copies_as_numpy_does(Operand("f4", view.shape, lead=4 * (view.ndim == 1)), src)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(129, 191), (191, 129), (128, 133), (189, 189), (35, 515), (515, 35)]
+)
+def test_a_transpose_of_odd_sizes_ends_anywhere_in_a_tile(dtype, rows, columns):
+    view = dense(dtype, rows, columns).T
+    for flipped in (view, view[::-1], view[:, ::-1]):
+        dst = Operand(dtype, view.shape, lead=3 * view.itemsize)
+        src = Operand.like(flipped, lead=view.itemsize, seed=1)
+        assert re.search("transpose<.*, 1, true", launch.kernels_for(dst.upload(), src.upload())[0])
+        assert_copies_as_numpy_does(dst, src)
 
 
 @pytest.mark.parametrize("size", [1, 15, 16, 17, 33, 48, 100])

@@ -8,7 +8,7 @@ import sys
 
 from tests.cudasim.device import sanitizer_environment
 
-TESTS = ["kernels", "kernel_casts", "launch", "batches", "fused"]
+TESTS = ["kernels", "kernel_casts", "launch", "batches", "fused", "fused_layouts"]
 
 if __name__ == "__main__":
     # A sanitizer ends the process, so its report must not sit in pytest's capture.

@@ -16,6 +16,7 @@ from tests.cudasim import device
 
 ARCHITECTURES = [80, 90, 100]
 FAR = 1 << 32
+PACKED, MULTIPLY, ADD = 16, 64, 128  # A Cast's steps.
 
 
 def kernel_for(source, shape, strides, destination=None, offset=0):
@@ -37,9 +38,12 @@ def batch_kernel(source, destination, extras):
     return f"interop::cuda::batch<{cast}, {extras}, interop::u32>"
 
 
-def fused_kernel(source, destination, lanes, scaled):
-    types = f"interop::Scalar::{source}, interop::Scalar::{destination}"
-    return f"interop::cuda::fused<{types}, 0, {lanes}, {str(scaled).lower()}>"
+def fused_kernel(family, source, destination, steps, *options):
+    cast = (
+        f"interop::cuda::Cast<interop::Scalar::{source}, interop::Scalar::{destination}, {steps}>"
+    )
+    arguments = ", ".join([cast, *map(str, options), "interop::u32"])
+    return f"interop::cuda::fused<interop::cuda::{family}<{arguments}>>"
 
 
 KERNELS = {
@@ -53,13 +57,20 @@ KERNELS = {
     "planes to pixels": kernel_for("uint8", [1 << 20, 4], [1, 1 << 20]),
     "batch": batch_kernel("Bool", "Bool", 0),
     "batch of everything": batch_kernel("Float32", "BFloat16", 7),
-    "indexed rows": fused_kernel("Complex128", "Complex128", 1, False),
-    "scaled nibbles": fused_kernel("Float4E2M1FN", "BFloat16", 8, True),
+    "indexed rows": fused_kernel("Strided", "Complex128", "Complex128", 0, 1, 0),
+    "scaled nibbles": fused_kernel("Strided", "Float4E2M1FN", "BFloat16", PACKED | MULTIPLY, 8, 0),
+    "scaled images": fused_kernel("Channels", "UInt8", "BFloat16", MULTIPLY | ADD, 8, 3, 2),
+    "scaled transpose": fused_kernel("Transpose", "Float8E4M3FN", "BFloat16", MULTIPLY | ADD, 4),
+    "odd transpose of bytes": kernel_for("uint8", [1001, 999], [1, 1001]),
     "zero": "interop::cuda::zero",
     "hold": "interop::cuda::hold",
     "pack": "interop::cuda::subbyte<4, true>",
     "unpack": "interop::cuda::subbyte<2, false>",
 } | {case.name: kernel_for_case(case) for case in COMMON}
+
+
+def family_of(expression):
+    return re.split(r"\W+", expression)[2]
 
 
 def compiled(name, architecture):
@@ -88,7 +99,7 @@ def divides(instructions):
 
 def test_every_family_is_covered():
     families = {path.stem for path in compiler.SOURCE_DIRECTORY.glob("cuda/*.cu")}
-    assert {re.split(r"\W+", kernel)[2] for kernel in KERNELS.values()} == families
+    assert set(map(family_of, KERNELS.values())) == families
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -97,6 +108,20 @@ def test_nothing_spills(name, architecture):
     _, log = compiled(name, architecture)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
     assert "warning" not in log
+
+
+# Registers decide how many blocks share a multiprocessor, and so how many loads are in flight. Each
+# limit leaves room for another release of NVRTC. A kernel's own limit comes before its family's.
+MOST_REGISTERS = {"zero": 32, "hold": 32, "subbyte": 32, "channels": 40, "convert": 48}
+MOST_REGISTERS |= {"strided": 56, "transpose": 56, "fused": 64, "bulk": 96, "batch": 96}
+MOST_REGISTERS |= {"scaled transpose": 80, "fill": 88, "batch of everything": 112}
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("name", KERNELS)
+def test_registers_leave_room_for_other_blocks(name, architecture):
+    (used,) = re.findall(r"Used (\d+) registers", compiled(name, architecture)[1])
+    assert int(used) <= MOST_REGISTERS.get(name, MOST_REGISTERS[family_of(KERNELS[name])])
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

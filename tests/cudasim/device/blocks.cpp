@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <cfenv>
 #include <string>
 
 #include "shim.h"
@@ -143,6 +144,9 @@ int cudasim_launch(const CudasimKernel& launched, const unsigned grid[3], const 
                    unsigned dynamic_shared_bytes, const void* launch_argument) {
   if (!is_launchable(grid, block) || dynamic_shared_bytes > kMaxSharedBytes) return kInvalidValue;
   pthread_mutex_lock(&device_lock);
+  std::fenv_t callers;  // XLA's threads flush subnormals to zero, which a GPU would not.
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
   kernel = &launched;
   argument = launch_argument;
   fault = kSuccess;
@@ -155,6 +159,7 @@ int cudasim_launch(const CudasimKernel& launched, const unsigned grid[3], const 
     run_block(threads, i % 2);
   }
   kernel = nullptr;
+  std::fesetenv(&callers);
   const Result result = fault;
   if (result != kSuccess) {
     for (Fiber& fiber : fibers) fiber.started = false;

@@ -287,6 +287,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     require(threads && threads <= 1024 && block_z <= 64 && shared <= 48 << 10);
     require(grid_x && grid_y && grid_z && grid_x < 1u << 31 && grid_y <= 65535 && grid_z <= 65535);
     require(parameters && !extra);
+    tally(("launch of " + std::to_string(reinterpret_cast<uintptr_t>(function))).c_str());
     std::vector<std::max_align_t> argument(function->argument_size / sizeof(std::max_align_t) + 1);
     std::memcpy(argument.data(), parameters[0], function->argument_size);
     enqueue(stream, [=] {
