@@ -29,6 +29,9 @@ class ExitStatus:
         Finalize(None, self._finalize, exitpriority=_AFTER_OTHER_FINALIZERS)
 
     def _at_exit(self) -> None:
+        # Newer Pythons run this in a forked child too, where asking would use up the answer.
+        if self._watched_pid == os.getpid():
+            return
         # Python ignores what an exit handler raises, and os._exit would skip the other handlers. So
         # this has the C library change the status, once Python has finished.
         if self._has_failed():

@@ -1,6 +1,5 @@
 """However Ctrl-C lands in a read, no thread writes to the destination once the call has ended."""
 
-import contextlib
 import itertools
 import signal
 import sys
@@ -44,8 +43,6 @@ def test_at_every_line_that_the_caller_runs():
                 yield 1
 
         team, meter, before = crew.Crew(iter(range(6)), work), Meter(None, 0), sys.gettrace()
-        # Just before a lock is released, a trace function can raise, though a signal cannot.
-        team._turn = contextlib.nullcontext()
         sys.settrace(interrupt_at(moment))
         try:
             team.run(3, meter)
