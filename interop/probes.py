@@ -222,9 +222,10 @@ def jax_device_put() -> Any:
 def jax_mesh_settings() -> list[tuple[Any, Any, object]]:
     """For each of this thread's mesh settings: its swap, its set, and its value for no mesh."""
     config, mesh = import_module("jax._src.config"), import_module("jax._src.mesh")
+    home = mesh if hasattr(mesh, "device_context") else config  # Recent releases moved them.
     settings = [
-        (config.abstract_mesh_context_manager, mesh.empty_abstract_mesh),
-        (config.device_context, vars(mesh).get("empty_concrete_mesh")),
+        (home.abstract_mesh_context_manager, mesh.empty_abstract_mesh),
+        (home.device_context, vars(mesh).get("empty_concrete_mesh")),
     ]
     return [(setting.swap_local, setting.set_local, empty) for setting, empty in settings]
 

@@ -76,6 +76,8 @@ PRODUCED = {
     "onnxruntime": PLAIN,
 }
 IMMUTABLE = ("jax", "tensorflow", "pyarrow")
+# Recent releases of JAX have these, but not in DLPack. We read them, and do not make them.
+ONLY_FROM_JAX = ("float6_e2m3fn", "float6_e3m2fn", "float8_e5m3fnu", "complex32")
 
 
 def sample(name):
@@ -94,6 +96,8 @@ def attempt(function, *arguments):
 
 @functools.cache
 def holds(framework, dtype):
+    if (framework, dtype) == ("torch", "float8_e5m3fnu"):
+        return False  # Recent releases have it, but DLPack has no code for it.
     return attempt(NATIVES[framework].make, sample(dtype)) is not None
 
 
@@ -208,9 +212,10 @@ def check_cell(source, consumer, copy):
     result = outcome(interop.convert, source, consumer, copy)
     if isinstance(result, Exception) or isinstance(route, Exception):
         assert repr(route) == repr(result)
-    if not holds(consumer, source.dtype) or not fits_torch(
-        consumer, source.dtype, source.values.shape
-    ):
+    is_taken = holds(consumer, source.dtype) and not (
+        consumer == "jax" and source.dtype in ONLY_FROM_JAX
+    )
+    if not is_taken or not fits_torch(consumer, source.dtype, source.values.shape):
         assert isinstance(result, ValueError) and source.dtype in str(result), result
         return "refused"
     if isinstance(result, interop.CopyRequiredError):

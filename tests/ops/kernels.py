@@ -31,7 +31,11 @@ def dot(out, x, w):
 def _(grad, x, w):
     products = grad[..., None] * x
     for _ in x.shape[:-1]:
-        products = tf.reduce_sum(products, 0) if tf.is_tensor(x) else products.sum(0)
+        products = (
+            tf.reduce_sum(products, 0)
+            if isinstance(x, (tf.Tensor, tf.Variable))
+            else products.sum(0)
+        )
     return grad[..., None] * w, products
 
 

@@ -30,6 +30,8 @@ _KEEPS_LAYOUTS = (0, 5, 3) <= _RELEASE < (0, 6, 1) or _RELEASE >= (0, 8)
 _NOT_EXPORTED = (
     groups.SUB_BYTE_INTEGERS if _RELEASE >= (0, 5, 3) else (*groups.SUB_BYTE, *groups.FLOAT8)
 )
+# Of the types that NumPy lacks. Any other is read through NumPy, even one that JAX adds later.
+_EXPORTED = {"bfloat16", *groups.FLOAT8, *groups.SUB_BYTE}.difference(_NOT_EXPORTED)
 
 _EXPORTS = Exports()
 
@@ -146,7 +148,7 @@ def _read_through_numpy(array: Any, stream: object) -> Tensor:
     values, device = read_array(np.asarray(array)), Device(*array.devices())
     if device.type == "cuda":
         return mark_copied(values.to(device, stream=stream))
-    is_view = values.dtype.bits == 8 and values.data_ptr == array.unsafe_buffer_pointer()
+    is_view = values.dtype.bits > 4 and values.data_ptr == array.unsafe_buffer_pointer()
     return _EXPORTS.recognise(values) if is_view else mark_copied(values)
 
 
@@ -195,7 +197,7 @@ class Jax(Framework):
             return self._read_local(obj, dtype, stream)
 
     def _read_local(self, obj: Any, dtype: np.dtype[Any], stream: object) -> Tensor:
-        if dtype.isbuiltin != 1 and dtype.name in _NOT_EXPORTED:
+        if dtype.isbuiltin != 1 and dtype.name not in _EXPORTED:
             return _read_through_numpy(obj, stream)
         return _EXPORTS.recognise(super().read(obj, stream))
 

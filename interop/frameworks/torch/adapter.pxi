@@ -22,6 +22,7 @@ cdef DType int8 = as_dtype("int8"), uint8 = as_dtype("uint8"), float4 = as_dtype
 cdef dict torch_dtypes = {
     dtype: getattr(torch, name)
     for dtype in all_dtypes() if (<DType>dtype).stored_as is None  # torch's qint8 needs a scale.
+    if (<DType>dtype).dl.lanes  # Without a code in DLPack, a type cannot be exchanged.
     for name in (dtype.name, f"{dtype}_x2") if hasattr(torch, name)
 }
 cdef dict our_dtypes = {theirs: ours for ours, theirs in torch_dtypes.items()}

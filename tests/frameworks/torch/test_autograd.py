@@ -156,6 +156,8 @@ def under_a_mode(function, x):
 
 
 def jit_trace(function, x):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no jit.trace")
     with warnings.catch_warnings(action="ignore"):
         return torch.jit.trace(function, x)
 
