@@ -273,6 +273,10 @@ INTEROP_INLINE void to_pivot(char* out, const char* in) {
 #if defined(__AVX2__) || defined(__aarch64__)
   } else if constexpr (kFrom == Scalar::Float16) {
     for (int i = 0; i < kCount; i += kWords) store(out + 4 * i, load_float16(in + 2 * i));
+  } else if constexpr (kFrom == Scalar::Float8E5M2) {  // The upper half of a Float16.
+    alignas(kVectorBytes) char halves[2 * kCount];
+    map<kCount, u8>(halves, in, [](u8 bits) -> u16 { return bits << 8; });
+    to_pivot<kCount, Scalar::Float16>(out, halves);
 #endif
   } else if constexpr (kResizesByHand && kFrom == Scalar::BFloat16) {
     for (int i = 0; i < kCount; i += kWords)
