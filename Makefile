@@ -101,7 +101,7 @@ test-aarch64: $(INSTALLED)/build
 	$(call native_tests,aarch64,-DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
 		-DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/kernel_tests \
-		casts packing copies pool concurrent
+		casts packing copies transposes fused pool concurrent
 
 lint: build $(INSTALLED)/lint
 	$(VENV)/bin/ruff check
@@ -128,6 +128,7 @@ bench: build $(INSTALLED)/streamer
 	$(PY) -m benchmarks.cpu_copy
 	$(PY) -m benchmarks.cpu_survey
 	$(PY) -m benchmarks.cpu_casts
+	$(PY) -m benchmarks.cpu_fused
 	$(PY) -m benchmarks.cpu_neighbours
 	$(PY) -m benchmarks.batch_copy
 	$(PY) -m benchmarks.batches
