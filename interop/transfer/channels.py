@@ -11,10 +11,7 @@ import select
 import socket
 import stat
 import struct
-import threading
 from collections.abc import Callable
-
-from interop.core.locking import holding
 
 UNKNOWN = 0
 
@@ -24,18 +21,6 @@ _UDIAG_SHOW_PEER, _UNIX_DIAG_PEER = 4, 2
 _ANY = 0xFFFFFFFF
 _REQUEST = struct.Struct("=IHH8x B3xIIIII")
 _REPLY = struct.Struct("=4xH10x i12x 2xHI")
-
-no_forks = threading.RLock()  # No thread forks while this is held.
-
-
-def _after_fork() -> None:
-    with contextlib.suppress(RuntimeError):  # This module may be imported during the fork.
-        no_forks.release()
-
-
-os.register_at_fork(
-    before=no_forks.acquire, after_in_parent=_after_fork, after_in_child=_after_fork
-)
 
 
 class Channel:
@@ -50,15 +35,15 @@ class Channel:
             close(self.pipe)
 
     def is_closed(self) -> bool:
-        """False when in doubt."""
+        """False when in doubt.
+
+        No thread may fork meanwhile. A child would inherit the writer that this opens, and keep the
+        pipe's reader from seeing its end.
+        """
         try:
             if self.pipe is None:
                 return _peer_of(self.inode) is None
-            # A child that inherited this writer would keep the reader from seeing the end.
-            with (
-                holding(no_forks),
-                open(f"/proc/self/fd/{self.pipe}", "wb", 0, opener=_at_once) as writer,
-            ):
+            with open(f"/proc/self/fd/{self.pipe}", "wb", 0, opener=_at_once) as writer:
                 poller = select.poll()
                 poller.register(writer, select.POLLERR)
                 return bool(poller.poll(0))

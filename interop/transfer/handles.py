@@ -51,6 +51,7 @@ _pickling = _Pickling()
 _pickler_dump: Callable[[ForkingPickler, object], None] | None = None  # Set by `install`.
 _watched: dict[int, Channel] = {}  # By the inode of the end that is written.
 _next_collection = 0.0
+_no_forks = threading.RLock()  # No thread forks while this is held.
 
 
 def install() -> None:
@@ -59,7 +60,7 @@ def install() -> None:
     Importing this module must not do it, since a fork may import it.
     """
     global _pickler_dump
-    with holding(channels.no_forks):
+    with holding(_no_forks):
         if _pickler_dump is None:
             ForkingPickler.register(Tensor, shared_memory.reduce_tensor)
             ForkingPickler.register(shared_memory.Mapping, _reduce_mapping)
@@ -147,12 +148,21 @@ def _watch(fd: int | None) -> int:
 
 
 def _cancel_on_closed_channels() -> None:
-    closed = {key: channel.inode for key, channel in _watched.copy().items() if channel.is_closed()}
+    with holding(_no_forks):
+        closed = {key: each.inode for key, each in _watched.copy().items() if each.is_closed()}
     if closed:
         shared_memory.cancel_sent(set(closed.values()))
     for key in closed:
         _watched.pop(key, None)
 
 
+def _after_fork() -> None:
+    with contextlib.suppress(RuntimeError):  # This module may be imported during the fork.
+        _no_forks.release()
+
+
 shared_memory.set_collector(collect)
+os.register_at_fork(
+    before=_no_forks.acquire, after_in_parent=_after_fork, after_in_child=_after_fork
+)
 os.register_at_fork(after_in_child=_watched.clear)

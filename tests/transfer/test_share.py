@@ -6,15 +6,18 @@ import dataclasses
 import multiprocessing
 import pickle
 import random
+import subprocess
+import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import interop
-from interop.transfer import share
+from interop.transfer import fd_store, share
 from tests.support import run_script
 from tests.transfer import samples, workers
 from tests.transfer.samples import VIEWS, assert_equal, sample
@@ -222,6 +225,13 @@ def test_the_sender_may_drop_its_tensors_and_end_before_any_is_received(method, 
     assert sender.exitcode == 0
     for value in range(20):
         assert [values(tensor) for tensor in queue.get(timeout=WAIT)] == [{value}] * 2
+
+
+def test_the_descriptor_store_runs_with_only_the_standard_library():
+    """The test above can be over before a store that cannot start has died."""
+    with Path("/proc/self/stat").open("rb") as parent:
+        command = [sys.executable, "-I", "-S", fd_store.__file__, repr((parent.fileno(), {}, {}))]
+        subprocess.run(command, pass_fds=[parent.fileno()], check=True, timeout=WAIT)
 
 
 def test_a_pool_whose_workers_end_after_each_task():
