@@ -69,7 +69,7 @@ class Crew(Generic[Job]):
             _membership.crew = outer
             while at_work:
                 try:
-                    with at_work[-1]:
+                    with holding(at_work[-1]):
                         at_work.pop()
                 except BaseException as error:  # Ctrl-C again. No helper has more than a step left.
                     self._errors.insert(0, error)
