@@ -2,7 +2,6 @@ import gc
 import os
 import signal
 
-import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -24,11 +23,3 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     # Or each of the tests' many collections would spend half a second on the frameworks' objects.
     gc.freeze()
-
-
-@pytest.fixture
-def no_collections():
-    """Python drops a signal's exception in a finalizer, and other tests' garbage has finalizers."""
-    gc.disable()
-    yield
-    gc.enable()

@@ -54,7 +54,10 @@ def prompt_frees():
 
 @contextlib.contextmanager
 def no_collections():
-    """When the collector runs, and what it finds, depend on which tests came before."""
+    """When the collector runs, and what it finds, depend on which tests came before.
+
+    That matters to a test of signals too, since Python drops an exception raised in a finalizer.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

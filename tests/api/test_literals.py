@@ -5,6 +5,7 @@ import pytest
 
 import interop
 from interop.errors import OutOfMemoryError
+from tests.support import no_collections
 
 
 def doubled(leaf, levels=40):
@@ -35,7 +36,7 @@ def test_a_huge_list_behind_a_small_one_is_ragged(dtype):
         interop.asarray([0, doubled(0)], dtype=dtype)
 
 
-@pytest.mark.usefixtures("no_collections")
+@no_collections()
 def test_a_signal_stops_the_walk():
     def stop(*_):
         raise TimeoutError

@@ -14,6 +14,7 @@ from interop import checkpoint
 from interop.checkpoint import crew
 from interop.checkpoint.progress import Meter
 from tests.checkpoint.support import recorded_reads
+from tests.support import no_collections
 
 
 def interrupt_at(moment):
@@ -30,7 +31,7 @@ def interrupt_at(moment):
     return trace
 
 
-@pytest.mark.usefixtures("no_collections")
+@no_collections()
 def test_at_every_line_that_the_caller_runs():
     late, ended = [], set()
 
@@ -59,7 +60,7 @@ def test_at_every_line_that_the_caller_runs():
 
 
 @pytest.mark.parametrize("presses", [1, 3])
-@pytest.mark.usefixtures("no_collections")
+@no_collections()
 def test_a_fill_waits_for_a_slow_read(presses, tmp_path, small_pieces, monkeypatch):
     checkpoint.save(tmp_path, {"w": np.ones(1000)})
     model, opened = {"w": np.zeros(1000)}, checkpoint.open(tmp_path)

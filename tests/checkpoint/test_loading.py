@@ -360,7 +360,7 @@ def test_progress_rises_to_the_total_on_the_callers_thread(path, small_pieces, c
     assert capsys.readouterr().err.endswith("\rLoaded 0 of 0 MB\n")
 
 
-@pytest.mark.usefixtures("no_collections")
+@no_collections()
 def test_ctrl_c_stops_a_load_and_its_threads_and_frees_its_memory(path, small_pieces, monkeypatch):
     support.write_safetensors(path, {"w": random_array(1 << 20)})
     counted = interop.memory.Statistics(interop.memory.allocator("aligned"))

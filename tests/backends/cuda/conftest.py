@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib.util
 import os
+import sys
 
 import cupy
 import pytest
@@ -88,6 +89,19 @@ def idle_devices():
     cupy.get_default_memory_pool().free_all_blocks()
     if support.simulated:
         assert cudasim.count("stale handle") == stale, "a destroyed stream or event was used"
+
+
+def has_jax_started():
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    return bridge is not None and bridge.backends_are_initialized()
+
+
+@pytest.fixture(autouse=True)
+def jax_starts_last(request):
+    """Without this, a missing mark would only now and then fail some later test."""
+    may_start = has_jax_started() or request.node.get_closest_marker("starts_jax")
+    yield
+    assert may_start or not has_jax_started(), "this test needs the mark starts_jax"
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import cupy
 import jax
 import ml_dtypes
 import numpy as np
+import pytest
 import safetensors.numpy
 
 import interop
@@ -11,6 +12,7 @@ from tests.checkpoint.hub import download
 from tests.support import assert_same
 
 
+@pytest.mark.starts_jax
 def test_resnet18_goes_from_a_file_to_torch_to_cupy_and_to_jax():
     path = download("timm/resnet18.a1_in1k") / "model.safetensors"
     expected = safetensors.numpy.load_file(path)

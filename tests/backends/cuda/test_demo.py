@@ -7,6 +7,7 @@ import interop
 from tests.backends.cuda.operands import calls
 
 
+@pytest.mark.starts_jax
 def test_kernels_transpose_and_cast_and_wrong_bytes_are_caught(capsys, monkeypatch):
     from examples import checkpoint_demo
 

@@ -108,7 +108,7 @@ def test_torchs_backward_runs_on_the_forwards_stream():
 def test_a_torch_graph_captures_the_kernel():
     x, graph = torch.ones(256, dtype=torch.uint8, device="cuda"), torch.cuda.CUDAGraph()
     with torch_stream(None):
-        graph.capture_begin()
+        graph.capture_begin(capture_error_mode="thread_local")  # JAX may be polling its streams.
         result = twice(twice(x))
         graph.capture_end()
     x.fill_(3)

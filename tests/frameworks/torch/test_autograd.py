@@ -12,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import interop
+from tests.support import no_collections
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 
@@ -125,7 +126,7 @@ def test_a_tensor_with_a_tangent_is_not_written(reach, write):
 
 
 @pytest.mark.parametrize("many", [False, True])
-@pytest.mark.usefixtures("no_collections")
+@no_collections()
 def test_ctrl_c_never_parts_a_write_from_its_version(many):
     destination, source = torch.zeros(1 << 21), np.ones(1 << 21)
     write = (lambda a, b: interop.copy_many([a], [b])) if many else interop.copy
