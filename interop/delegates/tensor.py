@@ -271,8 +271,10 @@ class DelegatedTensor:
             _call(self._delegate, "free_handle", handle)
 
     def __del__(self) -> None:
-        if self._handle is not None:
-            self.release()
+        # It uses none of this module's globals, which have gone late in Python's exit.
+        handle, self._handle, self._host = self._handle, None, None
+        if handle is not None:
+            self._delegate.free_handle(handle)
 
     def __reduce__(self) -> Any:
         raise ArgumentTypeError(

@@ -28,9 +28,11 @@ maps: dict[int, weakref.ref[MappedFile]] = {}
 def note_map(address: int, owner: MappedFile) -> None:
     """`owner` must live for just as long as the map does."""
 
+    known = maps  # The owner may go late in Python's exit, after this module's globals.
+
     def forget(reference: weakref.ref[MappedFile]) -> None:
-        if maps.get(address) is reference:  # Another file may have the address by now.
-            del maps[address]
+        if known.get(address) is reference:  # Another file may have the address by now.
+            del known[address]
 
     maps[address] = weakref.ref(owner, forget)
 

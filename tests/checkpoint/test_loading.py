@@ -24,7 +24,7 @@ from interop.checkpoint.mapping import stored_under
 from interop.checkpoint.reading import Fill, read_tensors
 from tests.checkpoint import support
 from tests.checkpoint.support import WRITERS, assert_equal, random_array, recorded_reads, weights
-from tests.support import assert_same, no_collections
+from tests.support import assert_same, no_collections, run_script
 
 
 @pytest.fixture
@@ -416,3 +416,15 @@ def test_dropped_results_are_freed_without_the_collector(path):
     with no_collections():
         checkpoint.load(path, "torch", keys=["embed"], allocator=counted)
         assert (counted.total_count, counted.live_bytes) == (1, 0)
+
+
+def test_exit_is_quiet_with_a_view_that_outlives_the_modules(path):
+    support.write_safetensors(path, {"w": random_array(8)})
+    script = f"""
+        import os, sys
+        from interop import checkpoint
+        # At exit, Python empties the modules that something still holds, the newest first.
+        sys.kept = list(sys.modules.values())
+        os.kept = checkpoint.open({str(path)!r})["w"]
+    """
+    run_script(script, no_stderr=True)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import interop
 from interop.delegates import Delegate, DelegatedTensor, DelegateError, Flags
+from tests.support import run_script
 
 
 class Store(Delegate):
@@ -298,3 +299,18 @@ def test_ctrl_c_at_any_point_of_a_copy_leaves_the_sides_together(side, write):
         values = tensor.read_host().tolist()
         assert store.arrays[tensor.read_handle()].tolist() == values in ([1, 2], [9, 9])
     assert point > 2
+
+
+def test_a_tensor_that_outlives_the_modules_frees_its_handle_quietly():
+    script = """
+        import os, sys
+        from interop.delegates import Delegate, DelegatedTensor
+
+        class Freeing(Delegate):
+            copy_from_handle = copy_to_handle = None
+            free_handle = staticmethod(print)
+
+        sys.kept = list(sys.modules.values())  # So that Python empties them, the newest first.
+        os.kept = DelegatedTensor(Freeing(), 2, "int8", "freed")
+    """
+    assert run_script(script, no_stderr=True) == "freed\n"
