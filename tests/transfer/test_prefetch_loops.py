@@ -238,9 +238,11 @@ def test_interrupts_at_any_moment_lose_no_item():
     timer = signal.getitimer(signal.ITIMER_REAL)
     try:
         while True:
+            # On a slow machine, one step could outlast every short wait, and never end.
+            longest = 2e-2 if interrupts % 50 == 49 else 2e-4
             try:
                 armed = True
-                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 2e-4))
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, longest))
                 for item in loop:
                     seen += item
                 armed = False
