@@ -26,8 +26,8 @@ c++ -std=c++17 -O1 -fno-omit-frame-pointer -shared -fPIC tools/fork_safe_asan.cp
 # ASan must find the C++ runtime when it starts, or the first exception aborts.
 LD_PRELOAD="$fork_safety $(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)"
 export LD_PRELOAD PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1
-# ASan's dlopen forgets the run paths by which NVRTC and pyopencl find their own libraries.
-export LD_LIBRARY_PATH="$frameworks/nvidia/cu13/lib:$packages/pyopencl/.libs"
+# ASan's dlopen forgets the run paths by which NVRTC, cuDNN and pyopencl find their own libraries.
+export LD_LIBRARY_PATH="$frameworks/nvidia/cu13/lib:$frameworks/nvidia/cudnn/lib:$packages/pyopencl/.libs"
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0
 ASAN_OPTIONS+=:verify_asan_link_order=0
 $environment/bin/python -m pytest --capture=sys "$@"

@@ -77,7 +77,7 @@ def host_kernel(image, name):
 def without_barrier(path, line):
     """Kernels that run inside the block pass straight through the barrier on that line."""
     remove = ctypes.CDLL(toolchain._runtime()).cudasim_remove_barrier
-    remove(os.fsencode(path), line)
+    remove(os.fsencode(path.name), line)
     try:
         yield
     finally:

@@ -7,6 +7,7 @@
 #include <ucontext.h>
 
 #include <cfenv>
+#include <cstring>
 #include <string>
 
 #include "shim.h"
@@ -107,7 +108,9 @@ uint3 unflatten(unsigned long index, uint3 extent) {
 extern "C" {
 
 void __syncthreads(const char* file, int line) {
-  if (line != removed_line || file != removed_file) transfer(current->context, scheduler);
+  // By name alone, since a cached kernel may have been compiled in another environment.
+  const bool is_removed = line == removed_line && basename(file) == removed_file;
+  if (!is_removed) transfer(current->context, scheduler);
 }
 
 void cudasim_remove_barrier(const char* file, int line) {
